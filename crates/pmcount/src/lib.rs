@@ -1,0 +1,1 @@
+//! CPU performance counters for any region of a running program.
