@@ -1,0 +1,3 @@
+//! Performance counters on machines that have none.
+
+pub mod model;

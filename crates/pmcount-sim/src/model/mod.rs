@@ -1,0 +1,1 @@
+//! Caches, TLBs and branch predictors.
