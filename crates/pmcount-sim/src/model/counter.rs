@@ -1,0 +1,184 @@
+//! What the simulator counts. Every [event](super::Event) is a sum of these counters.
+
+use std::ops::{AddAssign, BitOr, BitOrAssign, Index, IndexMut, Sub};
+
+use serde::{Deserialize, Serialize};
+
+/// One thing that is counted. The misses of each level are in the order load, store, fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it all")]
+pub enum Counter {
+    Instructions,
+    Branches,
+    Loads,
+    Stores,
+    BranchMisses,
+    L1LoadMisses,
+    L1StoreMisses,
+    L1FetchMisses,
+    L2LoadMisses,
+    L2StoreMisses,
+    L2FetchMisses,
+    LastLoadMisses,
+    LastStoreMisses,
+    LastFetchMisses,
+    TlbLoadMisses,
+    TlbStoreMisses,
+    TlbFetchMisses,
+}
+
+use Counter::*;
+
+impl Counter {
+    /// How many counters there are.
+    pub const COUNT: usize = 17;
+
+    /// Every counter, at the index that is its value.
+    pub const ALL: [Self; Self::COUNT] = [
+        Instructions,
+        Branches,
+        Loads,
+        Stores,
+        BranchMisses,
+        L1LoadMisses,
+        L1StoreMisses,
+        L1FetchMisses,
+        L2LoadMisses,
+        L2StoreMisses,
+        L2FetchMisses,
+        LastLoadMisses,
+        LastStoreMisses,
+        LastFetchMisses,
+        TlbLoadMisses,
+        TlbStoreMisses,
+        TlbFetchMisses,
+    ];
+}
+
+/// A set of counters. Those that are asked for decide which models run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CounterSet(u32);
+
+impl CounterSet {
+    /// No counter.
+    pub const EMPTY: Self = Self(0);
+    /// The counters that need no model.
+    pub const EXACT: Self = Self::of(&[Instructions, Branches, Loads, Stores]);
+    /// Every counter.
+    pub const ALL: Self = Self::of(&Counter::ALL);
+
+    pub(super) const L1_DATA: Self = Self::of(&[L1LoadMisses, L1StoreMisses]);
+    pub(super) const L1: Self = Self::of(&[L1LoadMisses, L1StoreMisses, L1FetchMisses]);
+    pub(super) const L2: Self = Self::of(&[L2LoadMisses, L2StoreMisses, L2FetchMisses]);
+    pub(super) const LAST: Self = Self::of(&[LastLoadMisses, LastStoreMisses, LastFetchMisses]);
+    pub(super) const TLB_DATA: Self = Self::of(&[TlbLoadMisses, TlbStoreMisses]);
+    pub(super) const TLB: Self = Self::of(&[TlbLoadMisses, TlbStoreMisses, TlbFetchMisses]);
+
+    /// The set of these counters.
+    pub const fn of(counters: &[Counter]) -> Self {
+        match counters {
+            [] => Self::EMPTY,
+            [first, rest @ ..] => Self(1 << *first as u32 | Self::of(rest).0),
+        }
+    }
+
+    /// Whether `counter` is in the set.
+    pub const fn contains(self, counter: Counter) -> bool {
+        self.0 >> counter as u32 & 1 != 0
+    }
+
+    /// Whether all of `other` is in the set.
+    pub const fn includes(self, other: Self) -> bool {
+        other.0 & !self.0 == 0
+    }
+
+    /// Whether any of `other` is in the set.
+    pub const fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// The counters in the set.
+    pub fn iter(self) -> impl Iterator<Item = Counter> {
+        Counter::ALL.into_iter().filter(move |&counter| self.contains(counter))
+    }
+
+    /// Whether no model is needed.
+    pub const fn is_exact(self) -> bool {
+        Self::EXACT.includes(self)
+    }
+
+    /// Whether the trace must hold loads and stores.
+    pub fn needs_data(self) -> bool {
+        self.intersects(Self::L1_DATA | Self::TLB_DATA | Self::L2 | Self::LAST)
+    }
+
+    /// Whether the trace must hold fetches. Code competes with data for the outer caches.
+    pub fn needs_fetches(self) -> bool {
+        self.intersects(Self::of(&[L1FetchMisses, TlbFetchMisses]) | Self::L2 | Self::LAST)
+    }
+
+    /// Whether the trace must hold branches, calls and returns.
+    pub const fn needs_branches(self) -> bool {
+        self.contains(BranchMisses)
+    }
+}
+
+impl BitOr for CounterSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for CounterSet {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl FromIterator<CounterSet> for CounterSet {
+    fn from_iter<I: IntoIterator<Item = Self>>(sets: I) -> Self {
+        sets.into_iter().fold(Self::EMPTY, Self::bitor)
+    }
+}
+
+/// A value for every counter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(transparent)]
+pub struct Counts(pub [u64; Counter::COUNT]);
+
+impl Counts {
+    /// The sum of some of the counters, which is the value of an event.
+    pub fn sum(&self, counters: CounterSet) -> u64 {
+        counters.iter().map(|counter| self[counter]).sum()
+    }
+}
+
+impl Index<Counter> for Counts {
+    type Output = u64;
+
+    fn index(&self, counter: Counter) -> &u64 {
+        &self.0[counter as usize]
+    }
+}
+
+impl IndexMut<Counter> for Counts {
+    fn index_mut(&mut self, counter: Counter) -> &mut u64 {
+        &mut self.0[counter as usize]
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = std::array::from_fn(|index| self.0[index].wrapping_add(other.0[index]));
+    }
+}
+
+impl Sub for Counts {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index].wrapping_sub(other.0[index])))
+    }
+}
