@@ -1,0 +1,155 @@
+//! Reads `.etl` files on any system.
+//!
+//! ```no_run
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let bytes = std::fs::read("pmcount.etl")?;
+//! let file = pmcount_etw::etl::File::parse(&bytes)?;
+//! file.for_each_event(|event| println!("{:?}", event.decode()))?;
+//! # Ok(()) }
+//! ```
+
+mod buffer;
+mod header;
+mod profile;
+mod xpress;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::fmt;
+
+use crate::Event;
+use crate::bytes::Fields;
+use buffer::{Buffer, Stream};
+pub use header::parse_event;
+pub use profile::{Entry, Sample};
+
+/// Why a file, or the rest of it, cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// It does not begin as an `.etl` file does.
+    NotEtl,
+    /// It ends inside the buffer at this offset.
+    Truncated(usize),
+    /// The buffer at this offset makes no sense.
+    Damaged(usize),
+    /// It is compressed in a format other than plain Xpress.
+    Compression(u32),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotEtl => write!(f, "this is not an .etl trace; if it is an archive, unpack it first"),
+            Self::Truncated(at) => write!(f, "the trace is cut short after byte {at}; copy or record it again"),
+            Self::Damaged(at) => write!(f, "the trace's buffer at byte {at} is damaged; copy or record it again"),
+            Self::Compression(format) => write!(
+                f,
+                "the trace is compressed in format {format}, and only plain Xpress (3) can be read; \
+                 unpack it with `xperf -merge IN.etl OUT.etl`"
+            ),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// What the first event says of the whole trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// The build number of Windows.
+    pub os_build: u32,
+    /// Logical CPUs.
+    pub cpus: u32,
+    /// The bytes in a kernel pointer.
+    pub pointer_size: u8,
+    /// Ticks of [`Event::time`] in a second.
+    pub clock_hz: u64,
+    /// Events that found no room in a buffer.
+    pub events_lost: u32,
+    /// Buffers that could not be written.
+    pub buffers_lost: u32,
+}
+
+impl Header {
+    fn parse(event: &Event) -> Option<Self> {
+        let word = |offset| Fields::at(event.payload, offset).u32();
+        let pointer_size = word(44).filter(|size| event.hook.0 == 0 && matches!(size, 4 | 8))? as u8;
+        // Two name pointers come before the remaining fields.
+        let tail = 240 + 2 * usize::from(pointer_size);
+        let clock_hz = match word(tail + 16)? {
+            2 => 10_000_000,
+            3 => u64::from(word(52)?) * 1_000_000,
+            _ => Fields::at(event.payload, tail).u64()?,
+        };
+        let (os_build, cpus, events_lost, buffers_lost) = (word(8)?, word(12)?, word(48)?, word(tail + 20)?);
+        Some(Self { os_build, cpus, pointer_size, clock_hz, events_lost, buffers_lost })
+    }
+}
+
+/// Whether `bytes`, which may be only the first kilobytes of a file, begin an `.etl` trace.
+pub fn is_etl(bytes: &[u8]) -> bool {
+    first_event(bytes).is_some()
+}
+
+fn first_event(bytes: &[u8]) -> Option<Header> {
+    Header::parse(&parse_event(bytes.get(buffer::HEADER_SIZE..)?, 0)?.0)
+}
+
+/// A trace. Only one buffer of each CPU is unpacked at a time.
+pub struct File<'a> {
+    header: Header,
+    buffers_by_cpu: BTreeMap<u16, Vec<Buffer<'a>>>,
+    unreadable_rest: Option<Error>,
+}
+
+impl<'a> File<'a> {
+    /// Finds the buffers. Damage after the file's header is reported by the methods that read events.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        const PLAIN_XPRESS: u32 = 3;
+        let header = first_event(bytes).ok_or(Error::NotEtl)?;
+        let compression = Fields::at(bytes, 0x2C).u32().ok_or(Error::NotEtl)?;
+        let mut file = Self { header, buffers_by_cpu: BTreeMap::new(), unreadable_rest: None };
+        let mut offset = 0;
+        // A file of fixed size ends in zeros.
+        while bytes[offset..].iter().any(|&byte| byte != 0) {
+            match Buffer::parse(bytes, offset) {
+                Ok(buffer) if buffer.is_compressed() && compression != PLAIN_XPRESS => {
+                    return Err(Error::Compression(compression));
+                }
+                Ok(buffer) => {
+                    offset += buffer.size_on_disk();
+                    file.buffers_by_cpu.entry(buffer.cpu).or_default().push(buffer);
+                }
+                Err(error) => {
+                    file.unreadable_rest = Some(error);
+                    break;
+                }
+            }
+        }
+        Ok(file)
+    }
+
+    /// What the file says of the whole trace.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Visits the events in time order. A buffer that follows a loss begins with a [`crate::Hook::LOST_EVENTS`].
+    ///
+    /// # Errors
+    /// The first damage found, after everything that is readable has been visited.
+    pub fn for_each_event(&self, mut visit: impl FnMut(&Event)) -> Result<(), Error> {
+        let mut streams: Vec<Stream> = self.buffers_by_cpu.values().map(|buffers| Stream::new(buffers)).collect();
+        let mut earliest: BinaryHeap<_> = (0..streams.len()).map(|index| Reverse((0, index))).collect();
+        while let Some(Reverse((_, mut index))) = earliest.pop() {
+            // Stay on one CPU until another has an earlier event, and then swap the two in one step.
+            loop {
+                let until = earliest.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
+                let Some(next_time) = streams[index].visit_until(until, &mut visit) else { break };
+                let Some(mut top) = earliest.peek_mut() else { break };
+                Reverse((_, index)) = std::mem::replace(&mut *top, Reverse((next_time, index)));
+            }
+        }
+        streams.into_iter().find_map(|stream| stream.damage).or(self.unreadable_rest.clone()).map_or(Ok(()), Err)
+    }
+}
