@@ -2,8 +2,8 @@
 
 use super::Kind;
 use super::geometry::Shape;
-use super::stream::{Stage, Stream};
-use super::vectors::Isa;
+use super::stream::{Stage, first};
+use super::vectors::{CHUNK, Chunk, Isa};
 
 /// Lines to a page, as a shift.
 const PAGE_SHIFT: u32 = 6;
@@ -13,97 +13,73 @@ const PAGE_SHIFT: u32 = 6;
 struct Side {
     first_set: u32,
     set_mask: u32,
-    ways: u32,
+    way_mask: u16,
 }
 
 /// One level of the hierarchy. Each set holds its tags from newest to oldest.
-pub(super) struct Level<const SPLIT: bool, const TLB: bool> {
+pub(super) struct Level {
     tags: Vec<u32>,
     /// Where the first set starts, so that none straddles two of the host's lines.
     start: usize,
     /// Whether sets are stored in 16 lanes and not 8.
     wide: bool,
-    sides: [Side; 2],
+    /// What turns a line into the thing that is held.
+    shift: u32,
+    data: Side,
+    code: Side,
 }
 
-pub(super) type SplitCache = Level<true, false>;
-pub(super) type SharedCache = Level<false, false>;
-pub(super) type Tlb = Level<true, true>;
-
-impl<const TLB: bool> Level<true, TLB> {
-    pub(super) fn new(data: Shape, code: Shape) -> Self {
-        Self::with_sides([(0, data), (data.sets, code)])
+impl Level {
+    pub(super) fn split_cache(data: Shape, code: Shape) -> Self {
+        Self::new(data, code, data.sets, 0)
     }
-}
 
-impl SharedCache {
-    pub(super) fn new(shape: Shape) -> Self {
-        Self::with_sides([(0, shape); 2])
+    pub(super) fn shared_cache(shape: Shape) -> Self {
+        Self::new(shape, shape, 0, 0)
     }
-}
 
-impl<const SPLIT: bool, const TLB: bool> Level<SPLIT, TLB> {
-    fn with_sides(sides: [(u32, Shape); 2]) -> Self {
-        let wide = sides.iter().any(|(_, shape)| shape.ways > 8);
-        let sets = (sides[1].0 + sides[1].1.sets) as usize;
+    pub(super) fn tlb(data: Shape, code: Shape) -> Self {
+        Self::new(data, code, data.sets, PAGE_SHIFT)
+    }
+
+    fn new(data: Shape, code: Shape, first_code_set: u32, shift: u32) -> Self {
+        let wide = data.ways.max(code.ways) > 8;
+        let sets = data.sets.max(first_code_set + code.sets) as usize;
         let tags = vec![0; sets * if wide { 16 } else { 8 } + 16];
         let start = tags.as_ptr().align_offset(64).min(16);
-        let sides = sides.map(|(first_set, shape)| Side { first_set, set_mask: shape.sets - 1, ways: shape.ways });
-        Self { tags, start, wide, sides }
+        let side =
+            |first_set, Shape { sets, ways }| Side { first_set, set_mask: sets - 1, way_mask: !0 >> (16 - ways) };
+        Self { tags, start, wide, shift, data: side(0, data), code: side(first_code_set, code) }
     }
 
-    /// Makes the accesses, and fills `missed` with those that miss.
     #[inline(always)]
-    pub(super) fn misses<'a>(&mut self, isa: impl Isa, accesses: &[u64], missed: &'a mut Stream) -> &'a [u64] {
-        let (tags, sides) = (&mut self.tags[self.start..], self.sides);
-        if self.wide {
-            missed.misses(isa, accesses, &mut Sets::<16, SPLIT, TLB> { sets: tags.as_chunks_mut().0, sides })
-        } else {
-            missed.misses(isa, accesses, &mut Sets::<8, SPLIT, TLB> { sets: tags.as_chunks_mut().0, sides })
-        }
-    }
-}
-
-struct Sets<'a, const LANES: usize, const SPLIT: bool, const TLB: bool> {
-    sets: &'a mut [[u32; LANES]],
-    sides: [Side; 2],
-}
-
-impl<const LANES: usize, const SPLIT: bool, const TLB: bool> Sets<'_, LANES, SPLIT, TLB> {
-    #[inline(always)]
-    fn side(&self, record: u64) -> Side {
-        const { assert!(Kind::Fetch as u64 == 2) };
-        self.sides[if SPLIT { (record >> 62) as usize & 1 } else { 0 }]
-    }
-
-    /// The line or the page.
-    #[inline(always)]
-    fn key(record: u64) -> u32 {
-        record as u32 >> if TLB { PAGE_SHIFT } else { 0 }
-    }
-}
-
-impl<const LANES: usize, const SPLIT: bool, const TLB: bool> Stage for Sets<'_, LANES, SPLIT, TLB> {
-    #[inline(always)]
-    fn step<const N: usize>(&mut self, isa: impl Isa, records: [u64; N]) -> u64 {
-        let mut indices = [0; N];
-        for (index, &record) in indices.iter_mut().zip(&records) {
-            let side = self.side(record);
-            *index = side.first_set.wrapping_add(Self::key(record) & side.set_mask) as usize;
-        }
-        let mut missed = 0;
-        for position in 0..N {
-            let record = records[position];
+    fn step_with<const LANES: usize>(&mut self, isa: impl Isa, records: &Chunk, length: usize) -> u64 {
+        // This loop and the last become vector code, which leaves the one between them little to do.
+        let (mut offsets, mut tags, mut way_masks) = ([0; CHUNK], [0; CHUNK], [0; CHUNK]);
+        let (data, code) = (self.data, self.code);
+        for (index, &record) in records.iter().enumerate() {
+            let is_code = (record >> 32) as u32 >= Kind::Fetch.tag(0);
+            let key = record as u32 >> self.shift;
+            let set = if is_code { code.first_set.wrapping_add(key & code.set_mask) } else { key & data.set_mask };
+            offsets[index] = set.wrapping_mul(LANES as u32);
             // The set implies a key's lowest bit. Setting it keeps tags apart from empty ways.
-            let (tag, ways) = (Self::key(record) | 1, self.side(record).ways);
-            // SAFETY: `with_sides` made room for every set of both sides.
-            let set = unsafe { self.sets.get_unchecked_mut(indices[position]) };
-            // Nearly every access is to its set's newest page, and then nothing moves.
-            if TLB && set[0] == tag {
-                continue;
-            }
-            missed |= u64::from(isa.touch(set, ways, tag)) << position;
+            tags[index] = key | 1;
+            way_masks[index] = if is_code { code.way_mask } else { data.way_mask };
         }
-        missed
+        let sets = self.tags[self.start..].as_mut_ptr();
+        let mut hits = [0; CHUNK];
+        for index in 0..length.min(CHUNK) {
+            // SAFETY: `new` made room for every set of both sides, and `self` is borrowed exclusively.
+            let set = unsafe { &mut *sets.add(offsets[index] as usize).cast::<[u32; LANES]>() };
+            hits[index] = isa.touch(set, &way_masks[index], &tags[index]);
+        }
+        isa.zeros(&hits) & first(length)
+    }
+}
+
+impl Stage for Level {
+    #[inline(always)]
+    fn step(&mut self, isa: impl Isa, records: &Chunk, length: usize) -> u64 {
+        if self.wide { self.step_with::<16>(isa, records, length) } else { self.step_with::<8>(isa, records, length) }
     }
 }

@@ -101,14 +101,14 @@ impl Part {
 }
 
 impl Default for Geometry {
-    /// A core of AMD's Zen 3, with a quarter of the last-level cache that it shares.
+    /// Close to a core of AMD's Zen 3, with a quarter of the last-level cache that it shares.
     fn default() -> Self {
         Self {
             l1i: Shape { sets: 64, ways: 8 },
             l1d: Shape { sets: 64, ways: 8 },
             l2: Shape { sets: 1024, ways: 8 },
             llc: Shape { sets: 8192, ways: 16 },
-            itlb: Shape { sets: 64, ways: 8 },
+            itlb: Shape { sets: 256, ways: 8 },
             dtlb: Shape { sets: 256, ways: 8 },
         }
     }
@@ -146,6 +146,13 @@ impl Geometry {
     /// The model's name, version and geometry. Modelled counts can be compared only where this is equal.
     pub fn describe(&self) -> String {
         format!("pmcount-sim {MODEL_VERSION} {self}")
+    }
+
+    /// Whether each TLB holds so many pages that a line still in L1 can be taken to have its page there.
+    pub(super) fn tlbs_cover_l1(&self) -> bool {
+        [(self.itlb, self.l1i), (self.dtlb, self.l1d)]
+            .iter()
+            .all(|(tlb, l1)| tlb.sets * tlb.ways >= 2 * l1.sets * l1.ways)
     }
 
     fn set(&mut self, text: &str) -> Result<(), GeometryError> {
@@ -205,7 +212,7 @@ mod tests {
 
     #[test]
     fn the_default_is_fixed_and_reads_back() {
-        let text = "l1i=32K:8,l1d=32K:8,l2=512K:8,llc=8M:16,itlb=512:8,dtlb=2048:8";
+        let text = "l1i=32K:8,l1d=32K:8,l2=512K:8,llc=8M:16,itlb=2048:8,dtlb=2048:8";
         assert_eq!(Geometry::default().describe(), format!("pmcount-sim 1 {text}"));
         assert_eq!(text.parse::<Geometry>().unwrap(), Geometry::default());
     }
@@ -213,7 +220,7 @@ mod tests {
     #[test]
     fn parts_are_overridden_however_they_are_typed() {
         let geometry: Geometry = " L1D = 48 KiB , llc=32mb:16, dTLB=64:4,\r\n".parse().unwrap();
-        assert_eq!(geometry.to_string(), "l1i=32K:8,l1d=48K:12,l2=512K:8,llc=32M:16,itlb=512:8,dtlb=64:4");
+        assert_eq!(geometry.to_string(), "l1i=32K:8,l1d=48K:12,l2=512K:8,llc=32M:16,itlb=2048:8,dtlb=64:4");
     }
 
     #[test]
@@ -239,6 +246,6 @@ mod tests {
             }
         }
         let geometry = Geometry::from_sysfs(root.path()).unwrap();
-        assert_eq!(geometry.to_string(), "l1i=32K:8,l1d=48K:12,l2=1280K:10,llc=104M:13,itlb=512:8,dtlb=2048:8");
+        assert_eq!(geometry.to_string(), "l1i=32K:8,l1d=48K:12,l2=1280K:10,llc=104M:13,itlb=2048:8,dtlb=2048:8");
     }
 }

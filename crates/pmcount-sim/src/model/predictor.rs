@@ -4,12 +4,10 @@ use std::hint::select_unpredictable;
 
 use super::record::{Kind, site};
 use super::stream::Stage;
-use super::vectors::Isa;
+use super::vectors::{CHUNK, Chunk, Isa};
 
 /// A table of the direction predictor has this many bits of index.
 pub(super) const DIRECTION_BITS: u32 = 12;
-/// How many earlier outcomes each tagged table of the direction predictor looks at.
-pub(super) const OUTCOME_HISTORIES: [u32; 3] = [8, 24, 64];
 /// A table of the target predictor has this many bits of index.
 pub(super) const TARGET_BITS: u32 = 11;
 /// How many earlier targets each tagged table of the target predictor looks at.
@@ -38,13 +36,32 @@ fn zeroed<T: Clone + Default, const N: usize>() -> Box<[T; N]> {
     vec![T::default(); N].into_boxed_slice().try_into().ok().expect("the length is N")
 }
 
+/// Mixes a branch with the latest 8, 24 and 64 outcomes, the newest of which is the top bit of `recent`. In each
+/// result the high bits pick an entry, and the bits below them tag it.
+#[inline(always)]
+pub(super) fn situations(branch: u32, recent: u32, older: u32) -> [u32; 3] {
+    let mix = |value: u32, odd: u32| {
+        let product = value.wrapping_mul(odd);
+        product ^ product >> 15
+    };
+    let long = mix(older, 0x85eb_ca6b) ^ recent;
+    [recent >> 24, recent >> 8, long].map(|history| (mix(history, 0xc2b2_ae35) ^ branch).wrapping_mul(0x9e37_79b1))
+}
+
 /// A small TAGE: a table of counters by branch, overruled by the tagged table with the longest history that knows
 /// the situation. A miss makes an entry in the table with the next longer history.
 pub(super) struct Directions {
-    /// The untagged table, then the tagged ones. An entry is a tag above a three-bit counter.
-    entries: Box<[u16; 4 << DIRECTION_BITS]>,
+    /// The untagged table, the tagged ones, and a spare entry for writes that are to have no effect.
+    entries: Box<[u16; SPARE + 1]>,
     history: u64,
 }
+
+const TABLES: usize = 4;
+const SPARE: usize = TABLES << DIRECTION_BITS;
+// An entry is a tag, two clear bits and a counter, whose top bit is the prediction.
+const TAG: u16 = !0x1f;
+const RANK: u16 = 0x18;
+const COUNTER: u16 = 7;
 
 impl Directions {
     pub(super) fn new() -> Self {
@@ -54,39 +71,48 @@ impl Directions {
 
 impl Stage for Directions {
     #[inline(always)]
-    fn step<const N: usize>(&mut self, _: impl Isa, records: [u64; N]) -> u64 {
-        let (entries, mut history, mut missed) = (&mut *self.entries, self.history, 0);
-        for (position, record) in records.into_iter().enumerate() {
-            let (branch, taken) = (record as u32 >> 8, record as u16 & 1);
-            let slot = |table: usize| {
-                let context = context(branch, history, OUTCOME_HISTORIES[table]);
-                (
-                    (table + 1) << DIRECTION_BITS | (context >> (64 - DIRECTION_BITS)) as usize,
-                    (context >> 32) as u16 & !7,
-                )
-            };
-            let mut provider = branch as usize % (1 << DIRECTION_BITS);
-            let mut entry = entries[provider];
-            for table in 0..OUTCOME_HISTORIES.len() {
-                let (index, tag) = slot(table);
-                let known = entries[index] ^ tag < 8;
-                provider = select_unpredictable(known, index, provider);
-                entry = select_unpredictable(known, entries[index], entry);
-            }
-            if entry & 7 != 7 * taken {
-                entries[provider] = entry.wrapping_add(2 * taken).wrapping_sub(1);
-                if entry >> 2 & 1 != taken {
-                    missed |= 1 << position;
-                    let longer = provider >> DIRECTION_BITS;
-                    if longer < OUTCOME_HISTORIES.len() {
-                        let (index, tag) = slot(longer);
-                        entries[index] = tag | (3 + taken);
-                    }
+    fn step(&mut self, _: impl Isa, records: &Chunk, length: usize) -> u64 {
+        let outcomes = records.iter().enumerate().fold(0, |bits, (index, record)| bits | (record & 1) << index);
+        let timeline = u128::from(outcomes) << 64 | u128::from(self.history);
+        self.history = (timeline >> length) as u64;
+
+        // No table is read here, so this becomes vector code. An ideal entry is sure of the real outcome, and has its
+        // table's rank in the clear bits.
+        let mut indices = [[SPARE as u16; CHUNK]; TABLES + 1];
+        let mut ideals = [[0; CHUNK]; TABLES + 1];
+        for half in 0..2 {
+            let word = |place: usize| (timeline >> (32 * (half + place))) as u32;
+            let words = [word(0), word(1), word(2)];
+            for lane in 0..32 {
+                let position = 32 * half + lane;
+                let window = |place: usize| words[place] >> lane | words[place + 1] << 1 << (31 - lane);
+                let payload = records[position] as u32;
+                let (branch, sure) = (payload >> 8, (payload as u16 & 1) * COUNTER);
+                indices[0][position] = (branch % (1 << DIRECTION_BITS)) as u16;
+                ideals[0][position] = RANK | sure;
+                for (table, situation) in (1..TABLES).zip(situations(branch, window(1), window(0))) {
+                    indices[table][position] =
+                        ((table as u32) << DIRECTION_BITS | situation >> (32 - DIRECTION_BITS)) as u16;
+                    ideals[table][position] = (situation >> 4) as u16 & TAG | (RANK - 8 * table as u16) | sure;
                 }
             }
-            history = history << 1 | u64::from(taken);
         }
-        self.history = history;
+
+        let (entries, mut missed) = (self.entries.as_mut_ptr(), 0);
+        for position in 0..length.min(CHUNK) {
+            // SAFETY: every index is at most `SPARE`.
+            let entry = |table: usize| unsafe { &mut *entries.add(indices[table][position].into()) };
+            // The least difference from the ideal is that of the longest history whose tag is right.
+            let difference = |table: usize| u32::from(*entry(table) ^ ideals[table][position]);
+            let least = difference(0).min(difference(1)).min(difference(2).min(difference(3))) as u16;
+            if least & COUNTER != 0 {
+                let provider = usize::from((!least & RANK) >> 3);
+                let wrong = least & 4 != 0;
+                *entry(provider) = ideals[provider][position] & !RANK ^ ((least & COUNTER) - 1);
+                *entry(select_unpredictable(wrong, provider + 1, TABLES)) = ideals[provider + 1][position] & !RANK ^ 3;
+                missed |= u64::from(wrong) << position;
+            }
+        }
         missed
     }
 }
@@ -106,9 +132,9 @@ impl Targets {
 
 impl Stage for Targets {
     #[inline(always)]
-    fn step<const N: usize>(&mut self, _: impl Isa, records: [u64; N]) -> u64 {
+    fn step(&mut self, _: impl Isa, records: &Chunk, length: usize) -> u64 {
         let (entries, mut history, mut missed) = (&mut *self.entries, self.history, 0);
-        for (position, record) in records.into_iter().enumerate() {
+        for (position, &record) in records[..length].iter().enumerate() {
             if Kind::of(record) == Kind::Surprise {
                 missed |= 1 << position;
                 continue;
@@ -151,9 +177,9 @@ pub(super) struct Returns {
 
 impl Stage for Returns {
     #[inline(always)]
-    fn step<const N: usize>(&mut self, _: impl Isa, records: [u64; N]) -> u64 {
+    fn step(&mut self, _: impl Isa, records: &Chunk, length: usize) -> u64 {
         let (mut depth, mut missed) = (self.depth, 0);
-        for (position, record) in records.into_iter().enumerate() {
+        for (position, &record) in records[..length].iter().enumerate() {
             let (returns, address) = (record >> 61 & 1 == 1, record as u32);
             let index = depth.wrapping_sub(returns.into());
             let slot = &mut self.ring[index % RETURN_STACK_DEPTH];

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Counter::{self, *};
 use super::predictor::{
-    DIRECTION_BITS, OUTCOME_HISTORIES, RETURN_STACK_DEPTH, TARGET_BITS, TARGET_HISTORIES, context, target_digest,
+    DIRECTION_BITS, RETURN_STACK_DEPTH, TARGET_BITS, TARGET_HISTORIES, context, situations, target_digest,
 };
 use super::record::{Kind, site};
 use super::{Geometry, Shape};
@@ -66,9 +66,8 @@ struct Predictor {
 impl Predictor {
     fn direction_misses(&mut self, branch: u32, taken: bool) -> bool {
         let mut slots = vec![(u64::from(branch) % (1 << DIRECTION_BITS), 0)];
-        for length in OUTCOME_HISTORIES {
-            let context = context(branch, self.outcomes, length);
-            slots.push((context >> (64 - DIRECTION_BITS), (context >> 35) % (1 << 13)));
+        for situation in situations(branch, (self.outcomes >> 32) as u32, self.outcomes as u32).map(u64::from) {
+            slots.push((situation >> (32 - DIRECTION_BITS), (situation >> 9) % (1 << 11)));
         }
         let (table, counter) = self.directions.provider(&slots);
         let missed = (*counter >= 4) != taken;
@@ -76,7 +75,7 @@ impl Predictor {
         if missed {
             self.directions.allocate(&slots, table + 1, if taken { 4 } else { 3 });
         }
-        self.outcomes = self.outcomes << 1 | u64::from(taken);
+        self.outcomes = self.outcomes >> 1 | u64::from(taken) << 63;
         missed
     }
 
@@ -97,7 +96,7 @@ impl Predictor {
     }
 }
 
-pub(super) fn misses(geometry: &Geometry, trace: &[u64]) -> Misses {
+pub(super) fn misses(geometry: &Geometry, tlb_behind_l1: bool, trace: &[u64]) -> Misses {
     let [mut l1i, mut l1d, mut l2, mut llc, mut itlb, mut dtlb] =
         [geometry.l1i, geometry.l1d, geometry.l2, geometry.llc, geometry.itlb, geometry.dtlb].map(Lru::new);
     let mut predictor = Predictor::default();
@@ -111,10 +110,11 @@ pub(super) fn misses(geometry: &Geometry, trace: &[u64]) -> Misses {
         };
         let payload = record as u32;
         let mut access = |l1: &mut Lru, tlb: &mut Lru, counters: [Counter; 4]| {
-            charge(counters[3], tlb.misses(payload / 64));
-            charge(counters[0], l1.misses(payload))
-                && charge(counters[1], l2.misses(payload))
-                && charge(counters[2], llc.misses(payload))
+            let missed = charge(counters[0], l1.misses(payload));
+            if missed || !tlb_behind_l1 {
+                charge(counters[3], tlb.misses(payload / 64));
+            }
+            missed && charge(counters[1], l2.misses(payload)) && charge(counters[2], llc.misses(payload))
         };
         match Kind::of(record) {
             Kind::Load => access(&mut l1d, &mut dtlb, [L1LoadMisses, L2LoadMisses, LastLoadMisses, TlbLoadMisses]),

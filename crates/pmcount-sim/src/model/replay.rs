@@ -1,10 +1,10 @@
 //! Runs a trace through the models that were asked for.
 
-use super::cache::{SharedCache, SplitCache, Tlb};
+use super::cache::Level;
 use super::predictor::{Directions, Returns, Targets};
 use super::record::{Kind, site};
-use super::stream::{BATCH, Selection, Stream};
-use super::vectors::{CHUNK, Isa, Scalar};
+use super::stream::{BATCH, Selection, Stream, first};
+use super::vectors::{CHUNK, Chunk, Isa, Scalar};
 #[cfg(target_arch = "x86_64")]
 use super::vectors::{avx2::Avx2, avx512::Avx512};
 use super::{Counter, CounterSet, Counts, Geometry, Vectors};
@@ -12,12 +12,10 @@ use super::{Counter, CounterSet, Counts, Geometry, Vectors};
 /// One simulated core. Its counts depend on the trace alone: not on how that is cut into calls, on the other counters
 /// asked for, or on the host.
 pub struct Model {
-    l1: Option<SplitCache>,
-    l2: Option<SharedCache>,
-    last: Option<SharedCache>,
-    tlb: Option<Tlb>,
+    /// The caches and TLBs, each with its counter of load misses. Each sees what missed the cache before it.
+    levels: Vec<(Level, Counter)>,
     predictors: Option<(Directions, Targets, Returns)>,
-    streams: [Stream; 2],
+    streams: [Stream; 3],
     totals: Counts,
     vectors: Vectors,
 }
@@ -27,14 +25,25 @@ impl Model {
     pub fn new(geometry: &Geometry, counters: CounterSet) -> Self {
         let last = counters.intersects(CounterSet::LAST);
         let l2 = last || counters.intersects(CounterSet::L2);
-        let l1 = l2 || counters.intersects(CounterSet::L1);
+        let tlb = counters.intersects(CounterSet::TLB);
+        let tlb_behind_l1 = tlb && geometry.tlbs_cover_l1();
+        let l1 = l2 || tlb_behind_l1 || counters.intersects(CounterSet::L1);
+        let mut levels = Vec::from_iter(
+            [
+                l1.then(|| (Level::split_cache(geometry.l1d, geometry.l1i), Counter::L1LoadMisses)),
+                l2.then(|| (Level::shared_cache(geometry.l2), Counter::L2LoadMisses)),
+                last.then(|| (Level::shared_cache(geometry.llc), Counter::LastLoadMisses)),
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        if tlb {
+            levels.insert(tlb_behind_l1.into(), (Level::tlb(geometry.dtlb, geometry.itlb), Counter::TlbLoadMisses));
+        }
         Self {
-            l1: l1.then(|| SplitCache::new(geometry.l1d, geometry.l1i)),
-            l2: l2.then(|| SharedCache::new(geometry.l2)),
-            last: last.then(|| SharedCache::new(geometry.llc)),
-            tlb: counters.intersects(CounterSet::TLB).then(|| Tlb::new(geometry.dtlb, geometry.itlb)),
+            levels,
             predictors: counters.needs_branches().then(|| (Directions::new(), Targets::new(), Returns::default())),
-            streams: [Stream::new(), Stream::new()],
+            streams: [Stream::new(), Stream::new(), Stream::new()],
             totals: Counts::default(),
             vectors: Vectors::default(),
         }
@@ -85,26 +94,29 @@ impl Model {
     #[inline(always)]
     fn replay_with(&mut self, isa: impl Isa, records: &[u64], charge: impl FnMut(u32, Counter)) {
         let mut tally = Tally { totals: &mut self.totals, charge };
-        let [first, second] = &mut self.streams;
+        let [padded, input, output] = &mut self.streams;
         for batch in records.chunks(BATCH) {
-            let classes = Classes::of(isa, batch);
-            let accesses = first.select(isa, batch, &classes.accesses);
-            if let Some(tlb) = &mut self.tlb {
-                tally.accesses(Counter::TlbLoadMisses, tlb.misses(isa, accesses, second));
-            }
-            if let Some(l1) = &mut self.l1 {
-                let missed = tally.accesses(Counter::L1LoadMisses, l1.misses(isa, accesses, second));
-                if let Some(l2) = &mut self.l2 {
-                    let missed = tally.accesses(Counter::L2LoadMisses, l2.misses(isa, missed, first));
-                    if let Some(last) = &mut self.last {
-                        tally.accesses(Counter::LastLoadMisses, last.misses(isa, missed, second));
-                    }
+            let chunks = match batch.as_chunks() {
+                (chunks, []) => chunks,
+                _ => {
+                    padded.fill(batch);
+                    padded.chunks()
                 }
-            }
+            };
+            let classes = Classes::of(isa, chunks, batch.len());
             if let Some((directions, targets, returns)) = &mut self.predictors {
-                tally.branches(second.misses(isa, first.select(isa, batch, &classes.conditionals), directions));
-                tally.branches(second.misses(isa, first.select(isa, batch, &classes.indirects), targets));
-                tally.branches(second.misses(isa, first.select(isa, batch, &classes.calls_and_returns), returns));
+                tally.branches(output.misses(isa, input.select(isa, chunks, &classes.conditionals), directions));
+                tally.branches(output.misses(isa, input.select(isa, chunks, &classes.indirects), targets));
+                tally.branches(output.misses(isa, input.select(isa, chunks, &classes.calls_and_returns), returns));
+            }
+
+            let (mut accesses, mut missed) = (&mut *input, &mut *output);
+            accesses.select(isa, chunks, &classes.accesses);
+            for (level, loads) in &mut self.levels {
+                tally.accesses(*loads, missed.misses(isa, accesses, level));
+                if *loads != Counter::TlbLoadMisses {
+                    std::mem::swap(&mut accesses, &mut missed);
+                }
             }
         }
     }
@@ -121,17 +133,15 @@ struct Classes {
 
 impl Classes {
     #[inline(always)]
-    fn of(isa: impl Isa, batch: &[u64]) -> Self {
+    fn of(isa: impl Isa, chunks: &[Chunk], length: usize) -> Self {
         let mut classes = Self::default();
-        for (index, chunk) in batch.chunks(CHUNK).enumerate() {
-            let [high, middle, low] = match chunk.try_into() {
-                Ok(whole) => isa.kind_bits(whole),
-                Err(_) => Scalar::kind_bits_of(chunk),
-            };
-            classes.accesses[index] = !(high | middle & low) & u64::MAX >> (CHUNK - chunk.len());
-            classes.conditionals[index] = !high & middle & low;
-            classes.indirects[index] = high & !middle;
-            classes.calls_and_returns[index] = high & middle;
+        for (index, chunk) in chunks.iter().enumerate() {
+            let [high, middle, low] = isa.kind_bits(chunk);
+            let real = first((length - index * CHUNK).min(CHUNK));
+            classes.accesses[index] = real & !(high | middle & low);
+            classes.conditionals[index] = real & !high & middle & low;
+            classes.indirects[index] = real & high & !middle;
+            classes.calls_and_returns[index] = real & high & middle;
         }
         classes
     }
@@ -143,9 +153,10 @@ struct Tally<'a, F> {
 }
 
 impl<F: FnMut(u32, Counter)> Tally<'_, F> {
-    /// Counts the misses of the level whose first counter is `loads`, and passes them on.
+    /// Counts the misses of the level whose first counter is `loads`.
     #[inline(always)]
-    fn accesses<'a>(&mut self, loads: Counter, missed: &'a [u64]) -> &'a [u64] {
+    fn accesses(&mut self, loads: Counter, missed: &Stream) {
+        let missed = missed.records();
         let counter = |kind: Kind| Counter::ALL[loads as usize + (kind as usize).min(Kind::Fetch as usize)];
         let with_bit = |bit: u32| missed.iter().fold(0u64, |sum, record| sum.wrapping_add(record >> bit & 1));
         let (stores, fetches) = (with_bit(61), with_bit(62));
@@ -155,11 +166,11 @@ impl<F: FnMut(u32, Counter)> Tally<'_, F> {
         for &record in missed {
             (self.charge)(site(record), counter(Kind::of(record)));
         }
-        missed
     }
 
     #[inline(always)]
-    fn branches(&mut self, missed: &[u64]) {
+    fn branches(&mut self, missed: &Stream) {
+        let missed = missed.records();
         self.totals[Counter::BranchMisses] += missed.len() as u64;
         for &record in missed {
             (self.charge)(site(record), Counter::BranchMisses);

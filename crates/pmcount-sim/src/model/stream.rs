@@ -1,9 +1,6 @@
 //! Short runs of records. Each model turns one into the shorter run of its misses.
-//!
-//! Most cloud machines forbid a load to pass a store whose address is unknown. So the work is done in passes, and no
-//! store's address waits for a load that follows the store before it.
 
-use super::vectors::{CHUNK, Isa, Scalar};
+use super::vectors::{CHUNK, Chunk, Isa};
 
 /// The most records in a stream: few enough that the streams stay in the host's L1 cache.
 pub(super) const BATCH: usize = 1024;
@@ -13,50 +10,63 @@ pub(super) type Selection = [u64; BATCH / CHUNK];
 
 /// A model's inner loop.
 pub(super) trait Stage {
-    /// Takes the next records, and gives a bit for each that missed.
-    fn step<const N: usize>(&mut self, isa: impl Isa, records: [u64; N]) -> u64;
+    /// Takes the first `length` records of a chunk, at least one, and gives a bit for each that missed.
+    fn step(&mut self, isa: impl Isa, records: &Chunk, length: usize) -> u64;
 }
 
-pub(super) struct Stream(Box<[u64]>);
+/// The bits of the first `length` records of a chunk, at least one.
+#[inline(always)]
+pub(super) fn first(length: usize) -> u64 {
+    u64::MAX >> (CHUNK - length)
+}
+
+pub(super) struct Stream {
+    records: Box<[u64]>,
+    length: usize,
+}
 
 impl Stream {
     pub(super) fn new() -> Self {
-        Self(vec![0; BATCH].into())
+        Self { records: vec![0; BATCH].into(), length: 0 }
+    }
+
+    #[inline(always)]
+    pub(super) fn records(&self) -> &[u64] {
+        &self.records[..self.length]
+    }
+
+    /// The records in whole chunks. The last may end in stale ones.
+    #[inline(always)]
+    pub(super) fn chunks(&self) -> &[Chunk] {
+        &self.records.as_chunks().0[..self.length.div_ceil(CHUNK)]
+    }
+
+    pub(super) fn fill(&mut self, records: &[u64]) {
+        self.length = records.len();
+        self.records[..records.len()].copy_from_slice(records);
     }
 
     /// Fills the stream with the selected records.
     #[inline(always)]
-    pub(super) fn select(&mut self, isa: impl Isa, records: &[u64], selection: &Selection) -> &[u64] {
+    pub(super) fn select(&mut self, isa: impl Isa, chunks: &[Chunk], selection: &Selection) -> &Self {
         let mut length = 0;
-        for (chunk, &mask) in records.chunks(CHUNK).zip(selection) {
-            if mask == 0 {
-                continue;
+        for (chunk, &mask) in chunks.iter().zip(selection) {
+            if mask != 0 {
+                isa.keep(chunk, mask, self.records[length..].first_chunk_mut().expect("no more is kept than was read"));
+                length += mask.count_ones() as usize;
             }
-            let kept = self.0[length..].first_chunk_mut().expect("no more is kept than was read");
-            match chunk.try_into() {
-                Ok(whole) => isa.keep(whole, mask, kept),
-                Err(_) => Scalar::keep_of(chunk, mask, kept),
-            }
-            length += mask.count_ones() as usize;
         }
-        &self.0[..length]
+        self.length = length;
+        self
     }
 
-    /// Fills the stream with the records that miss in `stage`.
+    /// Fills the stream with the records of `input` that miss in `stage`.
     #[inline(always)]
-    pub(super) fn misses(&mut self, isa: impl Isa, records: &[u64], stage: &mut impl Stage) -> &[u64] {
+    pub(super) fn misses(&mut self, isa: impl Isa, input: &Self, stage: &mut impl Stage) -> &Self {
         let mut selection = Selection::default();
-        for (chunk, mask) in records.chunks(CHUNK).zip(&mut selection) {
-            let (groups, rest) = chunk.as_chunks::<8>();
-            let mut missed = 0;
-            for (index, &group) in groups.iter().enumerate() {
-                missed |= stage.step(isa, group) << (8 * index);
-            }
-            for (index, &record) in rest.iter().enumerate() {
-                missed |= stage.step(isa, [record]) << (8 * groups.len() + index);
-            }
-            *mask = missed;
+        for (index, (chunk, mask)) in input.chunks().iter().zip(&mut selection).enumerate() {
+            *mask = stage.step(isa, chunk, (input.length - index * CHUNK).min(CHUNK));
         }
-        self.select(isa, records, &selection)
+        self.select(isa, input.chunks(), &selection)
     }
 }

@@ -48,8 +48,8 @@ fn totals(counters: CounterSet, trace: &[u64]) -> Counts {
 #[test]
 fn every_instruction_set_equals_the_reference_however_the_trace_is_cut() {
     for (seed, geometry) in (0..).zip(GEOMETRIES) {
-        let (geometry, trace) = (geometry.parse().unwrap(), trace(seed, 100_000));
-        let expected = reference::misses(&geometry, &trace);
+        let (geometry, trace) = (geometry.parse::<Geometry>().unwrap(), trace(seed, 100_000));
+        let expected = reference::misses(&geometry, geometry.tlbs_cover_l1(), &trace);
         for vectors in [Vectors::Scalar, Vectors::Avx2, Vectors::Avx512] {
             let mut model = Model::new(&geometry, CounterSet::ALL).limited_to(vectors);
             let (mut misses, mut charged) = (Misses::new(), Counts::default());
@@ -85,9 +85,9 @@ fn a_count_needs_only_the_records_that_it_asks_for() {
     assert_eq!(totals(CounterSet::L1, &trace).sum(CounterSet::L2 | CounterSet::TLB), 0);
 }
 
-/// The engine leaves out accesses to the latest line of each of 64 sets.
+/// The engine leaves out accesses to the latest line of each of 64 sets, and large TLBs see only what misses L1.
 #[test]
-fn leaving_out_repeated_lines_changes_no_cache_miss_and_under_one_percent_of_tlb_misses() {
+fn the_short_cuts_change_no_cache_miss_and_under_one_percent_of_tlb_misses() {
     let trace = trace(11, 300_000);
     let mut latest = [[None; 64]; 2];
     let is_new = |&record: &u64| match Kind::of(record) {
@@ -99,7 +99,10 @@ fn leaving_out_repeated_lines_changes_no_cache_miss_and_under_one_percent_of_tlb
     };
     let filtered: Vec<_> = trace.iter().copied().filter(is_new).collect();
     assert!(filtered.len() < trace.len());
-    let (whole, filtered) = (totals(CounterSet::ALL, &trace), totals(CounterSet::ALL, &filtered));
+    let (mut whole, filtered) = (Counts::default(), totals(CounterSet::ALL, &filtered));
+    for ((_, counter), count) in reference::misses(&Geometry::default(), false, &trace) {
+        whole[counter] += count;
+    }
     for counter in Counter::ALL {
         let bound = if CounterSet::TLB.contains(counter) { whole[counter] / 100 } else { 0 };
         assert!(whole[counter].abs_diff(filtered[counter]) <= bound, "{counter:?}: {whole:?} against {filtered:?}");

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{CHUNK, Isa};
+use super::{CHUNK, Chunk, Isa};
 
 #[derive(Clone, Copy)]
 pub(in crate::model) struct Avx2(());
@@ -46,7 +46,7 @@ static LANES_UP_TO: [[i32; 16]; 16] = {
 
 impl Isa for Avx2 {
     #[inline(always)]
-    fn kind_bits(self, records: &[u64; CHUNK]) -> [u64; 3] {
+    fn kind_bits(self, records: &Chunk) -> [u64; 3] {
         let mut bits = [0; 3];
         for (index, group) in records.as_chunks::<8>().0.iter().enumerate() {
             // SAFETY: `self` proves the instructions; each load is of four of the eight records in `group`.
@@ -65,7 +65,7 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn keep(self, records: &[u64; CHUNK], mask: u64, kept: &mut [u64; CHUNK]) {
+    fn keep(self, records: &Chunk, mask: u64, kept: &mut Chunk) {
         let mut length = 0;
         for (index, group) in records.as_chunks::<4>().0.iter().enumerate() {
             let mask = (mask >> (4 * index)) as usize % 16;
@@ -80,17 +80,17 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn touch<const LANES: usize>(self, set: &mut [u32; LANES], ways: u32, tag: u32) -> bool {
+    fn touch<const LANES: usize>(self, set: &mut [u32; LANES], way_mask: &u16, tag: &u32) -> u16 {
         const { assert!(LANES == 8 || LANES == 16) };
         // SAFETY: `self` proves the instructions; each load and store is of eight lanes within an array of `LANES`.
         unsafe {
-            let (halves, tags) = (set.as_mut_ptr().cast::<__m256i>(), _mm256_set1_epi32(tag as i32));
+            let (halves, tags) = (set.as_mut_ptr().cast::<__m256i>(), _mm256_set1_epi32(*tag as i32));
             let mut hit = 0;
             for half in 0..LANES / 8 {
                 let equal = _mm256_cmpeq_epi32(_mm256_loadu_si256(halves.add(half)), tags);
                 hit |= (_mm256_movemask_ps(_mm256_castsi256_ps(equal)) as u32) << (8 * half);
             }
-            let ageing = LANES_UP_TO[(hit | 1 << (ways - 1)).trailing_zeros() as usize % 16].as_ptr().cast::<__m256i>();
+            let ageing = LANES_UP_TO[(hit | 1 << 15).trailing_zeros() as usize % 16].as_ptr().cast::<__m256i>();
             let mut carried = tags;
             for half in 0..LANES / 8 {
                 let old = _mm256_loadu_si256(halves.add(half));
@@ -100,7 +100,23 @@ impl Isa for Avx2 {
                 _mm256_storeu_si256(halves.add(half), new);
                 carried = rotated;
             }
-            hit == 0
+            hit as u16 & way_mask
         }
+    }
+
+    #[inline(always)]
+    fn zeros(self, values: &[u16; CHUNK]) -> u64 {
+        let mut bits = 0;
+        for (index, group) in values.as_chunks::<32>().0.iter().enumerate() {
+            // SAFETY: `self` proves the instructions; each load is of half of the group.
+            unsafe {
+                let first = _mm256_cmpeq_epi16(_mm256_loadu_si256(group.as_ptr().cast()), _mm256_setzero_si256());
+                let second =
+                    _mm256_cmpeq_epi16(_mm256_loadu_si256(group[16..].as_ptr().cast()), _mm256_setzero_si256());
+                let bytes = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi16(first, second));
+                bits |= u64::from(_mm256_movemask_epi8(bytes) as u32) << (32 * index);
+            }
+        }
+        bits
     }
 }

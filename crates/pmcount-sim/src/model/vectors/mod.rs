@@ -1,4 +1,4 @@
-//! The three operations that the models spend their time in, for each instruction set. All give equal results.
+//! The operations that the models spend their time in, for each instruction set. All give equal results.
 
 #[cfg(target_arch = "x86_64")]
 pub(super) mod avx2;
@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 /// Records are sorted this many at a time: one for each bit of a mask.
 pub(super) const CHUNK: usize = 64;
+
+pub(super) type Chunk = [u64; CHUNK];
 
 /// The widest instructions that the models may use. They use narrower ones where the CPU has no better.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,59 +38,53 @@ impl Vectors {
 /// An instruction set. A value of the type proves that the CPU has it.
 pub(super) trait Isa: Copy {
     /// The three bits of each record's kind, highest first, as masks.
-    fn kind_bits(self, records: &[u64; CHUNK]) -> [u64; 3];
+    fn kind_bits(self, records: &Chunk) -> [u64; 3];
 
     /// Copies the records that `mask` selects to the front of `kept`. The rest of `kept` may be overwritten.
-    fn keep(self, records: &[u64; CHUNK], mask: u64, kept: &mut [u64; CHUNK]);
+    fn keep(self, records: &Chunk, mask: u64, kept: &mut Chunk);
 
-    /// Moves `tag` to the front of a set that is ordered by age, and says whether it was missing.
-    /// `LANES` is 8 or 16; lanes from `ways` on are zero, which no tag is.
-    fn touch<const LANES: usize>(self, set: &mut [u32; LANES], ways: u32, tag: u32) -> bool;
+    /// Moves `tag` to the front of a set that is ordered by age, and gives the bit of the way that held it, if any.
+    /// `LANES` is 8 or 16; those outside `way_mask` hold nothing of meaning.
+    fn touch<const LANES: usize>(self, set: &mut [u32; LANES], way_mask: &u16, tag: &u32) -> u16;
+
+    /// A bit for each value that is zero.
+    fn zeros(self, values: &[u16; CHUNK]) -> u64;
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Scalar;
 
-impl Scalar {
-    /// [`Isa::kind_bits`] for up to a chunk of records.
+impl Isa for Scalar {
     #[inline(always)]
-    pub(super) fn kind_bits_of(records: &[u64]) -> [u64; 3] {
+    fn kind_bits(self, records: &Chunk) -> [u64; 3] {
         let push = |bits: u64, record: u64| bits << 1 | record >> 63;
         records.iter().rfold([0; 3], |[high, middle, low], &record| {
             [push(high, record), push(middle, record << 1), push(low, record << 2)]
         })
     }
 
-    /// [`Isa::keep`] for up to a chunk of records.
     #[inline(always)]
-    pub(super) fn keep_of(records: &[u64], mut mask: u64, kept: &mut [u64; CHUNK]) {
+    fn keep(self, records: &Chunk, mut mask: u64, kept: &mut Chunk) {
         for slot in &mut kept[..mask.count_ones() as usize] {
-            *slot = records[mask.trailing_zeros() as usize];
+            *slot = records[mask.trailing_zeros() as usize % CHUNK];
             mask &= mask - 1;
         }
     }
-}
-
-impl Isa for Scalar {
-    #[inline(always)]
-    fn kind_bits(self, records: &[u64; CHUNK]) -> [u64; 3] {
-        Self::kind_bits_of(records)
-    }
 
     #[inline(always)]
-    fn keep(self, records: &[u64; CHUNK], mask: u64, kept: &mut [u64; CHUNK]) {
-        Self::keep_of(records, mask, kept);
-    }
-
-    #[inline(always)]
-    fn touch<const LANES: usize>(self, set: &mut [u32; LANES], ways: u32, tag: u32) -> bool {
-        let mut carried = tag;
-        for way in set.iter_mut().take(ways as usize) {
-            std::mem::swap(way, &mut carried);
-            if carried == tag {
-                return false;
+    fn touch<const LANES: usize>(self, set: &mut [u32; LANES], way_mask: &u16, tag: &u32) -> u16 {
+        let mut carried = *tag;
+        for (way, held) in set.iter_mut().enumerate() {
+            std::mem::swap(held, &mut carried);
+            if carried == *tag {
+                return 1 << way & way_mask;
             }
         }
-        true
+        0
+    }
+
+    #[inline(always)]
+    fn zeros(self, values: &[u16; CHUNK]) -> u64 {
+        values.iter().rfold(0, |bits, &value| bits << 1 | u64::from(value == 0))
     }
 }
