@@ -1,0 +1,59 @@
+//! What can go wrong before anything is counted. What goes wrong later is an [`Absence`](crate::Absence).
+
+use std::fmt;
+
+use crate::text::printable;
+
+/// A request that cannot be carried out. Its text names the cause and the cure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The event list does not follow perf's syntax.
+    Syntax {
+        /// The whole list.
+        text: String,
+        /// What was expected instead.
+        problem: String,
+    },
+    /// No event, PMU or term has this name.
+    UnknownName {
+        /// What kind of name was expected.
+        what: &'static str,
+        /// The name as written.
+        name: String,
+        /// The closest known names, best first.
+        nearest: Vec<String>,
+        /// Where to find more names.
+        cure: String,
+    },
+    /// The event exists, but not with these terms.
+    BadEvent {
+        /// The event as written.
+        event: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The thread is inside a region, where its events cannot change.
+    InsideRegion,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = match self {
+            Self::Syntax { text, problem } => {
+                format!("cannot read the events '{text}': {problem}. A list looks like 'cycles:u,{{branches,r00c5}}'")
+            }
+            Self::UnknownName { what, name, nearest, cure } if nearest.is_empty() => {
+                format!("unknown {what} '{name}'; {cure}")
+            }
+            Self::UnknownName { what, name, nearest, cure } => {
+                format!("unknown {what} '{name}'. Did you mean {}? Otherwise, {cure}", nearest.join(" or "))
+            }
+            Self::BadEvent { event, problem } => format!("bad event '{event}': {problem}"),
+            Self::InsideRegion => "a thread's events cannot change inside a region; end its regions first".into(),
+        };
+        f.write_str(&printable(&message))
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,129 @@
+//! Events, in perf's syntax.
+//!
+//! ```
+//! let events = pmcount::event::parse("Instructions:u, {branches,branch-misses}, r01c2")?;
+//! assert!(events[0].is("instructions") && events[0].needs_pmu());
+//! assert_eq!(events[3].definition.encodings[0].config, 0x1c2);
+//! # Ok::<(), pmcount::Error>(())
+//! ```
+
+mod names;
+mod pmu;
+mod resolve;
+mod syntax;
+
+pub use names::{
+    Generic, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT, generic, generics, nearest,
+};
+pub use pmu::{Alias, Encoding, Pmu, Reach, folder_names, parse_list, parse_number, read_line};
+pub use resolve::{NameSource, Resolver, install_names};
+pub use syntax::{Modifiers, Term, parse_terms};
+
+use crate::{Absence, Count, Error, Mode, Source};
+
+/// Reads an event list for this machine. See [`Resolver::parse`].
+pub fn parse(list: &str) -> Result<Vec<Event>, Error> {
+    Resolver::new().parse(list)
+}
+
+/// One event of a list.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    /// As the user wrote it, or its `name=` term.
+    pub name: String,
+    /// Its own modifiers and its group's.
+    pub modifiers: Modifiers,
+    /// Events with the same number stood in one pair of braces, and are counted together.
+    pub group: Option<usize>,
+    /// What the name means here.
+    pub definition: Definition,
+}
+
+/// What an event's name means on one machine.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Definition {
+    /// The generic event that it is, if any.
+    pub generic: Option<Generic>,
+    /// One for each PMU that counts it: each kind of core, each memory controller. Their counts add up.
+    pub encodings: Vec<Encoding>,
+    /// What one count is worth, in `unit`.
+    pub scale: Option<f64>,
+    /// The unit after scaling.
+    pub unit: Option<String>,
+    /// It is a level, which must not be subtracted from an earlier reading.
+    pub snapshot: bool,
+    /// Why it cannot be counted, if that is known without trying.
+    pub missing: Option<Absence>,
+}
+
+impl Definition {
+    /// A plain count with these encodings.
+    pub fn of(encodings: Vec<Encoding>) -> Self {
+        Self { encodings, ..Self::default() }
+    }
+
+    /// An event that this machine lacks.
+    pub fn absent(absence: Absence) -> Self {
+        Self { missing: Some(absence), ..Self::default() }
+    }
+}
+
+impl Event {
+    /// The usual spelling of the generic event that this is, or `""`.
+    pub fn generic_name(&self) -> &str {
+        self.definition.generic.as_ref().map_or("", |generic| &generic.name)
+    }
+
+    /// Whether this is the generic event usually spelled `name`.
+    pub fn is(&self, name: &str) -> bool {
+        self.generic_name() == name
+    }
+
+    /// Whether it takes one of the cores' counters.
+    pub fn needs_pmu(&self) -> bool {
+        self.definition.encodings.iter().any(|encoding| matches!(encoding.reach, Reach::Core(_)))
+    }
+
+    /// Whether it counts for the whole machine and cannot be tied to a thread.
+    pub fn is_machine_wide(&self) -> bool {
+        self.definition.encodings.iter().any(|encoding| matches!(encoding.reach, Reach::Machine(_)))
+    }
+
+    /// This event's [`Count`] before it has a value: name, source, unit and what the name means on this CPU.
+    pub fn blank(&self, mode: Mode) -> Count {
+        let software = self.definition.encodings.iter().all(|e| matches!(e.kind, TYPE_SOFTWARE | TYPE_TRACEPOINT));
+        let is_time = self.generic_name().ends_with("time") || self.generic_name().ends_with("-clock");
+        let count = Count {
+            unit: if is_time { Some("ns".into()) } else { self.definition.unit.clone() },
+            note: crate::cpu::meaning_of(self.generic_name()),
+            ..Count::new(&self.name, if software { Source::Software } else { Source::Hardware }, mode)
+        };
+        match &self.definition.missing {
+            Some(absence) => count.absent(absence.clone()),
+            None => count,
+        }
+    }
+}
+
+/// Where `wanted` stands among `names`: the same text if there is one, else the same event in another spelling,
+/// else the same event with modifiers that `wanted` leaves out.
+pub(crate) fn position<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
+    names.clone().position(|name| name == wanted).or_else(|| {
+        let (form, modifiers) = identity(wanted)?;
+        let same_event = names.enumerate().filter_map(|(index, name)| {
+            let (other_form, other_modifiers) = identity(name)?;
+            let fits = other_form == form && (other_modifiers == modifiers || modifiers == Modifiers::default());
+            fits.then_some((other_modifiers != modifiers, index))
+        });
+        same_event.min().map(|(_, index)| index)
+    })
+}
+
+fn identity(text: &str) -> Option<(syntax::Form, Modifiers)> {
+    let written = syntax::parse(text).ok()?.pop()?;
+    let form = match written.form {
+        syntax::Form::Name(name) => syntax::Form::Name(generic(&name).map_or(name, |generic| generic.name)),
+        other => other,
+    };
+    Some((form, written.modifiers))
+}

@@ -1,0 +1,160 @@
+//! The names that mean the same on every machine.
+
+/// `perf_event_attr.type` of generic hardware events.
+pub const TYPE_HARDWARE: u32 = 0;
+/// Of the kernel's software events.
+pub const TYPE_SOFTWARE: u32 = 1;
+/// Of tracepoints.
+pub const TYPE_TRACEPOINT: u32 = 2;
+/// Of generic cache events.
+pub const TYPE_CACHE: u32 = 3;
+/// Of raw core events.
+pub const TYPE_RAW: u32 = 4;
+
+/// An event that is known by name everywhere.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Generic {
+    /// Its usual spelling.
+    pub name: String,
+    /// Its `type` and `config` in `perf_event_attr`. The times that pmcount adds to perf's names have none.
+    pub code: Option<(u32, u64)>,
+    /// What it counts.
+    pub description: String,
+}
+
+/// Spellings, the usual one first, and a description.
+type Named = (&'static [&'static str], &'static str);
+
+const TIMES: &[Named] = &[
+    (&["time", "duration_time"], "Elapsed time"),
+    (&["user-time", "user_time"], "CPU time in user mode"),
+    (&["system-time", "system_time"], "CPU time in the kernel"),
+    (&["wait-time"], "Time off the CPU"),
+];
+
+/// In the order of `perf_hw_id`.
+const HARDWARE: &[Named] = &[
+    (&["cycles", "cpu-cycles"], "Core clock cycles"),
+    (&["instructions"], "Instructions retired"),
+    (&["cache-references"], "Accesses to the cache that cache-misses counts"),
+    (&["cache-misses"], "Cache misses; the level depends on the CPU"),
+    (&["branches", "branch-instructions"], "Branch instructions retired"),
+    (&["branch-misses"], "Mispredicted branches"),
+    (&["bus-cycles"], "Bus clock cycles"),
+    (&["stalled-cycles-frontend", "idle-cycles-frontend"], "Cycles without an instruction to issue"),
+    (&["stalled-cycles-backend", "idle-cycles-backend"], "Cycles in which execution accepted no instruction"),
+    (&["ref-cycles"], "Cycles at the nominal frequency"),
+];
+
+/// In the order of `perf_sw_ids`.
+const SOFTWARE: &[Named] = &[
+    (&["cpu-clock"], "Time by the CPU's own timer"),
+    (&["task-clock"], "Time on a CPU"),
+    (&["page-faults", "faults"], "Page faults"),
+    (&["context-switches", "cs"], "Times that a thread left its CPU"),
+    (&["cpu-migrations", "migrations"], "Times that a thread moved to another CPU"),
+    (&["minor-faults"], "Page faults served from memory"),
+    (&["major-faults"], "Page faults that waited for storage"),
+    (&["alignment-faults"], "Unaligned accesses that the kernel repaired"),
+    (&["emulation-faults"], "Instructions that the kernel emulated"),
+];
+
+/// In the order of `perf_hw_cache_id`.
+const CACHES: &[Named] = &[
+    (&["L1-dcache", "l1-d", "l1d", "l1-data"], "the first-level data cache"),
+    (&["L1-icache", "l1-i", "l1i", "l1-instruction"], "the first-level instruction cache"),
+    (&["LLC"], "the last-level cache"),
+    (&["dTLB", "d-tlb", "data-tlb"], "the data TLB"),
+    (&["iTLB", "i-tlb", "instruction-tlb"], "the instruction TLB"),
+    (&["branch", "bpu", "btb", "bpc"], "the branch predictor"),
+    (&["node"], "local memory"),
+];
+
+/// In the order of `perf_hw_cache_op_id`: singular, plural, another spelling.
+const OPERATIONS: [[&str; 3]; 3] =
+    [["load", "loads", "read"], ["store", "stores", "write"], ["prefetch", "prefetches", "speculative-read"]];
+
+fn listed() -> impl Iterator<Item = (&'static Named, Option<(u32, u64)>)> {
+    let coded = |table: &'static [Named], kind| table.iter().zip(0..).map(move |(named, id)| (named, Some((kind, id))));
+    TIMES.iter().map(|named| (named, None)).chain(coded(HARDWARE, TYPE_HARDWARE)).chain(coded(SOFTWARE, TYPE_SOFTWARE))
+}
+
+fn from_list(((spellings, description), code): (&Named, Option<(u32, u64)>)) -> Generic {
+    Generic { name: spellings[0].into(), code, description: (*description).into() }
+}
+
+fn cache_event(cache: usize, operation: usize, misses: bool) -> Option<Generic> {
+    let (spellings, place) = CACHES[cache];
+    let exists = match spellings[0] {
+        "L1-icache" => operation != 1,
+        "iTLB" | "branch" => operation == 0,
+        _ => true,
+    };
+    let [singular, plural, _] = OPERATIONS[operation];
+    let (name, description) = match misses {
+        true => (format!("{}-{singular}-misses", spellings[0]), format!("Misses of {plural} in {place}")),
+        false => (format!("{}-{plural}", spellings[0]), format!("All {plural} that reach {place}")),
+    };
+    let config = cache as u64 | (operation as u64) << 8 | u64::from(misses) << 16;
+    exists.then_some(Generic { name, code: Some((TYPE_CACHE, config)), description })
+}
+
+/// Reads `CACHE[-OPERATION][-RESULT]`.
+fn parse_cache_event(name: &str) -> Option<Generic> {
+    let (cache, rest) = CACHES.iter().enumerate().find_map(|(cache, (spellings, _))| {
+        let rest = spellings.iter().find_map(|spelling| after_word(name, &spelling.to_lowercase()))?;
+        Some((cache, rest))
+    })?;
+    let operation = OPERATIONS.iter().enumerate().find_map(|(operation, spellings)| {
+        Some((operation, spellings.iter().find_map(|spelling| after_word(rest, spelling))?))
+    });
+    match operation.unwrap_or((0, rest)) {
+        (operation, "misses" | "miss") => cache_event(cache, operation, true),
+        (operation, "" | "refs" | "reference" | "ops" | "access") if !rest.is_empty() => {
+            cache_event(cache, operation, false)
+        }
+        _ => None,
+    }
+}
+
+fn after_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
+    let rest = text.strip_prefix(word)?;
+    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('-') }
+}
+
+/// Looks up a generic name in any of its spellings.
+///
+/// ```
+/// assert_eq!(pmcount::event::generic("L1D-Load-Miss").unwrap().name, "L1-dcache-load-misses");
+/// ```
+pub fn generic(name: &str) -> Option<Generic> {
+    let name = name.to_lowercase();
+    let found = listed().find(|((spellings, _), _)| spellings.contains(&name.as_str()));
+    found.map(from_list).or_else(|| parse_cache_event(&name))
+}
+
+/// Every generic event: times, hardware, software, caches.
+pub fn generics() -> impl Iterator<Item = Generic> {
+    let caches = (0..CACHES.len() * 6).filter_map(|index| cache_event(index / 6, index / 2 % 3, index % 2 == 1));
+    listed().map(from_list).chain(caches)
+}
+
+/// Up to three of `known` that `name` may be a slip for, best first.
+pub fn nearest(name: &str, known: impl IntoIterator<Item = String>) -> Vec<String> {
+    let name = name.to_lowercase();
+    let mut scored: Vec<(usize, String)> = known
+        .into_iter()
+        .filter_map(|candidate| {
+            let (lower, allowed) = (candidate.to_lowercase(), 1 + name.len() / 4);
+            let abbreviated = name.len() >= 4 && lower.contains(&name);
+            if lower.len().abs_diff(name.len()) > allowed && !abbreviated {
+                return None;
+            }
+            let distance = strsim::osa_distance(&name, &lower);
+            (distance <= allowed || abbreviated).then_some((distance, candidate))
+        })
+        .collect();
+    scored.sort();
+    scored.dedup();
+    scored.into_iter().take(3).map(|(_, candidate)| candidate).collect()
+}

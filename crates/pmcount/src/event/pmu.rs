@@ -1,0 +1,243 @@
+//! A PMU as sysfs describes it, and the encoding of terms for it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::names::{TYPE_RAW, nearest};
+use super::syntax::{Term, parse_terms};
+use crate::Error;
+
+/// What `perf_event_open` needs to count an event on one PMU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Encoding {
+    /// The PMU's name in sysfs.
+    pub pmu: String,
+    /// `perf_event_attr.type`.
+    #[serde(rename = "type")]
+    pub kind: u32,
+    /// `perf_event_attr.config`.
+    pub config: u64,
+    /// `perf_event_attr.config1`.
+    pub config1: u64,
+    /// `perf_event_attr.config2`.
+    pub config2: u64,
+    /// `perf_event_attr.config3`.
+    pub config3: u64,
+    /// Where the PMU counts.
+    #[serde(skip)]
+    pub reach: Reach,
+}
+
+/// Where a PMU counts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Reach {
+    /// It follows a thread to any CPU and takes no counter: software events, tracepoints, `msr`.
+    #[default]
+    Anywhere,
+    /// It is the cores' own. One of several kinds of core lists its CPUs.
+    Core(Option<Vec<u32>>),
+    /// It counts for the machine, not for a thread, and is opened once on each of these CPUs.
+    Machine(Vec<u32>),
+}
+
+/// A folder under `bus/event_source/devices`.
+#[derive(Clone, Debug)]
+pub struct Pmu {
+    /// The folder's name.
+    pub name: String,
+    /// Its `type` file.
+    pub kind: u32,
+    /// Where it counts.
+    pub reach: Reach,
+    folder: Option<PathBuf>,
+}
+
+/// An event that a PMU names in sysfs.
+#[derive(Clone, Debug)]
+pub struct Alias {
+    /// What it stands for.
+    pub terms: Vec<Term>,
+    /// What one count is worth, in `unit`.
+    pub scale: Option<f64>,
+    /// The unit after scaling.
+    pub unit: Option<String>,
+    /// It is a level, which must not be subtracted from an earlier reading.
+    pub snapshot: bool,
+}
+
+/// The layout that Intel's and AMD's core events share, for machines that show no core PMU.
+const X86_FORMAT: [(&str, &str); 5] = [
+    ("event", "config:0-7"),
+    ("umask", "config:8-15"),
+    ("edge", "config:18"),
+    ("inv", "config:23"),
+    ("cmask", "config:24-31"),
+];
+
+/// The highest CPU number that is read, far above any kernel's.
+const HIGHEST_CPU: u32 = 1 << 16;
+
+/// Reads the kernel's list format, `0-3,8`. `None` if it is malformed.
+pub fn parse_list(text: &str) -> Option<Vec<u32>> {
+    let mut numbers = Vec::new();
+    for range in text.split(',').map(str::trim).filter(|range| !range.is_empty()) {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last): (u32, u32) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+        if first > last || last > HIGHEST_CPU || numbers.len() > HIGHEST_CPU as usize {
+            return None;
+        }
+        numbers.extend(first..=last);
+    }
+    numbers.sort_unstable();
+    numbers.dedup();
+    Some(numbers)
+}
+
+/// A one-line file of sysfs or procfs.
+pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
+    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+/// The names in a folder, sorted. None if it cannot be read.
+pub fn folder_names(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// The entry of `folder` called `name`, whatever its letter case.
+pub(super) fn entry(folder: &Path, name: &str) -> Option<PathBuf> {
+    let exact = folder.join(name);
+    if exact.exists() {
+        return Some(exact);
+    }
+    folder_names(folder).into_iter().find(|entry| entry.eq_ignore_ascii_case(name)).map(|entry| folder.join(entry))
+}
+
+impl Pmu {
+    pub(super) fn load(folder: PathBuf) -> Option<Self> {
+        let name = folder.file_name()?.to_str()?.to_owned();
+        let kind = read_line(folder.join("type"))?.parse().ok()?;
+        let cpus = |file| parse_list(&read_line(folder.join(file))?);
+        let reach = match cpus("cpus") {
+            _ if name == "cpu" => Reach::Core(None),
+            Some(cpus) => Reach::Core(Some(cpus)),
+            None => cpus("cpumask").map_or(Reach::Anywhere, Reach::Machine),
+        };
+        Some(Self { name, kind, reach, folder: Some(folder) })
+    }
+
+    /// Stands for the core PMU where sysfs shows none: the kernel or the simulator then has the last word.
+    pub fn assumed_core() -> Self {
+        Self { name: "cpu".into(), kind: TYPE_RAW, reach: Reach::Core(None), folder: None }
+    }
+
+    /// Whether it is the cores' own PMU.
+    pub fn is_core(&self) -> bool {
+        matches!(self.reach, Reach::Core(_))
+    }
+
+    /// Whether `name` means this PMU: its own name or, for `uncore_imc_0`, also `uncore_imc` and `imc`.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let family = match self.name.rsplit_once('_') {
+            Some((family, number)) if number.bytes().all(|digit| digit.is_ascii_digit()) => family,
+            _ => &self.name,
+        };
+        let short = |name: &str| name.strip_prefix("uncore_").unwrap_or(name).to_lowercase();
+        [&self.name, family].into_iter().any(|own| short(own) == short(name))
+    }
+
+    /// The names of its events.
+    pub fn alias_names(&self) -> Vec<String> {
+        let is_attribute =
+            |name: &str| [".scale", ".unit", ".per-pkg", ".snapshot"].iter().any(|end| name.ends_with(end));
+        self.names_in("events").into_iter().filter(|name| !is_attribute(name)).collect()
+    }
+
+    /// The event of this name, if it has one.
+    pub fn alias(&self, name: &str) -> Option<Alias> {
+        let path = entry(&self.folder.as_ref()?.join("events"), name)?;
+        let attribute = |ending| read_line(path.with_added_extension(ending));
+        Some(Alias {
+            terms: parse_terms(&read_line(&path)?).ok()?,
+            scale: attribute("scale").and_then(|scale| scale.parse().ok()),
+            unit: attribute("unit"),
+            snapshot: attribute("snapshot").is_some_and(|flag| flag != "0"),
+        })
+    }
+
+    fn names_in(&self, subfolder: &str) -> Vec<String> {
+        self.folder.as_ref().map(|folder| folder_names(folder.join(subfolder))).unwrap_or_default()
+    }
+
+    /// The config word and bits of a term, such as `config:0-7,32-35`.
+    pub fn format(&self, term: &str) -> Option<String> {
+        match &self.folder {
+            _ if matches!(term, "config" | "config1" | "config2" | "config3") => Some(format!("{term}:0-63")),
+            Some(folder) => read_line(entry(&folder.join("format"), term)?),
+            None => X86_FORMAT.iter().find(|(name, _)| *name == term).map(|(_, format)| (*format).into()),
+        }
+    }
+
+    /// An event of this PMU with only its first config word set.
+    pub fn raw(&self, config: u64) -> Encoding {
+        Encoding { pmu: self.name.clone(), kind: self.kind, config, reach: self.reach.clone(), ..Encoding::default() }
+    }
+
+    /// Packs `terms` into config words. Of two terms with one name the later wins. `event` names the event in errors.
+    pub fn encode(&self, event: &str, terms: &[Term]) -> Result<Encoding, Error> {
+        let bad = |problem: String| Error::BadEvent { event: event.into(), problem };
+        let mut encoding = self.raw(0);
+        for (index, Term { name, value }) in terms.iter().enumerate() {
+            if terms[index + 1..].iter().any(|later| later.name == *name) {
+                continue;
+            }
+            let format = self.format(name).ok_or_else(|| self.unknown_term(name))?;
+            let value = match value.as_deref() {
+                None => 1,
+                Some("?") => return Err(bad(format!("it needs a value for '{name}', as in {name}=1"))),
+                Some(text) => parse_number(text).ok_or_else(|| bad(format!("'{text}' is not a 64-bit number")))?,
+            };
+            let unreadable = || bad(format!("sysfs gives '{name}' the format '{format}', which cannot be read"));
+            let (word, bits) = format.split_once(':').ok_or_else(unreadable)?;
+            let bits = parse_list(bits).filter(|bits| bits.iter().all(|&bit| bit < 64)).ok_or_else(unreadable)?;
+            if value.checked_shr(bits.len() as u32).is_some_and(|excess| excess != 0) {
+                return Err(bad(format!("{value:#x} does not fit the {} bits of '{name}'", bits.len())));
+            }
+            let word = match word {
+                "config" => &mut encoding.config,
+                "config1" => &mut encoding.config1,
+                "config2" => &mut encoding.config2,
+                "config3" => &mut encoding.config3,
+                _ => return Err(unreadable()),
+            };
+            *word |= bits.iter().enumerate().fold(0, |field, (from, to)| field | (value >> from & 1) << to);
+        }
+        Ok(encoding)
+    }
+
+    fn unknown_term(&self, name: &str) -> Error {
+        let terms = match self.folder {
+            Some(_) => self.names_in("format"),
+            None => X86_FORMAT.map(|(name, _)| name.to_owned()).into(),
+        };
+        let cure = format!(
+            "'{}' takes {}",
+            self.name,
+            terms.iter().map(String::as_str).chain(["config"]).collect::<Vec<_>>().join(", ")
+        );
+        let nearest = nearest(name, terms.into_iter().chain(self.alias_names()));
+        Error::UnknownName { what: "term", name: name.into(), nearest, cure }
+    }
+}
+
+/// A decimal number, or a hexadecimal one after `0x`.
+pub fn parse_number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+        Some(hex) => u64::from_str_radix(hex, 16).ok(),
+        None => text.parse().ok(),
+    }
+}

@@ -1,0 +1,258 @@
+//! From what the user wrote to what the kernel needs.
+
+use std::cell::OnceCell;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use super::names::{Generic, TYPE_SOFTWARE, TYPE_TRACEPOINT, generic, generics, nearest};
+use super::pmu::{Encoding, Pmu, Reach, entry, folder_names, parse_list, read_line};
+use super::syntax::{Form, Term, Written, parse};
+use super::{Definition, Event};
+use crate::{Absence, Error};
+
+/// More event names, such as a vendor's tables. It is asked only about names that nothing else knows.
+pub trait NameSource: Send + Sync {
+    /// What `name` (in lower case) means on those of `pmus` that have it. `extra` holds the terms that the user
+    /// wrote beside it.
+    fn define(&self, name: &str, extra: &[Term], pmus: &[&Pmu]) -> Option<Result<Definition, Error>>;
+
+    /// All its names, for suggestions.
+    fn names(&self) -> Vec<String>;
+
+    /// What to add to the error about an unknown name.
+    fn cure(&self) -> Option<String> {
+        None
+    }
+}
+
+static PROCESS_NAMES: OnceLock<Arc<dyn NameSource>> = OnceLock::new();
+
+/// Gives every [`Resolver::new`] in this process, and so counters and regions, more names. The first call wins.
+pub fn install_names(source: Arc<dyn NameSource>) {
+    let _ = PROCESS_NAMES.set(source);
+}
+
+/// PMUs that real machines have: naming one that is missing here is no typo.
+const KNOWN_PMUS: [&str; 11] =
+    ["cpu_core", "cpu_atom", "cpu_lowpower", "msr", "power", "uncore_", "amd_", "cstate_", "ibs_", "arm", "intel_"];
+
+/// Looks events up in a tree laid out like `/sys`, reading no more of it than a name needs.
+pub struct Resolver {
+    sysfs: PathBuf,
+    pmus: OnceCell<Vec<Pmu>>,
+    more_names: Option<Arc<dyn NameSource>>,
+}
+
+impl Default for Resolver {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Resolver {
+    /// For this machine.
+    pub fn new() -> Self {
+        Self { more_names: PROCESS_NAMES.get().cloned(), ..Self::at("/sys") }
+    }
+
+    /// For the machine whose `/sys` is at `sysfs`.
+    pub fn at(sysfs: impl Into<PathBuf>) -> Self {
+        Self { sysfs: sysfs.into(), pmus: OnceCell::new(), more_names: None }
+    }
+
+    /// Asks `source` about names that are neither generic nor in sysfs.
+    pub fn with_names(self, source: Arc<dyn NameSource>) -> Self {
+        Self { more_names: Some(source), ..self }
+    }
+
+    /// The root of the tree.
+    pub fn sysfs(&self) -> &Path {
+        &self.sysfs
+    }
+
+    /// Every PMU, with an [assumed](Pmu::assumed_core) core PMU if sysfs shows none.
+    pub fn pmus(&self) -> &[Pmu] {
+        self.pmus.get_or_init(|| {
+            let devices = self.sysfs.join("bus/event_source/devices");
+            let mut pmus: Vec<Pmu> =
+                folder_names(&devices).into_iter().filter_map(|name| Pmu::load(devices.join(name))).collect();
+            // A kind of core that is wholly offline lists no CPU.
+            pmus.retain(|pmu| pmu.reach != Reach::Core(Some(Vec::new())));
+            if !pmus.iter().any(Pmu::is_core) {
+                pmus.push(Pmu::assumed_core());
+            }
+            pmus.sort_by_key(|pmu| pmu.kind);
+            pmus
+        })
+    }
+
+    /// The CPUs that are online. Their numbers can have gaps.
+    pub fn online_cpus(&self) -> Option<Vec<u32>> {
+        parse_list(&read_line(self.sysfs.join("devices/system/cpu/online"))?)
+    }
+
+    /// Reads an event list. An event that exists, but not on this machine, is no error: it comes back with
+    /// [`Definition::missing`] set.
+    pub fn parse(&self, list: &str) -> Result<Vec<Event>, Error> {
+        parse(list)?.into_iter().map(|written| self.resolve(written)).collect()
+    }
+
+    fn resolve(&self, Written { mut text, form, modifiers, group }: Written) -> Result<Event, Error> {
+        let definition = match form {
+            Form::Name(name) => self.by_name(&text, &name)?,
+            Form::Tracepoint { system, name } => self.tracepoint(&system, &name)?,
+            Form::Pmu { pmu, mut terms } => {
+                let label = terms.extract_if(.., |term| term.name == "name").last().and_then(|term| term.value);
+                let definition = self.on_pmu(&text, &pmu, &terms)?;
+                text = label.unwrap_or(text);
+                definition
+            }
+        };
+        Ok(Event { name: text, modifiers, group, definition })
+    }
+
+    fn cores(&self) -> Vec<&Pmu> {
+        self.pmus().iter().filter(|pmu| pmu.is_core()).collect()
+    }
+
+    fn by_name(&self, text: &str, name: &str) -> Result<Definition, Error> {
+        if let Some(generic) = generic(name) {
+            return Ok(self.generic_on(generic, None));
+        }
+        if let Some(config) = raw_code(name) {
+            return Ok(Definition::of(self.cores().iter().map(|pmu| pmu.raw(config)).collect()));
+        }
+        let pmus: Vec<&Pmu> = self.pmus().iter().collect();
+        self.named_on(text, name, &[], &pmus).unwrap_or_else(|| Err(self.unknown_event(name)))
+    }
+
+    /// A generic event on `pmus`, or on every kind of core.
+    fn generic_on(&self, generic: Generic, pmus: Option<&[&Pmu]>) -> Definition {
+        let encodings = match generic.code {
+            None => Vec::new(),
+            Some((kind @ TYPE_SOFTWARE, config)) => {
+                vec![Encoding { pmu: "software".into(), kind, config, ..Encoding::default() }]
+            }
+            Some((kind, config)) => {
+                let cores = self.cores();
+                // Only with several kinds of core does the kernel look for a PMU's type in the upper half.
+                let selector = |pmu: &Pmu| if cores.len() > 1 { u64::from(pmu.kind) << 32 } else { 0 };
+                let encode = |pmu: &&Pmu| Encoding { kind, ..pmu.raw(config | selector(pmu)) };
+                pmus.unwrap_or(&cores).iter().map(encode).collect()
+            }
+        };
+        Definition { generic: Some(generic), ..Definition::of(encodings) }
+    }
+
+    /// A sysfs alias or a vendor's name, on those of `pmus` that have it.
+    fn named_on(&self, text: &str, name: &str, extra: &[Term], pmus: &[&Pmu]) -> Option<Result<Definition, Error>> {
+        let aliases: Vec<_> = pmus.iter().filter_map(|pmu| Some((pmu, pmu.alias(name)?))).collect();
+        let Some((_, first)) = aliases.first() else {
+            return self.more_names.as_ref()?.define(name, extra, pmus);
+        };
+        let encodings = aliases.iter().map(|(pmu, alias)| pmu.encode(text, &[&alias.terms, extra].concat()));
+        Some(encodings.collect::<Result<_, _>>().map(|encodings| Definition {
+            scale: first.scale,
+            unit: first.unit.clone(),
+            snapshot: first.snapshot,
+            ..Definition::of(encodings)
+        }))
+    }
+
+    fn on_pmu(&self, text: &str, pmu_name: &str, terms: &[Term]) -> Result<Definition, Error> {
+        let pmus: Vec<&Pmu> =
+            self.pmus().iter().filter(|pmu| pmu.answers_to(pmu_name) || pmu_name == "cpu" && pmu.is_core()).collect();
+        let Some(first) = pmus.first() else { return self.missing_pmu(pmu_name) };
+        let mut terms = terms.to_vec();
+        let named = terms.iter().position(|term| term.value.is_none() && first.format(&term.name).is_none());
+        if let Some(index) = named {
+            let name = terms.remove(index).name;
+            let generic = generic(&name).filter(|generic| generic.code.is_some() && terms.is_empty());
+            if let Some(generic) = generic.filter(|_| first.is_core() && first.alias(&name).is_none()) {
+                return Ok(self.generic_on(generic, Some(&pmus)));
+            }
+            terms.push(match raw_code(&name) {
+                Some(config) => Term { name: "config".into(), value: Some(config.to_string()) },
+                None => match self.named_on(text, &name, &terms, &pmus) {
+                    Some(found) => return found,
+                    None => Term { name, value: None },
+                },
+            });
+        }
+        pmus.iter().map(|pmu| pmu.encode(text, &terms)).collect::<Result<_, _>>().map(Definition::of)
+    }
+
+    fn missing_pmu(&self, name: &str) -> Result<Definition, Error> {
+        if KNOWN_PMUS.iter().any(|known| name.starts_with(known)) {
+            return Ok(Definition::absent(Absence::unsupported(format!("this machine has no '{name}' PMU"))));
+        }
+        let names: Vec<String> = self.pmus().iter().map(|pmu| pmu.name.clone()).collect();
+        let cure = format!("this machine has {}", names.join(", "));
+        Err(Error::UnknownName { what: "PMU", name: name.into(), nearest: nearest(name, names), cure })
+    }
+
+    fn tracepoint_folder(&self) -> Result<PathBuf, Absence> {
+        let mut absence =
+            Absence::unsupported("tracefs is not mounted: `sudo mount -t tracefs none /sys/kernel/tracing`");
+        for folder in ["kernel/tracing/events", "kernel/debug/tracing/events"].map(|path| self.sysfs.join(path)) {
+            match std::fs::read_dir(&folder) {
+                Ok(_) => return Ok(folder),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => absence = tracefs_denied(),
+                Err(_) => {}
+            }
+        }
+        Err(absence)
+    }
+
+    /// Every tracepoint, as `system:name`.
+    pub fn tracepoints(&self) -> Result<Vec<String>, Absence> {
+        let listing = read_line(self.tracepoint_folder()?.with_file_name("available_events"));
+        let mut names: Vec<String> = listing.ok_or_else(tracefs_denied)?.lines().map(Into::into).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    fn tracepoint(&self, system: &str, name: &str) -> Result<Definition, Error> {
+        let events = match self.tracepoint_folder() {
+            Ok(folder) => folder,
+            Err(absence) => return Ok(Definition::absent(absence)),
+        };
+        let Some(folder) = entry(&events, system).and_then(|system| entry(&system, name)) else {
+            let name = format!("{system}:{name}");
+            let nearest = nearest(&name, self.tracepoints().unwrap_or_default());
+            let cure = "`pmcount list --tracepoints` shows them all".into();
+            return Err(Error::UnknownName { what: "tracepoint", name, nearest, cure });
+        };
+        Ok(match read_line(folder.join("id")).and_then(|id| id.parse().ok()) {
+            Some(config) => Definition::of(vec![Encoding {
+                pmu: "tracepoint".into(),
+                kind: TYPE_TRACEPOINT,
+                config,
+                ..Encoding::default()
+            }]),
+            None => Definition::absent(tracefs_denied()),
+        })
+    }
+
+    fn unknown_event(&self, name: &str) -> Error {
+        let known = generics()
+            .map(|generic| generic.name)
+            .chain(self.pmus().iter().flat_map(Pmu::alias_names))
+            .chain(self.more_names.iter().flat_map(|source| source.names()));
+        let more = self.more_names.as_ref().and_then(|source| source.cure());
+        let cure =
+            format!("`pmcount list` shows the events{}", more.map_or(String::new(), |more| format!(", and {more}")));
+        Error::UnknownName { what: "event", name: name.into(), nearest: nearest(name, known), cure }
+    }
+}
+
+fn tracefs_denied() -> Absence {
+    Absence::denied("only root may read /sys/kernel/tracing; run as root")
+}
+
+/// The code of `r1a8` or `r0x1a8`.
+fn raw_code(name: &str) -> Option<u64> {
+    let digits = name.strip_prefix('r')?;
+    u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()
+}

@@ -1,0 +1,29 @@
+//! Numbers, tables and users' text as they appear on a terminal and in CSV. No format depends on the locale.
+
+mod counts;
+mod number;
+mod table;
+
+use std::borrow::Cow;
+
+pub(crate) use counts::labels;
+pub use counts::{CSV_COLUMNS, CountTable, count_fields, csv, footnotes};
+pub use number::{bytes, grouped, nanoseconds, quantity, scaled, significant};
+pub use table::{Cell, Table, Tone};
+
+/// Text that is safe to print: control characters and direction overrides appear as escapes.
+///
+/// ```
+/// assert_eq!(pmcount::text::printable("a\x1b[2Jb\n"), r"a\u{1b}[2Jb\n");
+/// ```
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let steers_terminal = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(steers_terminal) {
+        return text.into();
+    }
+    let mut safe = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if steers_terminal(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe.into()
+}
