@@ -9,6 +9,23 @@ use crate::text;
 /// The `format` field of every JSON document.
 pub const FORMAT: u32 = 1;
 
+/// A JSON document: [`FORMAT`], then the fields of `body`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Document<T> {
+    /// The version of the layout.
+    pub format: u32,
+    /// Anything that serialises as an object.
+    #[serde(flatten)]
+    pub body: T,
+}
+
+impl<T> Document<T> {
+    /// `body` in the current format.
+    pub fn new(body: T) -> Self {
+        Self { format: FORMAT, body }
+    }
+}
+
 /// Defines an enum whose variants have one spelling, for JSON and for text.
 macro_rules! spelled {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
@@ -74,6 +91,16 @@ spelled! {
         Kernel = "kernel",
         /// Both.
         All = "all",
+    }
+}
+
+spelled! {
+    /// Whose work a [`Counters`](crate::Counters) covers.
+    Scope {
+        /// The thread that opened it.
+        Thread = "thread",
+        /// All threads of the process, also those that start later.
+        Process = "process",
     }
 }
 

@@ -1,6 +1,6 @@
 //! What kind of processor this is, as far as it changes what a count means.
 
-use std::sync::OnceLock;
+use crate::once::Once;
 
 /// Who made the processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub struct Cpu {
 impl Cpu {
     /// This machine's processor.
     pub fn this() -> &'static Self {
-        static THIS: OnceLock<Cpu> = OnceLock::new();
+        static THIS: Once<Cpu> = Once::new();
         THIS.get_or_init(|| {
             #[cfg(target_arch = "x86_64")]
             return Self::from_cpuid(|leaf| {

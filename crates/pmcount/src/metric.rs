@@ -16,6 +16,11 @@ const RATIOS: &[(&str, &str, &str, bool)] = &[
 const PER_INSTRUCTION: &[(&str, &str, &str)] =
     &[("branch-mpki", "branch-misses", "branch-miss-rate"), ("cache-mpki", "cache-misses", "cache-miss-rate")];
 
+/// The numerator and denominator of each of [`ratios`], which are best counted at the same time.
+pub fn ratio_operands() -> impl Iterator<Item = [&'static str; 2]> {
+    RATIOS.iter().map(|&(_, numerator, denominator, _)| [numerator, denominator])
+}
+
 /// IPC and miss rates. One whose operands are absent, or were counted in different modes, is left out.
 pub fn ratios(counts: &[Count]) -> Vec<Count> {
     let ratio = |name: &str, numerator: &str, denominator: &str, factor: f64| {

@@ -135,6 +135,11 @@ impl Pmu {
         Self { name: "cpu".into(), kind: TYPE_RAW, reach: Reach::Core(None), folder: None }
     }
 
+    /// Whether it is the [stand-in](Self::assumed_core) for a core PMU that sysfs does not show.
+    pub fn is_assumed(&self) -> bool {
+        self.folder.is_none()
+    }
+
     /// Whether it is the cores' own PMU.
     pub fn is_core(&self) -> bool {
         matches!(self.reach, Reach::Core(_))

@@ -1,0 +1,165 @@
+//! `pmcount list`: the events that this machine knows, those that really open first.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use pmcount::event::{Encoding, Event, Resolver, generics};
+use pmcount::text::{Table, Tone, footnotes};
+use pmcount::{Count, Source, Status};
+use pmcount_run::{Meter, Subject};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::output::Output;
+
+/// Show the events that can be counted here, and why others cannot
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Only events whose name or description contains this
+    pattern: Option<String>,
+    /// Include the kernel's tracepoints (a pattern with ':' does too)
+    #[arg(long)]
+    tracepoints: bool,
+    /// Show what EVENT is opened as
+    #[arg(long, value_name = "EVENT", conflicts_with = "pattern")]
+    encode: Option<String>,
+    /// Read PMUs from this folder, laid out like /sys
+    #[arg(long, value_name = "DIR")]
+    sysfs: Option<PathBuf>,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  pmcount list cache
+  pmcount list sched:
+  pmcount list --encode 'cpu/event=0xc5,umask=0/' --json";
+
+/// One event, and whether it opens.
+#[derive(Serialize)]
+struct Entry {
+    event: String,
+    description: String,
+    available: bool,
+    source: Source,
+    status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    encodings: Vec<Encoding>,
+    #[serde(skip)]
+    trial: Count,
+}
+
+impl Entry {
+    fn new(event: &Event, description: String, trial: Count) -> Self {
+        Self {
+            event: event.name.clone(),
+            description: trial.note.as_ref().map_or(description.clone(), |note| format!("{description} ({note})")),
+            available: trial.reason.is_none(),
+            source: trial.source,
+            status: trial.status,
+            reason: trial.reason.clone(),
+            encodings: event.definition.encodings.clone(),
+            trial,
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let mut output = Output::Stdout.or_file(arguments.output.as_deref())?;
+    let resolver = match &arguments.sysfs {
+        Some(folder) => {
+            ensure!(
+                folder.is_dir(),
+                "--sysfs {} is not a folder; it takes a tree laid out like /sys",
+                folder.display()
+            );
+            Resolver::at(folder)
+        }
+        None => Resolver::new(),
+    };
+    match &arguments.encode {
+        Some(list) => show_encodings(&resolver.parse(list)?, arguments.json, &mut output)?,
+        None if arguments.json => output.json(&json!({ "events": entries(&resolver, &arguments)? }))?,
+        None => show_entries(&entries(&resolver, &arguments)?, &mut output)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show_encodings(events: &[Event], as_json: bool, output: &mut Output) -> Result<()> {
+    if let Some(absence) = events.iter().find_map(|event| event.definition.missing.clone()) {
+        return Err(absence.into());
+    }
+    let encodings = events.iter().flat_map(|event| &event.definition.encodings);
+    if as_json {
+        return output.json(&json!({ "encodings": encodings.collect::<Vec<_>>() }));
+    }
+    let mut table = Table::new().left("pmu").right("type").right("config").right("config1").right("config2");
+    for encoding in encodings {
+        let words = [encoding.config, encoding.config1, encoding.config2].map(|word| format!("{word:#x}").into());
+        table.row([(&encoding.pmu).into(), encoding.kind.to_string().into()].into_iter().chain(words));
+    }
+    output.text(table)
+}
+
+fn entries(resolver: &Resolver, arguments: &Arguments) -> Result<Vec<Entry>> {
+    let pattern = arguments.pattern.as_deref().unwrap_or_default().trim().to_lowercase();
+    let matches = |name: &str, description: &str| {
+        [name, description].iter().any(|text| pattern.split('*').all(|part| text.to_lowercase().contains(part)))
+    };
+    let aliases = resolver.pmus().iter().flat_map(|pmu| {
+        pmu.alias_names().into_iter().map(|alias| (format!("{}/{alias}/", pmu.name), "Named by the kernel".to_owned()))
+    });
+    let mut entries = Vec::new();
+    for (name, description) in generics().map(|generic| (generic.name, generic.description)).chain(aliases) {
+        // An alias that needs a value from the user does not parse by itself.
+        if let (true, Ok(events)) = (matches(&name, &description), resolver.parse(&name)) {
+            entries.push(Entry::new(&events[0], description, try_opening(&events[0])?));
+        }
+    }
+    if arguments.tracepoints || pattern.contains(':') || pattern.starts_with("tracepoint") {
+        let all = pattern.starts_with("tracepoint");
+        let mut verdict: Option<Count> = None;
+        for name in resolver.tracepoints()?.into_iter().filter(|name| all || matches(name, "")) {
+            let Ok(events) = resolver.parse(&name) else { continue };
+            // Closing a tracepoint takes tens of milliseconds, and one permission covers them all.
+            let trial = match &verdict {
+                Some(trial) => trial,
+                None => &*verdict.insert(try_opening(&events[0])?),
+            };
+            entries.push(Entry::new(&events[0], "Tracepoint".into(), Count { event: name, ..trial.clone() }));
+        }
+    }
+    entries.sort_by_key(|entry| !entry.available);
+    Ok(entries)
+}
+
+/// What `stat` would make of this event.
+fn try_opening(event: &Event) -> Result<Count> {
+    Ok(Meter::start(std::slice::from_ref(event), &Subject::Command)?.prospects().remove(0))
+}
+
+fn show_entries(entries: &[Entry], output: &mut Output) -> Result<()> {
+    let mut table = Table::new().left("event").left("source").left("description");
+    for entry in entries.iter().filter(|entry| entry.available) {
+        table.row([Tone::Good.of(&entry.event), entry.source.as_str().into(), (&entry.description).into()]);
+    }
+    output.text(table)?;
+    let refusals = footnotes(entries.iter().filter(|entry| !entry.available).map(|entry| &entry.trial));
+    if !refusals.is_empty() {
+        output.line("")?;
+        output.line(Tone::Strong.of("Not available here"))?;
+    }
+    refusals.iter().try_for_each(|refusal| output.line(Tone::Dim.of(refusal)))?;
+    if entries.is_empty() {
+        output.line("No event matches; `pmcount list` without a pattern shows them all.")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! The cheapest clock that can be trusted: the TSC on x86-64, `cntvct` on ARM64, else the operating system's.
+//!
+//! Its ticks measure time. They are not core cycles, which come faster or slower as the frequency changes.
+//!
+//! ```
+//! use pmcount::clock::Instant;
+//!
+//! let start = Instant::now();
+//! std::thread::sleep(std::time::Duration::from_millis(2));
+//! assert!(start.elapsed().as_duration().as_micros() >= 1990);
+//! ```
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), path = "portable.rs")]
+pub(crate) mod counter;
+mod rate;
+mod trust;
+
+use std::ops::Sub;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::time::Duration;
+
+pub(crate) use rate::os_nanoseconds;
+pub use trust::{Steadiness, Trust};
+
+const UNDECIDED: u8 = 0;
+const COUNTER: u8 = 1;
+const OS_CLOCK: u8 = 2;
+static CHOICE: AtomicU8 = AtomicU8::new(UNDECIDED);
+
+/// Whether ticks come from the processor's counter. If not, they are the operating system's nanoseconds.
+#[inline]
+pub fn uses_counter() -> bool {
+    #[cold]
+    fn decide() -> bool {
+        if CHOICE.load(Relaxed) == UNDECIDED {
+            let trusted = Trust::here().is_usable();
+            rate::take_anchor();
+            CHOICE.store(if trusted { COUNTER } else { OS_CLOCK }, Relaxed);
+        }
+        CHOICE.load(Relaxed) == COUNTER
+    }
+    CHOICE.load(Relaxed) == COUNTER || decide()
+}
+
+/// Ticks a second, to 10 ppm. The first call waits if the clock was first read under 2 ms ago.
+pub fn hz() -> f64 {
+    hz_of(uses_counter())
+}
+
+/// The rate of the processor's counter, or of the operating system's clock.
+pub(crate) fn hz_of(counter: bool) -> f64 {
+    if counter { rate::counter_hz() } else { 1e9 }
+}
+
+/// A reading of the clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Instant(u64);
+
+impl Instant {
+    /// Reads the clock. The processor may run nearby instructions on either side of the read.
+    #[inline]
+    pub fn now() -> Self {
+        Self(if uses_counter() { counter::read() } else { os_nanoseconds() })
+    }
+
+    /// Reads the clock after all earlier instructions have finished and before any later one starts.
+    #[inline]
+    pub fn fenced() -> Self {
+        counter::fence();
+        let now = Self::now();
+        counter::fence();
+        now
+    }
+
+    /// Reads the clock and the number of the CPU that read it, where the system tells.
+    pub fn with_cpu() -> (Self, Option<u32>) {
+        if let Some((ticks, cpu)) = uses_counter().then(counter::read_with_cpu).flatten() {
+            return (Self(ticks), Some(cpu));
+        }
+        loop {
+            let (cpu, now) = (crate::os::current_cpu(), Self::now());
+            if cpu == crate::os::current_cpu() {
+                return (now, cpu);
+            }
+        }
+    }
+
+    /// The time from then to now.
+    #[inline]
+    pub fn elapsed(self) -> Ticks {
+        Self::now() - self
+    }
+
+    /// The time since `earlier`, or `None` if the clock ran backwards, as it can across a suspend.
+    pub fn checked_since(self, earlier: Self) -> Option<Ticks> {
+        self.0.checked_sub(earlier.0).map(Ticks)
+    }
+
+    /// The raw reading.
+    pub fn ticks(self) -> u64 {
+        self.0
+    }
+}
+
+/// Never negative: an instant minus a later one is zero.
+impl Sub for Instant {
+    type Output = Ticks;
+
+    #[inline]
+    fn sub(self, earlier: Self) -> Ticks {
+        Ticks(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// A length of time in the clock's own unit. Converting it is what calibrates the clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticks(pub u64);
+
+impl Ticks {
+    /// In nanoseconds.
+    pub fn as_nanos(self) -> f64 {
+        self.0 as f64 * 1e9 / hz()
+    }
+
+    /// As a `Duration`.
+    pub fn as_duration(self) -> Duration {
+        Duration::try_from_secs_f64(self.0 as f64 / hz()).unwrap_or(Duration::MAX)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_is_neither_negative_nor_truncated() {
+        let (early, late) = (Instant(5), Instant(5 + (1 << 60)));
+        assert_eq!((early - late, early.checked_since(late)), (Ticks(0), None));
+        assert_eq!(late - early, Ticks(1 << 60));
+        assert!((late - early).as_duration().as_secs() > 1 << 27);
+    }
+
+    #[test]
+    fn all_reads_give_the_same_clock() {
+        let reads = [Instant::fenced(), Instant::now(), Instant::with_cpu().0, Instant::fenced()];
+        assert!(reads.is_sorted(), "{reads:?}");
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn the_cpu_number_is_an_online_one() {
+        let online = crate::event::Resolver::new().online_cpus().unwrap();
+        assert!(online.contains(&Instant::with_cpu().1.unwrap()));
+    }
+}

@@ -1,0 +1,69 @@
+//! Whether the processor's counter keeps time.
+
+use serde::Serialize;
+
+use super::counter;
+use crate::event::read_line;
+
+/// How the processor's counter behaves, by the processor's own account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Steadiness {
+    /// One rate, in every power state.
+    Invariant,
+    /// One rate, but it may stop in deep sleep.
+    Constant,
+    /// It follows the core's frequency.
+    Variable,
+    /// pmcount reads no counter on this architecture.
+    Missing,
+}
+
+/// What is known about the processor's counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trust {
+    /// The processor's account.
+    pub steadiness: Steadiness,
+    /// The kernel's verdict on whether all cores show the same count. Only Linux gives one.
+    pub cores_agree: Option<bool>,
+}
+
+impl Trust {
+    /// For this machine.
+    pub fn here() -> Self {
+        let sources = read_line("/sys/devices/system/clocksource/clocksource0/available_clocksource");
+        Self::new(counter::steadiness(), sources.as_deref())
+    }
+
+    /// From the clock sources that Linux offers. It withdraws one that it found unstable; which one is current says
+    /// nothing, since guests prefer the hypervisor's.
+    pub fn new(steadiness: Steadiness, available_sources: Option<&str>) -> Self {
+        let offered = |sources: &str| sources.split_whitespace().any(|source| source == counter::NAME);
+        Self { steadiness, cores_agree: available_sources.map(offered) }
+    }
+
+    /// Whether the counter is fit to be the clock.
+    pub fn is_usable(self) -> bool {
+        match self.steadiness {
+            Steadiness::Invariant => self.cores_agree != Some(false),
+            // Linux withdraws a counter that stops in the sleep states that it uses.
+            Steadiness::Constant => self.cores_agree == Some(true),
+            Steadiness::Variable | Steadiness::Missing => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernels_verdict_overrules_the_processors_claim() {
+        let offered = format!("kvm-clock {} acpi_pm", counter::NAME);
+        let usable = |steadiness, sources| Trust::new(steadiness, sources).is_usable();
+        assert!(usable(Steadiness::Invariant, Some(&offered)) && usable(Steadiness::Invariant, None));
+        assert!(!usable(Steadiness::Invariant, Some("hpet acpi_pm")));
+        assert!(usable(Steadiness::Constant, Some(&offered)) && !usable(Steadiness::Constant, None));
+        assert!(!usable(Steadiness::Variable, Some(&offered)));
+    }
+}

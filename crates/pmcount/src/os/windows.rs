@@ -1,0 +1,87 @@
+//! Windows.
+
+use std::ptr::{NonNull, null};
+
+use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::System::Kernel::PROCESSOR_NUMBER;
+use windows_sys::Win32::System::Memory::{MEM_COMMIT, MEM_RESERVE, PAGE_READWRITE, VirtualAlloc};
+use windows_sys::Win32::System::Threading::{
+    GetCurrentProcess, GetCurrentProcessorNumberEx, GetCurrentThread, GetCurrentThreadId, GetProcessTimes,
+    GetThreadTimes,
+};
+
+use super::Usage;
+use crate::Scope;
+use crate::once::Once;
+
+pub fn steady_nanoseconds() -> u64 {
+    static ORIGIN: Once<std::time::Instant> = Once::new();
+    ORIGIN.get_or_init(std::time::Instant::now).elapsed().as_nanos() as u64 + 1
+}
+
+pub fn cpu_nanoseconds(scope: Scope) -> u64 {
+    let [mut created, mut ended, mut kernel, mut user] = [FILETIME::default(); 4];
+    // SAFETY: the pseudo-handles are always valid, and the pointers are to live values.
+    unsafe {
+        match scope {
+            Scope::Thread => GetThreadTimes(GetCurrentThread(), &mut created, &mut ended, &mut kernel, &mut user),
+            Scope::Process => GetProcessTimes(GetCurrentProcess(), &mut created, &mut ended, &mut kernel, &mut user),
+        }
+    };
+    [kernel, user].iter().map(|time| (u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)) * 100).sum()
+}
+
+pub fn usage(_: Scope) -> Usage {
+    Usage::default()
+}
+
+pub fn current_cpu() -> Option<u32> {
+    let mut processor = PROCESSOR_NUMBER::default();
+    // SAFETY: the pointer is to a live value.
+    unsafe { GetCurrentProcessorNumberEx(&mut processor) };
+    Some(u32::from(processor.Group) * 64 + u32::from(processor.Number))
+}
+
+pub fn thread_id() -> u64 {
+    // SAFETY: it takes no argument.
+    unsafe { GetCurrentThreadId() }.into()
+}
+
+pub fn thread_name() -> String {
+    std::thread::current().name().unwrap_or_default().into()
+}
+
+/// Elevation never keeps the environment of a less privileged parent.
+pub fn is_privileged_by_exec() -> bool {
+    false
+}
+
+pub fn address_space_limit() -> usize {
+    usize::MAX
+}
+
+/// Sets address space aside. It costs no memory until it is committed.
+pub fn reserve(size: usize) -> Option<NonNull<u8>> {
+    // SAFETY: a new reservation disturbs nothing.
+    NonNull::new(unsafe { VirtualAlloc(null(), size, MEM_RESERVE, PAGE_READWRITE) }.cast())
+}
+
+/// Makes reserved memory usable.
+///
+/// # Safety
+/// The range lies in a reservation.
+pub unsafe fn commit(start: *mut u8, size: usize) -> bool {
+    // SAFETY: the caller's promise.
+    !unsafe { VirtualAlloc(start.cast(), size, MEM_COMMIT, PAGE_READWRITE) }.is_null()
+}
+
+/// Windows has no `fork`.
+pub fn after_fork(_: extern "C" fn()) {}
+
+/// Runs `handler` when `main` returns.
+pub fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> i32;
+    }
+    atexit(handler);
+}

@@ -1,0 +1,141 @@
+//! An open event.
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+use super::{bindings, perf_event_attr};
+use crate::reading::{Reading, Unreadable};
+
+/// Whose events are counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// A thread id, 0 for the calling thread, or -1 for all.
+    pub thread: i32,
+    /// A CPU number, or -1 for all.
+    pub cpu: i32,
+}
+
+impl Target {
+    /// The calling thread, wherever it runs.
+    pub const THIS_THREAD: Self = Self::thread(0);
+
+    /// One thread, wherever it runs.
+    pub const fn thread(thread: i32) -> Self {
+        Self { thread, cpu: -1 }
+    }
+
+    /// Whatever runs on one CPU.
+    pub const fn cpu(cpu: u32) -> Self {
+        Self { thread: -1, cpu: cpu as i32 }
+    }
+}
+
+static HELD: AtomicU64 = AtomicU64::new(0);
+static UNBUDGETED: AtomicBool = AtomicBool::new(false);
+
+/// Lets pmcount use every descriptor that the process may open. As a guest in a program it keeps to a quarter.
+pub fn lift_descriptor_budget() {
+    UNBUDGETED.store(true, Relaxed);
+}
+
+/// One of the descriptors that pmcount may hold.
+#[derive(Debug)]
+struct Allowance;
+
+impl Allowance {
+    fn take() -> io::Result<Self> {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the pointer is to a live `rlimit`.
+        unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+        let (held, allowance) = (HELD.fetch_add(1, Relaxed), Self);
+        #[allow(clippy::useless_conversion, reason = "`rlim_t` has 32 bits on some targets")]
+        let within = held < u64::from(limit.rlim_cur) / 4 || UNBUDGETED.load(Relaxed);
+        within.then_some(allowance).ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        HELD.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(super) fn open_fd(attr: &perf_event_attr, target: Target, leader: RawFd) -> io::Result<OwnedFd> {
+    let (mut attr, flags) = (*attr, bindings::PERF_FLAG_FD_CLOEXEC.into());
+    // SAFETY: `attr` is a live copy, which the kernel may write its own size to.
+    let fd = unsafe { perf_event_open(&mut attr, target.thread, target.cpu, leader, flags) };
+    // SAFETY: a result that is not negative is a new descriptor that nothing else owns.
+    if fd < 0 { Err(io::Error::last_os_error()) } else { Ok(unsafe { OwnedFd::from_raw_fd(fd) }) }
+}
+
+/// An open event. A program may close all its descriptors and reuse their numbers, so this one is checked to be
+/// still the event before it is read or closed.
+#[derive(Debug)]
+pub struct Descriptor {
+    fd: ManuallyDrop<OwnedFd>,
+    id: u64,
+    _allowance: Allowance,
+}
+
+fn id_of(fd: RawFd) -> io::Result<u64> {
+    let mut id = 0;
+    // SAFETY: the request writes one `u64`, and anything but an event refuses it.
+    if unsafe { ioctls::ID(fd, &mut id) } < 0 { Err(io::Error::last_os_error()) } else { Ok(id) }
+}
+
+impl Descriptor {
+    /// Calls `perf_event_open`.
+    pub fn open(attr: &perf_event_attr, target: Target, leader: Option<&Self>) -> io::Result<Self> {
+        let allowance = Allowance::take()?;
+        let fd = open_fd(attr, target, leader.map_or(-1, |leader| leader.fd.as_raw_fd()))?;
+        Ok(Self { id: id_of(fd.as_raw_fd())?, fd: ManuallyDrop::new(fd), _allowance: allowance })
+    }
+
+    /// The number that stands for this event in samples.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn still_ours(&self) -> Result<RawFd, Unreadable> {
+        let fd = self.fd.as_raw_fd();
+        if id_of(fd).is_ok_and(|id| id == self.id) { Ok(fd) } else { Err(Unreadable::Closed) }
+    }
+
+    /// The count and both times, of an event opened with [`attributes`](super::attributes).
+    pub(crate) fn read(&self) -> Result<Reading, Unreadable> {
+        let mut words = [0u64; 3];
+        // SAFETY: the buffer has the size that is passed.
+        let size = unsafe { libc::read(self.still_ours()?, words.as_mut_ptr().cast(), size_of_val(&words)) };
+        let [value, enabled, running] = words;
+        match size {
+            0 => Err(Unreadable::Evicted),
+            24 => Ok(Reading { value, enabled, running }),
+            _ => Err(Unreadable::Closed),
+        }
+    }
+
+    /// Enables a sampling event for `overflows` more samples, after which it disables itself.
+    pub(crate) fn refresh(&self, overflows: i32) -> Result<(), Unreadable> {
+        // SAFETY: the request takes its argument by value.
+        if unsafe { ioctls::REFRESH(self.still_ours()?, overflows) } < 0 { Err(Unreadable::Closed) } else { Ok(()) }
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        if self.still_ours().is_ok() {
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.fd) };
+        }
+    }
+}

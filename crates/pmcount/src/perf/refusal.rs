@@ -1,0 +1,126 @@
+//! Why `perf_event_open` said no, and the smallest change that would make it say yes.
+
+use std::io;
+
+use super::Target;
+use crate::cpu::Cpu;
+use crate::event::{Event, Resolver, read_line};
+pub use crate::reading::never_scheduled;
+use crate::{Absence, Mode};
+
+/// What decides whether this process may count.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    /// `kernel.perf_event_paranoid`. A kernel without perf events has none.
+    pub paranoid: Option<i32>,
+    /// A seccomp filter applies to the process.
+    pub seccomp: bool,
+    /// The kernel shows a PMU for the cores.
+    pub core_pmu: bool,
+    /// A hypervisor is present.
+    pub virtualised: bool,
+}
+
+impl Access {
+    /// As it stands now.
+    pub fn here() -> Self {
+        Self {
+            paranoid: read_line("/proc/sys/kernel/perf_event_paranoid").and_then(|level| level.parse().ok()),
+            // SAFETY: this request takes no pointer.
+            seccomp: unsafe { libc::prctl(libc::PR_GET_SECCOMP) } > 0,
+            core_pmu: Resolver::new().pmus().iter().any(|pmu| pmu.is_core() && !pmu.is_assumed()),
+            virtualised: Cpu::this().virtualised,
+        }
+    }
+
+    /// Why there are no hardware counters, given that the kernel shows no core PMU.
+    pub fn no_pmu(&self) -> Absence {
+        let machine = if self.virtualised { "this virtual machine" } else { "this machine" };
+        let cure = if cfg!(target_arch = "x86_64") {
+            "`pmcount stat --simulate` counts without one"
+        } else {
+            "use a machine or instance type that has one"
+        };
+        Absence::unsupported(format!("{machine} has no PMU; {cure}"))
+    }
+
+    fn explain(&self, error: &io::Error, event: &Event, mode: Mode, target: Target) -> Absence {
+        let needed_level = match (target.thread, mode) {
+            _ if event.is_machine_wide() => 0,
+            (-1, _) => 0,
+            (_, Mode::User) => 2,
+            _ => 1,
+        };
+        match (error.raw_os_error().unwrap_or(0), self.paranoid) {
+            _ if event.needs_pmu() && !self.core_pmu && !super::is_simulated() => self.no_pmu(),
+            (libc::EACCES, Some(level)) if level > needed_level => Absence::denied(format!(
+                "kernel.perf_event_paranoid is {level}; `sudo sysctl kernel.perf_event_paranoid={needed_level}` allows it"
+            )),
+            (libc::EPERM | libc::ENOSYS | libc::EACCES, _) if self.seccomp => Absence::denied(
+                "a seccomp filter blocks perf_event_open; give the container CAP_PERFMON or a profile that allows the call",
+            ),
+            (libc::EACCES, _) if target.thread > 0 => {
+                Absence::denied("the process belongs to another user; run as that user, or with CAP_PERFMON")
+            }
+            (libc::EACCES | libc::EPERM, _) => {
+                Absence::denied(format!("a security module or lockdown refused it ({error}); try with CAP_PERFMON"))
+            }
+            (libc::ENOSYS, _) => Absence::unsupported("this kernel was built without CONFIG_PERF_EVENTS"),
+            (libc::EMFILE | libc::ENFILE, _) => Absence::denied(
+                "too many open files (inside a program pmcount keeps to a quarter of the limit); raise `ulimit -n`",
+            ),
+            (libc::ESRCH, _) => Absence::not_counted("the process has ended"),
+            (libc::EBUSY, _) => Absence::denied("another program holds the PMU exclusively; wait for it to end"),
+            _ if super::is_simulated() => {
+                Absence::unsupported("the simulator does not model it; `pmcount list` shows what it does")
+            }
+            (libc::EINVAL, _) if event.group.is_some() => {
+                Absence::unsupported("the PMU refuses it in this group; try a smaller group")
+            }
+            _ => Absence::unsupported(format!(
+                "this CPU's PMU does not offer it ({error}); `pmcount list` shows what opens"
+            )),
+        }
+    }
+}
+
+/// Turns a failure to open `event` into its cause and cure.
+pub fn explain(error: &io::Error, event: &Event, mode: Mode, target: Target) -> Absence {
+    // Threads by the thousand may each be refused for the same reason.
+    static ACCESS: crate::once::Once<Access> = crate::once::Once::new();
+    ACCESS.get_or_init(Access::here).explain(error, event, mode, target)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Status;
+
+    fn refusal(access: &Access, errno: i32, mode: Mode, target: Target) -> Absence {
+        let event = &crate::event::parse("instructions").unwrap()[0];
+        access.explain(&io::Error::from_raw_os_error(errno), event, mode, target)
+    }
+
+    #[test]
+    fn each_paranoid_refusal_names_the_highest_level_that_works() {
+        let access = Access { paranoid: Some(4), core_pmu: true, ..Access::default() };
+        for (mode, target, level) in
+            [(Mode::User, Target::THIS_THREAD, 2), (Mode::All, Target::THIS_THREAD, 1), (Mode::User, Target::cpu(3), 0)]
+        {
+            let absence = refusal(&access, libc::EACCES, mode, target);
+            assert_eq!(absence.status, Status::Denied);
+            assert!(absence.reason.contains("is 4") && absence.reason.contains(&format!("paranoid={level}")));
+        }
+    }
+
+    #[test]
+    fn seccomp_descriptors_and_a_missing_pmu_are_not_blamed_on_the_sysctl() {
+        let access = Access { paranoid: Some(2), seccomp: true, core_pmu: true, virtualised: true };
+        let reason = |access, errno| refusal(access, errno, Mode::User, Target::THIS_THREAD).reason;
+        assert!(reason(&access, libc::EPERM).contains("seccomp"));
+        assert!(reason(&access, libc::EMFILE).contains("ulimit -n"));
+        assert!(
+            reason(&Access { core_pmu: false, ..access.clone() }, libc::ENOENT).contains("virtual machine has no PMU")
+        );
+    }
+}
