@@ -1,0 +1,266 @@
+//! Follows processes and their mappings through a recording of any format, and sums its samples by stack.
+
+mod space;
+mod unwind;
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use crate::intern::{Interner, Link, ROOT};
+use crate::profile::{Moment, Site, Task};
+use crate::symbols::{Host, Module};
+use crate::{Cost, Event, Profile};
+use space::AddressSpace;
+pub(crate) use space::Mapping;
+use unwind::{Process, Unwinders};
+pub(crate) use unwind::{Registers, UserStack};
+
+/// The process id under which the kernel's mappings are given.
+pub(crate) const KERNEL: i32 = -1;
+/// The one location of all addresses outside any mapping, so that garbage costs no memory.
+const NOWHERE: u32 = 0;
+const CACHE_BITS: u32 = 13;
+
+/// Whose address a frame is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    User,
+    Kernel,
+    /// A guest's or a hypervisor's.
+    Other,
+}
+
+/// A sample, apart from its callers.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Sample {
+    pub nanoseconds: u64,
+    pub address: u64,
+    pub period: u64,
+    pub event: u32,
+    pub pid: i32,
+    pub tid: i32,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy)]
+struct Thread {
+    task: u32,
+    named: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Cached {
+    address: u64,
+    version: u32,
+    location: u32,
+}
+
+/// Numbers the distinct places in modules.
+struct Places {
+    known: Interner<(u32, u64)>,
+    cache: Box<[Cached]>,
+}
+
+impl Places {
+    #[inline]
+    fn find(&mut self, space: &AddressSpace, address: u64) -> u32 {
+        let hash = (address ^ u64::from(space.version) << 48).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = &mut self.cache[(hash >> (64 - CACHE_BITS)) as usize];
+        if slot.address != address || slot.version != space.version {
+            let location = space.find(address).map_or(NOWHERE, |place| self.known.intern(place));
+            *slot = Cached { address, version: space.version, location };
+        }
+        slot.location
+    }
+}
+
+/// Takes a recording's changes and samples in order of time.
+pub(crate) struct Collector {
+    pub host: Host,
+    pub events: Vec<Event>,
+    pub modules: Vec<Module>,
+    pub command_line: Option<String>,
+    truncated: bool,
+    has_stacks: bool,
+    threads: HashMap<i32, Thread>,
+    tasks: Vec<Task>,
+    task_numbers: HashMap<Task, u32>,
+    kernel: AddressSpace,
+    /// Shared after a fork, until either side maps something.
+    spaces: HashMap<i32, Rc<AddressSpace>>,
+    last_version: u32,
+    places: Places,
+    unwinders: Unwinders,
+    /// The current sample's locations, innermost first.
+    frames: Vec<u32>,
+    /// The previous sample's `(location, stack)`, outermost first. Most of it is the next one's too.
+    previous: Vec<(u32, u32)>,
+    stacks: Interner<Link>,
+    sites: Interner<Site>,
+    costs: Vec<Cost>,
+    timeline: Vec<Moment>,
+}
+
+impl Collector {
+    pub fn new(host: Host) -> Self {
+        let mut places = Places { known: Interner::default(), cache: vec![Cached::default(); 1 << CACHE_BITS].into() };
+        places.known.intern((0, 0));
+        Self {
+            host,
+            events: Vec::new(),
+            modules: vec![Module::unknown()],
+            command_line: None,
+            truncated: false,
+            has_stacks: false,
+            threads: HashMap::default(),
+            tasks: Vec::new(),
+            task_numbers: HashMap::default(),
+            kernel: AddressSpace::default(),
+            spaces: HashMap::default(),
+            last_version: 0,
+            places,
+            unwinders: Unwinders::default(),
+            frames: Vec::new(),
+            previous: Vec::new(),
+            stacks: Interner::default(),
+            sites: Interner::default(),
+            costs: Vec::new(),
+            timeline: Vec::new(),
+        }
+    }
+
+    /// Notes that not all of the file could be read. Only the first reason is kept.
+    pub fn truncate(&mut self, why: &str) {
+        if !std::mem::replace(&mut self.truncated, true) {
+            self.host.note(format!("the recording is truncated or damaged ({why}); this is what could be read"));
+        }
+    }
+
+    pub fn add_module(&mut self, module: Module) -> u32 {
+        self.modules.push(module);
+        self.modules.len() as u32 - 1
+    }
+
+    pub fn map(&mut self, pid: i32, mapping: Mapping) {
+        self.last_version += 1;
+        let space = if pid == KERNEL { &mut self.kernel } else { Rc::make_mut(self.spaces.entry(pid).or_default()) };
+        space.insert(mapping, self.last_version);
+    }
+
+    /// Names a thread from now on. Its first name also holds for its earlier samples.
+    pub fn name_thread(&mut self, pid: i32, tid: i32, name: &str) {
+        let command: Rc<str> = name.into();
+        if let Some(Thread { task, named: false }) = self.threads.get(&tid) {
+            self.tasks[*task as usize].command = command.clone();
+        }
+        let (task_pid, task_tid) = if self.host.options.threads { (pid, tid) } else { (0, 0) };
+        let task = *self.task_numbers.entry(Task { command, pid: task_pid, tid: task_tid }).or_insert_with_key(|task| {
+            self.tasks.push(task.clone());
+            self.tasks.len() as u32 - 1
+        });
+        self.threads.insert(tid, Thread { task, named: true });
+    }
+
+    /// Starts a thread, which has its parent's name.
+    pub fn start_thread(&mut self, pid: i32, tid: i32, parent_tid: i32) {
+        let parent = self.threads.get(&parent_tid).copied().filter(|parent| parent.named);
+        self.threads.remove(&tid);
+        if let Some(parent) = parent {
+            self.name_thread(pid, tid, &self.tasks[parent.task as usize].command.clone());
+        }
+    }
+
+    /// Starts a process, with a copy of the mappings of `parent` if it has one.
+    pub fn start_process(&mut self, pid: i32, parent: Option<i32>) {
+        let space = parent.and_then(|parent| self.spaces.get(&parent)).cloned().unwrap_or_default();
+        self.spaces.insert(pid, space);
+    }
+
+    /// Adds a sample. `callers` come innermost first, each an address inside the calling instruction; those in
+    /// `user_stack` follow them.
+    pub fn sample(&mut self, sample: &Sample, callers: impl Iterator<Item = (Mode, u64)>, user_stack: Option<UserStack>) {
+        let Self { places, frames, kernel, .. } = self;
+        let empty = AddressSpace::default();
+        let space = self.spaces.get(&sample.pid).map_or(&empty, |space| space);
+        frames.clear();
+        let mut push = |mode, address| {
+            let location = match mode {
+                Mode::User => places.find(space, address),
+                Mode::Kernel => places.find(kernel, address),
+                Mode::Other => NOWHERE,
+            };
+            if location != NOWHERE || frames.last() != Some(&NOWHERE) {
+                frames.push(location);
+            }
+        };
+        push(sample.mode, sample.address);
+        callers.for_each(|(mode, address)| push(mode, address));
+        if let Some(stack) = user_stack {
+            if sample.mode != Mode::User {
+                push(Mode::User, stack.registers.pc);
+            }
+            let process = Process { space, modules: &self.modules, host: &self.host };
+            self.unwinders.walk(&stack, &process, |address| push(Mode::User, address.wrapping_sub(1)));
+        }
+        // A walk by frame pointers usually ends on a value that is no code at all.
+        if frames.len() > 1 && frames.last() == Some(&NOWHERE) {
+            frames.pop();
+        }
+        self.has_stacks |= frames.len() > 1;
+
+        let site = Site { event: sample.event, task: self.task_of(sample), stack: self.intern_frames() };
+        let site = self.sites.intern(site);
+        if site as usize == self.costs.len() {
+            self.costs.push(Cost::default());
+        }
+        self.costs[site as usize] += Cost { samples: 1, period: sample.period };
+        if self.host.options.timeline {
+            self.timeline.push(Moment { nanoseconds: sample.nanoseconds, site, period: sample.period });
+        }
+    }
+
+    fn task_of(&mut self, sample: &Sample) -> u32 {
+        let unnamed = || {
+            self.tasks.push(Task { command: format!(":{}", sample.tid).into(), pid: sample.pid, tid: sample.tid });
+            Thread { task: self.tasks.len() as u32 - 1, named: false }
+        };
+        self.threads.entry(sample.tid).or_insert_with(unnamed).task
+    }
+
+    fn intern_frames(&mut self) -> u32 {
+        let outermost_first = self.frames.iter().rev();
+        let shared = outermost_first.clone().zip(&self.previous).take_while(|(now, before)| **now == before.0).count();
+        self.previous.truncate(shared);
+        let mut parent = self.previous.last().map_or(ROOT, |&(_, stack)| stack);
+        for &item in outermost_first.skip(shared) {
+            parent = self.stacks.intern(Link { parent, item });
+            self.previous.push((item, parent));
+        }
+        parent
+    }
+
+    pub fn finish(mut self) -> Profile {
+        for (site, &cost) in self.sites.iter().zip(&self.costs) {
+            self.events[site.event as usize].total += cost;
+        }
+        let mut profile = Profile {
+            events: self.events,
+            command_line: self.command_line,
+            has_stacks: self.has_stacks,
+            truncated: self.truncated,
+            host: self.host,
+            modules: self.modules,
+            tasks: self.tasks,
+            functions: Vec::new(),
+            locations: Vec::new(),
+            stacks: self.stacks.into_values(),
+            sites: self.sites.into_values(),
+            costs: self.costs,
+            timeline: self.timeline,
+            sources: Default::default(),
+        };
+        profile.locate(&self.places.known);
+        profile
+    }
+}

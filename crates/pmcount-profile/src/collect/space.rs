@@ -1,0 +1,66 @@
+//! Which file lies at which address of one process.
+
+use std::collections::BTreeMap;
+
+/// A part of a file in memory.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    /// The offset in the module of the byte at `start`.
+    pub offset: u64,
+    pub module: u32,
+}
+
+/// The mappings of a process, or of the kernel.
+#[derive(Clone, Default)]
+pub(super) struct AddressSpace {
+    by_start: BTreeMap<u64, Mapping>,
+    /// Spaces of equal version have equal mappings, so look-ups can be cached under it.
+    pub version: u32,
+}
+
+impl AddressSpace {
+    /// Adds a mapping, which replaces whatever it overlaps.
+    pub fn insert(&mut self, new: Mapping, version: u32) {
+        if new.start >= new.end {
+            return;
+        }
+        while let Some((_, &old)) = self.by_start.range(..new.end).next_back().filter(|(_, old)| old.end > new.start) {
+            self.by_start.remove(&old.start);
+            if old.start < new.start {
+                self.by_start.insert(old.start, Mapping { end: new.start, ..old });
+            }
+            if old.end > new.end {
+                let offset = old.offset.wrapping_add(new.end - old.start);
+                self.by_start.insert(new.end, Mapping { start: new.end, offset, ..old });
+            }
+        }
+        self.by_start.insert(new.start, new);
+        self.version = version;
+    }
+
+    /// The module at `address`, and the offset in it.
+    pub fn find(&self, address: u64) -> Option<(u32, u64)> {
+        let (_, mapping) = self.by_start.range(..=address).next_back()?;
+        (address < mapping.end).then(|| (mapping.module, mapping.offset.wrapping_add(address - mapping.start)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_map_of_single_bytes() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut space, mut bytes) = (AddressSpace::default(), [None; 64]);
+        for module in 0..300 {
+            let (start, offset) = (random.u64(..64), random.u64(..1000));
+            let end = random.u64(start..=(start + 20).min(64));
+            space.insert(Mapping { start, end, offset, module }, module);
+            (start..end).for_each(|at| bytes[at as usize] = Some((module, offset + at - start)));
+            assert!((0..64).all(|at| space.find(at) == bytes[at as usize]));
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! What can go wrong when a recording is read or questioned.
+
+use std::io;
+
+/// Why a recording could not be read, or a question about it not answered.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The file could not be read.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The file is of no format that we read.
+    #[error("this is neither a perf.data nor an .etl file; `pmcount record COMMAND` makes one")]
+    NotARecording,
+    /// The file is a recording, of a kind that we do not read.
+    #[error("{0}")]
+    Unsupported(&'static str),
+    /// The part of the file that describes the rest is unusable.
+    #[error("the recording is damaged or cut short ({0}); record again")]
+    Damaged(String),
+    /// There is nothing to annotate.
+    #[error("{0}")]
+    NoCode(String),
+    /// The recording lacks the event asked for.
+    #[error("the recording has no event `{wanted}`; it has {known}")]
+    NoSuchEvent {
+        /// The name that was asked for.
+        wanted: String,
+        /// The names that exist.
+        known: String,
+    },
+}
+
+/// The result of reading or questioning a recording.
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,29 @@
+//! Recordings in and out: symbols, unwinding, aggregation and annotation.
+//!
+//! ```no_run
+//! use pmcount_profile::{Options, Profile, SortKey};
+//!
+//! let profile = Profile::open("perf.data".as_ref(), &Options::default())?;
+//! for row in profile.rows(&[SortKey::Function], 0).iter().take(10) {
+//!     println!("{:>8} {}", row.costs[0].samples, profile.label(&row.key, SortKey::Function));
+//! }
+//! # Ok::<(), pmcount_profile::Error>(())
+//! ```
+
+mod annotate;
+mod calls;
+mod collect;
+mod error;
+mod intern;
+mod perf;
+mod profile;
+mod rows;
+mod source;
+mod symbols;
+
+pub use annotate::{Annotation, Entry, Excerpt, ExcerptLine, Instruction, LineCost};
+pub use calls::{Call, CallGraph, CallTree, Node, Role, Routine};
+pub use error::{Error, Result};
+pub use profile::{Cost, Event, Function, FunctionId, Options, Profile, UNKNOWN};
+pub use rows::{Row, RowKey, SortKey, UserLine};
+pub use source::{SourceFile, SourceLine};

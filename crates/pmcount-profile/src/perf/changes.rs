@@ -1,0 +1,156 @@
+//! The records that change processes and mappings, and their effect.
+
+use foldhash::HashMap;
+
+use super::fields::Fields;
+use super::record::{MISC_KERNEL, MISC_MODE, MISC_USER, Record, kind};
+use crate::collect::{Collector, KERNEL, Mapping};
+use crate::symbols::{Identity, Inode, Module};
+
+/// On a mapping: it is not executable. On a fork: the process was there before the recording, with mappings of its own.
+const MISC_DATA_OR_EXISTING: u16 = 1 << 13;
+const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
+const KSYMBOL_UNREGISTER: u16 = 1;
+const KERNEL_NAME: &str = "[kernel.kallsyms]";
+
+pub(super) enum Change {
+    Name { pid: i32, tid: i32, name: String },
+    Fork { pid: i32, tid: i32, parent_pid: i32, parent_tid: i32, copies_mappings: bool },
+    Map(Box<Map>),
+    KernelCode { start: u64, length: u32, name: String },
+}
+
+pub(super) struct Map {
+    pid: i32,
+    start: u64,
+    length: u64,
+    offset: u64,
+    path: String,
+    identity: Identity,
+}
+
+impl Change {
+    /// `None` if the record is too short, and `Some(None)` if it changes nothing that we follow.
+    pub fn parse(record: &Record) -> Option<Option<Self>> {
+        let mut fields = Fields(record.body);
+        Some(match record.kind {
+            kind::COMM => Some(Self::Name { pid: fields.i32()?, tid: fields.i32()?, name: fields.text() }),
+            kind::FORK => {
+                let (pid, parent_pid, tid, parent_tid) = (fields.i32()?, fields.i32()?, fields.i32()?, fields.i32()?);
+                let copies_mappings = record.misc & MISC_DATA_OR_EXISTING == 0;
+                Some(Self::Fork { pid, tid, parent_pid, parent_tid, copies_mappings })
+            }
+            kind::KSYMBOL => {
+                let (start, length, _type, flags) = (fields.u64()?, fields.u32()?, fields.u16()?, fields.u16()?);
+                (flags & KSYMBOL_UNREGISTER == 0).then(|| Self::KernelCode { start, length, name: fields.text() })
+            }
+            _ => {
+                let map = Map::parse(record)?;
+                let is_host = matches!(record.misc & MISC_MODE, 0 | MISC_KERNEL | MISC_USER);
+                (is_host && record.misc & MISC_DATA_OR_EXISTING == 0).then(|| Self::Map(Box::new(map)))
+            }
+        })
+    }
+}
+
+impl Map {
+    fn parse(record: &Record) -> Option<Self> {
+        let mut fields = Fields(record.body);
+        let (pid, _tid) = (fields.i32()?, fields.i32()?);
+        let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        let mut identity = Identity::default();
+        if record.kind == kind::MMAP2 {
+            if record.misc & MISC_MMAP_BUILD_ID != 0 {
+                let size = usize::from(fields.u32()? as u8);
+                identity.build_id = fields.bytes(20)?.get(..size)?.into();
+            } else {
+                let (device, number, generation) = ((fields.u32()?, fields.u32()?), fields.u64()?, fields.u64()?);
+                identity.inode = (number != 0).then_some(Inode { device, number, generation });
+            }
+            let _protection_and_flags = fields.u64()?;
+        }
+        let pid = if record.misc & MISC_MODE == MISC_KERNEL { KERNEL } else { pid };
+        Some(Self { pid, start, length, offset, path: fields.text(), identity })
+    }
+}
+
+/// The modules that a file has mapped so far, and the build ids that it lists.
+#[derive(Default)]
+pub(super) struct Modules {
+    /// By path, build id and inode number.
+    known: HashMap<(String, Vec<u8>, u64), u32>,
+    build_ids: HashMap<String, Vec<u8>>,
+}
+
+impl Modules {
+    /// Takes one entry of the table of build ids.
+    pub fn add_build_id(&mut self, record: &Record) -> Option<()> {
+        let mut fields = Fields(record.body);
+        let (_pid, id) = (fields.i32()?, fields.bytes(24)?);
+        let size = if record.misc & MISC_BUILD_ID_SIZE != 0 { id[20].min(20) } else { 20 };
+        self.build_ids.insert(fields.text(), id[..size.into()].into());
+        Some(())
+    }
+
+    pub fn apply(&mut self, change: Change, collector: &mut Collector) {
+        match change {
+            Change::Name { pid, tid, name } => collector.name_thread(pid, tid, &name),
+            Change::Fork { pid, tid, parent_pid, parent_tid, copies_mappings } => {
+                collector.start_thread(pid, tid, parent_tid);
+                if pid != parent_pid {
+                    collector.start_process(pid, copies_mappings.then_some(parent_pid));
+                }
+            }
+            Change::Map(map) => self.map(*map, collector),
+            Change::KernelCode { start, length, name } => {
+                let module = collector.add_module(Module::single_function(&name, length.into()));
+                collector.map(KERNEL, Mapping { start, end: start.saturating_add(length.into()), offset: 0, module });
+            }
+        }
+    }
+
+    fn map(&mut self, map: Map, collector: &mut Collector) {
+        let Map { pid, start, length, offset, mut path, mut identity } = map;
+        let is_jit = pid != KERNEL && is_anonymous(&path);
+        if is_jit {
+            (path, identity) = (format!("[JIT] tid {pid}"), Identity::default());
+        }
+        let key = (path, identity.build_id.clone(), identity.inode.map_or(0, |inode| inode.number));
+        // A linker's new file often gets the old one's inode. Mappings read from /proc have no generation.
+        let generation = |identity: &Identity| identity.inode.map(|inode| inode.generation).filter(|&it| it != 0);
+        let known = self.known.get(&key).copied().filter(|&module| {
+            let before = generation(&collector.modules[module as usize].identity);
+            before.zip(generation(&identity)).is_none_or(|(before, now)| before == now)
+        });
+        let module = known.unwrap_or_else(|| {
+            let path = key.0.as_str();
+            let anchor = path.strip_prefix(KERNEL_NAME).filter(|_| pid == KERNEL);
+            if identity.build_id.is_empty() {
+                let listed = self.build_ids.get(if anchor.is_some() { KERNEL_NAME } else { path });
+                identity.listed_build_id = listed.cloned().unwrap_or_default();
+            }
+            let module = match anchor {
+                Some(anchor) => {
+                    collector.host.kernel.build_id = identity.recorded_build_id().into();
+                    collector.host.kernel.anchor = Some((anchor.into(), offset));
+                    Module::kernel(KERNEL_NAME)
+                }
+                None if pid == KERNEL => Module::kernel_module(path),
+                None if is_jit => Module::jit(path, pid),
+                None => Module::file(path, identity),
+            };
+            let module = collector.add_module(module);
+            self.known.insert(key, module);
+            module
+        });
+        // Symbols of the kernel and of JIT code give addresses in memory.
+        let offset = if pid == KERNEL || is_jit { start } else { offset };
+        collector.map(pid, Mapping { start, end: start.saturating_add(length), offset, module });
+    }
+}
+
+fn is_anonymous(path: &str) -> bool {
+    let prefixes = ["//anon", "/dev/zero", "/anon_hugepage", "[anon:", "[stack", "[heap]", "/SYSV", "/memfd:"];
+    prefixes.iter().any(|prefix| path.starts_with(prefix))
+}

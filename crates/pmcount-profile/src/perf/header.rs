@@ -1,0 +1,122 @@
+//! The header of a `perf.data` file, and the tables that it points to.
+
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+
+use super::attr::Attr;
+use super::fields::Fields;
+use super::session::Session;
+use crate::{Error, Result};
+
+const MAGIC: &[u8] = b"PERFILE2";
+const PIPE_HEADER_SIZE: u64 = 16;
+const FILE_HEADER_SIZE: u64 = 104;
+/// An offset and a size.
+const SECTION_SIZE: u64 = 16;
+
+/// Whether a file that starts so is perf's, of any version or byte order.
+pub(crate) fn is_perf(start: &[u8]) -> bool {
+    start.starts_with(b"PERF") || start.starts_with(b"2ELIFREP")
+}
+
+/// Reads the first bytes, and tells whether they begin the pipe format.
+pub(super) fn read_is_pipe(source: &mut impl Read) -> Result<bool> {
+    let mut start = Vec::new();
+    source.take(PIPE_HEADER_SIZE).read_to_end(&mut start)?;
+    match start.strip_prefix(MAGIC) {
+        Some(rest) => Ok(Fields(rest).u64().ok_or_else(|| damaged("its header"))? == PIPE_HEADER_SIZE),
+        None if start.is_empty() => Err(Error::Damaged("it is empty".into())),
+        None if MAGIC.starts_with(&start) => Err(damaged("its header")),
+        None if is_perf(&start) => {
+            Err(Error::Unsupported("recordings of big-endian machines, or of perf before 3.4, cannot be read"))
+        }
+        None => Err(Error::NotARecording),
+    }
+}
+
+fn damaged(part: &str) -> Error {
+    Error::Damaged(format!("{part} cannot be read"))
+}
+
+struct Header {
+    attr_size: u64,
+    attrs: Range<u64>,
+    data: Range<u64>,
+    features: Vec<u64>,
+}
+
+impl Header {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Fields(bytes.get(PIPE_HEADER_SIZE as usize..)?);
+        let (attr_size, attrs, data) = (fields.u64()?, section(&mut fields)?, section(&mut fields)?);
+        let _event_types = fields.bytes(SECTION_SIZE)?;
+        let bitmap = fields.bytes(32)?;
+        let features = (0..256).filter(|&bit| bitmap[bit as usize / 8] >> (bit % 8) & 1 == 1).collect();
+        (attr_size > SECTION_SIZE).then_some(Self { attr_size, attrs, data, features })
+    }
+}
+
+fn section(fields: &mut Fields) -> Option<Range<u64>> {
+    let start = fields.u64()?;
+    Some(start..start.checked_add(fields.u64()?)?)
+}
+
+/// Reads parts of a file. Together they never exceed it, so no claimed size can exhaust time or memory.
+struct Sections<'a, F> {
+    file: &'a mut F,
+    length: u64,
+    budget: u64,
+}
+
+impl<F: Read + Seek> Sections<'_, F> {
+    fn read(&mut self, range: Range<u64>) -> Option<Vec<u8>> {
+        let size = Some(range.end - range.start).filter(|_| range.end <= self.length)?;
+        self.budget = self.budget.checked_sub(size)?;
+        let mut bytes = vec![0; usize::try_from(size).ok()?];
+        self.file.seek(SeekFrom::Start(range.start)).ok()?;
+        self.file.read_exact(&mut bytes).ok()?;
+        Some(bytes)
+    }
+
+    fn read_attrs(&mut self, header: &Header, session: &mut Session) -> Option<()> {
+        for entry in self.read(header.attrs.clone())?.chunks_exact(usize::try_from(header.attr_size).ok()?) {
+            let (attr, ids) = entry.split_at(entry.len() - SECTION_SIZE as usize);
+            session.streams.add(Attr::parse(attr)?, &self.read(section(&mut Fields(ids))?)?);
+        }
+        Some(())
+    }
+
+    fn read_features(&mut self, header: &Header, session: &mut Session) -> Option<()> {
+        let table_end = header.data.end.checked_add(header.features.len() as u64 * SECTION_SIZE)?;
+        let table = self.read(header.data.end..table_end)?;
+        let mut table = Fields(&table);
+        for &feature in &header.features {
+            let range = section(&mut table).filter(|range| range.end <= self.length)?;
+            if Session::uses_feature(feature) {
+                session.feature(feature, &self.read(range)?)?;
+            }
+        }
+        Some(())
+    }
+}
+
+/// Gives `session` the events and features. Returns where the records are.
+pub(super) fn read_tables(file: &mut (impl Read + Seek), session: &mut Session) -> Result<Range<u64>> {
+    let length = file.seek(SeekFrom::End(0))?;
+    let mut sections = Sections { file, length, budget: length };
+    let header = sections.read(0..FILE_HEADER_SIZE).as_deref().and_then(Header::parse);
+    let header = header.ok_or_else(|| damaged("its header"))?;
+    sections.read_attrs(&header, session).ok_or_else(|| damaged("its list of events"))?;
+    if header.data.is_empty() && sections.read_features(&header, session).is_none() {
+        // The size is written last, so the recorder never finished.
+        session.collector.truncate("the recorder did not finish it");
+        return Ok(header.data.start.min(length)..length);
+    }
+    if header.data.end > length {
+        let missing = header.data.end - length;
+        session.collector.truncate(&format!("{missing} bytes of records and the names and build ids are missing"));
+    } else if !header.data.is_empty() && sections.read_features(&header, session).is_none() {
+        session.collector.truncate("the tables after the records are incomplete");
+    }
+    Ok(header.data.start.min(length)..header.data.end.min(length))
+}

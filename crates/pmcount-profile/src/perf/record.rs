@@ -1,0 +1,116 @@
+//! Cuts a stream of bytes into records.
+
+use std::io::{self, Read};
+
+use super::fields::Fields;
+
+/// Record types. The kernel's are below 64, and the recorder's follow.
+pub(super) mod kind {
+    pub const MMAP: u32 = 1;
+    pub const LOST: u32 = 2;
+    pub const COMM: u32 = 3;
+    pub const THROTTLE: u32 = 5;
+    pub const FORK: u32 = 7;
+    pub const SAMPLE: u32 = 9;
+    pub const MMAP2: u32 = 10;
+    pub const LOST_SAMPLES: u32 = 13;
+    pub const KSYMBOL: u32 = 17;
+    pub const LAST_OF_KERNEL: u32 = 21;
+    pub const ATTR: u32 = 64;
+    pub const TRACING_DATA: u32 = 66;
+    pub const BUILD_ID: u32 = 67;
+    pub const FINISHED_ROUND: u32 = 68;
+    pub const AUXTRACE: u32 = 71;
+    pub const EVENT_UPDATE: u32 = 78;
+    pub const FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
+    pub const COMPRESSED2: u32 = 83;
+    pub const LAST_OF_RECORDER: u32 = 84;
+}
+
+pub(super) const MISC_MODE: u16 = 7;
+pub(super) const MISC_KERNEL: u16 = 1;
+pub(super) const MISC_USER: u16 = 2;
+
+const HEADER_SIZE: usize = 8;
+/// Small enough to stay in the second-level cache.
+const READ_SIZE: usize = 128 << 10;
+
+pub(super) struct Record<'a> {
+    pub kind: u32,
+    pub misc: u16,
+    pub body: &'a [u8],
+}
+
+/// A record that claims to be shorter than its own header, after which nothing can be found.
+pub(super) struct BadSize;
+
+impl<'a> Record<'a> {
+    /// The record at the start of `bytes`, if all of it is there.
+    #[inline]
+    pub fn first(bytes: &'a [u8]) -> Result<Option<Self>, BadSize> {
+        let mut fields = Fields(bytes);
+        let (Some(kind), Some(misc), Some(size)) = (fields.u32(), fields.u16(), fields.u16()) else { return Ok(None) };
+        let length = usize::from(size).checked_sub(HEADER_SIZE).ok_or(BadSize)?;
+        Ok(fields.0.get(..length).map(|body| Self { kind, misc, body }))
+    }
+
+    pub fn size(&self) -> usize {
+        HEADER_SIZE + self.body.len()
+    }
+
+    /// The size of the data that follows the record without being part of it.
+    #[inline]
+    fn payload(&self) -> u64 {
+        match self.kind {
+            kind::AUXTRACE => Fields(self.body).u64().unwrap_or(0),
+            kind::TRACING_DATA => Fields(self.body).u32().map_or(0, |size| u64::from(size).next_multiple_of(8)),
+            _ => 0,
+        }
+    }
+}
+
+/// Bytes that have been read and not yet been used.
+#[derive(Default)]
+pub(super) struct Splitter {
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    to_skip: u64,
+}
+
+impl Splitter {
+    /// Reads more. Returns how much, which is 0 at the end of `source`.
+    pub fn fill(&mut self, source: &mut impl Read) -> io::Result<usize> {
+        self.buffer.resize(READ_SIZE + usize::from(u16::MAX), 0);
+        self.buffer.copy_within(self.start..self.end, 0);
+        (self.start, self.end) = (0, self.end - self.start);
+        let count = loop {
+            match source.read(&mut self.buffer[self.end..]) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => break result?,
+            }
+        };
+        self.end += count;
+        Ok(count)
+    }
+
+    /// The next record that is here in full.
+    #[inline]
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>, BadSize> {
+        let skipped = self.to_skip.min((self.end - self.start) as u64);
+        self.start += skipped as usize;
+        self.to_skip -= skipped;
+        let record = Record::first(&self.buffer[self.start..self.end])?;
+        if let Some(record) = &record {
+            self.start += record.size();
+            self.to_skip = record.payload();
+        }
+        Ok(record)
+    }
+
+    /// Whether the bytes so far end inside a record.
+    pub fn is_partial(&self) -> bool {
+        self.start < self.end || self.to_skip > 0
+    }
+}

@@ -1,0 +1,266 @@
+//! A recording after reading: what each distinct stack cost.
+
+use std::cell::{OnceCell, RefCell};
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::ops::{AddAssign, Range};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use pmcount::{Source, Status};
+
+use crate::collect::Collector;
+use crate::intern::{Link, ROOT};
+use crate::symbols::{Frame, Host, Module};
+use crate::{Error, Result, SourceFile, perf};
+
+/// What to keep of a recording, and where its binaries are.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// Keep call stacks. Without them only the sampled instruction is kept, which is several times faster.
+    pub stacks: bool,
+    /// Tell apart the threads and processes that share a command name.
+    pub threads: bool,
+    /// Keep every sample with its time. Only this makes memory grow with the number of samples.
+    pub timeline: bool,
+    /// Folders to search for binaries, debug files and PDBs, before the usual places.
+    pub symbol_dirs: Vec<PathBuf>,
+    /// Folders to search for source files that are no longer where they were compiled.
+    pub source_dirs: Vec<PathBuf>,
+    /// A copy of the recorded machine's `/proc/kallsyms`.
+    pub kallsyms: Option<PathBuf>,
+}
+
+/// A number of samples, and the number of events that they stand for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// How many samples were taken.
+    pub samples: u64,
+    /// The sum of their periods.
+    pub period: u64,
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.period = self.period.saturating_add(other.period);
+    }
+}
+
+/// One of the events that were sampled.
+#[derive(Debug, Clone)]
+pub struct Event {
+    /// Its name, as the user wrote it.
+    pub name: String,
+    /// What counted it.
+    pub source: Source,
+    /// Whether it was counted or modelled.
+    pub status: Status,
+    /// The unit of its period, if it is not a plain count.
+    pub unit: Option<&'static str>,
+    /// Whether a sample can land some instructions after its cause.
+    pub skids: bool,
+    /// All its samples.
+    pub total: Cost,
+    /// Samples that were taken and then dropped.
+    pub lost: u64,
+    /// How often the kernel paused sampling because it took too long.
+    pub throttled: u64,
+}
+
+impl Event {
+    pub(crate) fn new(name: String, source: Source) -> Self {
+        let (status, total) = (Status::Counted, Cost::default());
+        Self { name, source, status, unit: None, skids: false, total, lost: 0, throttled: 0 }
+    }
+
+    /// `period` as a fraction of this event's total.
+    pub fn share(&self, period: u64) -> f64 {
+        period as f64 / self.total.period.max(1) as f64
+    }
+}
+
+/// Names a [`Function`] of one [`Profile`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FunctionId(pub(crate) u32);
+
+/// A range of machine code with a name. Two functions can share a name.
+#[derive(Debug, Clone)]
+pub struct Function {
+    /// The demangled name; its address in a stripped binary; else [`UNKNOWN`].
+    pub name: Rc<str>,
+    /// The file name of the binary that holds it.
+    pub library: Rc<str>,
+    /// Its addresses as the binary's symbols give them. Empty if the function is unknown.
+    pub range: Range<u64>,
+    pub(crate) module: u32,
+}
+
+/// The name of a function or library that could not be identified.
+pub const UNKNOWN: &str = "[unknown]";
+
+/// A thread under one name. The ids are 0 unless [`Options::threads`] is set.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Task {
+    pub command: Rc<str>,
+    pub pid: i32,
+    pub tid: i32,
+}
+
+/// An instruction that is part of some stack. For a caller, it is the last byte of the call.
+pub(crate) struct Location {
+    pub function: FunctionId,
+    /// In the terms of the binary's symbols.
+    pub address: u64,
+    frames: OnceCell<Box<[Frame]>>,
+}
+
+/// Who was sampled where, and by which event.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Site {
+    pub event: u32,
+    pub task: u32,
+    pub stack: u32,
+}
+
+/// One sample of the timeline.
+pub(crate) struct Moment {
+    pub nanoseconds: u64,
+    pub site: u32,
+    pub period: u64,
+}
+
+/// A recording, summed by distinct stack.
+pub struct Profile {
+    /// The sampled events. Every list of costs is in this order.
+    pub events: Vec<Event>,
+    /// The command line that made the recording, if the file has it.
+    pub command_line: Option<String>,
+    /// Whether call stacks were recorded and kept.
+    pub has_stacks: bool,
+    /// Whether the file ended early or was damaged, so that samples may be missing.
+    pub truncated: bool,
+    pub(crate) host: Host,
+    pub(crate) modules: Vec<Module>,
+    pub(crate) tasks: Vec<Task>,
+    pub(crate) functions: Vec<Function>,
+    pub(crate) locations: Vec<Location>,
+    /// A prefix tree of locations, with the outermost callers at its root.
+    pub(crate) stacks: Vec<Link>,
+    pub(crate) sites: Vec<Site>,
+    /// One for each site.
+    pub(crate) costs: Vec<Cost>,
+    pub(crate) timeline: Vec<Moment>,
+    pub(crate) sources: RefCell<HashMap<Rc<str>, Option<Rc<SourceFile>>>>,
+}
+
+impl Profile {
+    /// Reads a `perf.data` or `.etl` file, or a named pipe.
+    pub fn open(path: &Path, options: &Options) -> Result<Self> {
+        if path.is_dir() {
+            return Err(Error::Unsupported(
+                "this is a folder; name a perf.data or .etl file (`perf record --threads` output is not supported)",
+            ));
+        }
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Self::from_stream(file, options);
+        }
+        Self::read(file, Host::new(options, Some((path, &metadata))))
+    }
+
+    /// Reads a `perf.data` or `.etl` file that is in memory.
+    pub fn from_bytes(bytes: &[u8], options: &Options) -> Result<Self> {
+        Self::read(std::io::Cursor::new(bytes), Host::new(options, None))
+    }
+
+    /// Reads perf's pipe format, as `perf record -o -` writes it.
+    pub fn from_stream(stream: impl Read, options: &Options) -> Result<Self> {
+        let mut collector = Collector::new(Host::new(options, None));
+        perf::read_stream(stream, &mut collector)?;
+        Ok(collector.finish())
+    }
+
+    fn read(mut file: impl Read + Seek, host: Host) -> Result<Self> {
+        let mut collector = Collector::new(host);
+        perf::read_file(&mut file, &mut collector)?;
+        Ok(collector.finish())
+    }
+
+    /// What the reader should know: damage, rebuilt binaries, missing symbols. Questions can add to it.
+    pub fn notes(&self) -> Vec<String> {
+        self.host.notes()
+    }
+
+    /// The position of the event called `name`, or with `None` of the first that has samples.
+    pub fn find_event(&self, name: Option<&str>) -> Result<usize> {
+        let Some(name) = name.map(str::trim) else {
+            return Ok(self.sampled_events().next().map_or(0, |(index, _)| index));
+        };
+        let position = |matches: &dyn Fn(&str) -> bool| self.events.iter().position(|event| matches(&event.name));
+        position(&|known| known.eq_ignore_ascii_case(name))
+            .or_else(|| position(&|known| known.split([':', '/']).any(|part| part.eq_ignore_ascii_case(name))))
+            .ok_or_else(|| Error::NoSuchEvent {
+                wanted: name.into(),
+                known: self.events.iter().map(|event| event.name.as_str()).collect::<Vec<_>>().join(", "),
+            })
+    }
+
+    /// The events that have samples, with their positions.
+    pub fn sampled_events(&self) -> impl Iterator<Item = (usize, &Event)> + Clone {
+        self.events.iter().enumerate().filter(|(_, event)| event.total.samples > 0)
+    }
+
+    /// The function that `id` names.
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id.0 as usize]
+    }
+
+    pub(crate) fn module_of(&self, id: FunctionId) -> &Module {
+        &self.modules[self.function(id).module as usize]
+    }
+
+    /// The locations of a stack, from the sampled instruction outwards.
+    pub(crate) fn walk(&self, stack: u32) -> impl Iterator<Item = &Location> {
+        let parent = |link: &Link| (link.parent != ROOT).then(|| self.stacks[link.parent as usize]);
+        std::iter::successors(Some(self.stacks[stack as usize]), parent).map(|link| &self.locations[link.item as usize])
+    }
+
+    pub(crate) fn leaf(&self, stack: u32) -> &Location {
+        &self.locations[self.stacks[stack as usize].item as usize]
+    }
+
+    /// The functions inlined at a location, innermost first, and last the one that holds them.
+    pub(crate) fn frames<'a>(&self, location: &'a Location) -> &'a [Frame] {
+        location.frames.get_or_init(|| self.frames_at(location.function, location.address).into())
+    }
+
+    pub(crate) fn frames_at(&self, id: FunctionId, address: u64) -> Vec<Frame> {
+        let function = self.function(id);
+        let mut frames =
+            if function.range.is_empty() { Vec::new() } else { self.module_of(id).frames(address, &self.host) };
+        // Every view calls a function by its symbol, whatever the debug information calls it.
+        let line = frames.pop().and_then(|outermost| outermost.line);
+        frames.push(Frame { function: function.name.clone(), line });
+        frames
+    }
+
+    /// Finds the function of each `(module, offset)`.
+    pub(crate) fn locate(&mut self, places: &[(u32, u64)]) {
+        let mut known = HashMap::default();
+        self.locations.reserve_exact(places.len());
+        for &(index, offset) in places {
+            let module = &self.modules[index as usize];
+            let address = module.address_of(offset, &self.host);
+            let range = address.and_then(|address| module.function_range(address, &self.host)).unwrap_or(0..0);
+            let function = *known.entry((index, range.clone())).or_insert_with(|| {
+                let name = if range.is_empty() { UNKNOWN.into() } else { module.function_name(&range, &self.host) };
+                self.functions.push(Function { name, library: module.name.clone(), range, module: index });
+                FunctionId(self.functions.len() as u32 - 1)
+            });
+            self.locations.push(Location { function, address: address.unwrap_or(offset), frames: OnceCell::new() });
+        }
+    }
+}

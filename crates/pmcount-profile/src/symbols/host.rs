@@ -1,0 +1,99 @@
+//! What is known of the recorded machine, and where to look on this one.
+
+use std::cell::{OnceCell, RefCell};
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use super::kernel::{KernelSymbols, RecordedKernel};
+use crate::Options;
+use crate::intern::Interner;
+
+/// The most missing files that are named.
+const MISSING_NAMED: usize = 3;
+
+pub(crate) struct Host {
+    pub options: Options,
+    /// The folder of the recording, where its binaries may have been copied too.
+    pub folder: Option<PathBuf>,
+    /// When the recording was last written.
+    pub recorded_at: Option<SystemTime>,
+    /// Who owns the recording.
+    pub owner: Option<u32>,
+    pub kernel: RecordedKernel,
+    kernel_symbols: OnceCell<Option<KernelSymbols>>,
+    notes: RefCell<Interner<String>>,
+    missing: RefCell<Interner<String>>,
+    texts: RefCell<foldhash::HashSet<Rc<str>>>,
+}
+
+impl Host {
+    pub fn new(options: &Options, recording: Option<(&Path, &Metadata)>) -> Self {
+        Self {
+            options: options.clone(),
+            folder: recording.and_then(|(path, _)| path.parent()).map(Path::to_owned),
+            recorded_at: recording.and_then(|(_, metadata)| metadata.modified().ok()),
+            owner: recording.map_or_else(current_user, |(_, metadata)| owner_of(metadata)),
+            kernel: RecordedKernel::default(),
+            kernel_symbols: OnceCell::new(),
+            notes: RefCell::default(),
+            missing: RefCell::default(),
+            texts: RefCell::default(),
+        }
+    }
+
+    pub fn note(&self, note: String) {
+        self.notes.borrow_mut().intern(note);
+    }
+
+    pub(super) fn note_missing(&self, path: &str) {
+        self.missing.borrow_mut().intern(path.into());
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let (mut notes, missing) = (self.notes.borrow().to_vec(), self.missing.borrow());
+        if !missing.is_empty() {
+            let (named, rest) = missing.split_at(missing.len().min(MISSING_NAMED));
+            let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+            notes.push(format!("cannot find {}{more}; name a folder of binaries with --symbols", named.join(", ")));
+        }
+        notes
+    }
+
+    /// One copy of each file and function name, however many frames have it.
+    pub(super) fn share(&self, text: &str) -> Rc<str> {
+        let mut texts = self.texts.borrow_mut();
+        texts.get(text).cloned().unwrap_or_else(|| {
+            let text: Rc<str> = text.into();
+            texts.insert(text.clone());
+            text
+        })
+    }
+
+    pub(super) fn kernel_symbols(&self) -> Option<&KernelSymbols> {
+        let load = || KernelSymbols::load(self).map_err(|why| self.note(format!("no kernel symbols: {why}"))).ok();
+        self.kernel_symbols.get_or_init(load).as_ref()
+    }
+}
+
+#[cfg(unix)]
+pub(super) fn owner_of(metadata: &Metadata) -> Option<u32> {
+    Some(std::os::unix::fs::MetadataExt::uid(metadata))
+}
+
+#[cfg(unix)]
+fn current_user() -> Option<u32> {
+    // SAFETY: `geteuid` takes nothing and cannot fail.
+    Some(unsafe { libc::geteuid() })
+}
+
+#[cfg(not(unix))]
+pub(super) fn owner_of(_: &Metadata) -> Option<u32> {
+    None
+}
+
+#[cfg(not(unix))]
+fn current_user() -> Option<u32> {
+    None
+}

@@ -1,0 +1,126 @@
+//! The Linux kernel's symbols, from `kallsyms`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use foldhash::HashMap;
+use object::LittleEndian;
+use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
+use object::read::elf::NoteIterator;
+
+use super::Host;
+use super::identity::same_build_id;
+use super::locate::perf_cache;
+use super::table::{TextTable, take_hex};
+
+/// The listing has no sizes. A symbol reaches to the next, and this far at most.
+const LONGEST_FUNCTION: u64 = 1 << 20;
+
+/// What a recording says about its kernel.
+#[derive(Default)]
+pub(crate) struct RecordedKernel {
+    pub release: Option<String>,
+    pub build_id: Vec<u8>,
+    /// A symbol and the address that it had. Each boot moves the kernel.
+    pub anchor: Option<(String, u64)>,
+}
+
+impl RecordedKernel {
+    /// Whether this machine runs the same kernel now, as far as the recording tells.
+    pub(super) fn is_running(&self) -> bool {
+        if let Some(running) = running_build_id().filter(|_| !self.build_id.is_empty()) {
+            return same_build_id(&self.build_id, &running);
+        }
+        let running = fs::read_to_string("/proc/sys/kernel/osrelease");
+        running.is_ok_and(|running| self.release.as_deref() == Some(running.trim()))
+    }
+}
+
+fn running_build_id() -> Option<Vec<u8>> {
+    let notes = fs::read("/sys/kernel/notes").ok()?;
+    let mut notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, &notes).ok()?.map_while(Result::ok);
+    Some(notes.find(|note| note.name() == ELF_NOTE_GNU && note.n_type(LittleEndian) == NT_GNU_BUILD_ID)?.desc().into())
+}
+
+/// At the addresses that they had when recorded.
+#[derive(Default)]
+pub(super) struct KernelSymbols {
+    pub core: TextTable,
+    /// By name in brackets.
+    pub modules: HashMap<String, TextTable>,
+}
+
+struct Line<'a> {
+    address: u64,
+    name: &'a [u8],
+    module: Option<&'a [u8]>,
+}
+
+impl KernelSymbols {
+    pub fn load(host: &Host) -> Result<Self, String> {
+        const OTHER_KERNEL: &str = "another kernel was recorded; give a copy of its /proc/kallsyms with --kallsyms";
+        let kernel = &host.kernel;
+        let saved = || perf_cache(&kernel.build_id, "kallsyms").filter(|path| path.is_file());
+        let running = || kernel.is_running().then(|| PathBuf::from("/proc/kallsyms"));
+        let path = host.options.kallsyms.clone().or_else(saved).or_else(running).ok_or(OTHER_KERNEL)?;
+        let text = fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        Self::parse(&text, kernel.anchor.as_ref()).ok_or_else(|| {
+            format!("{} shows no addresses to this user; run as root, or give a copy with --kallsyms", path.display())
+        })
+    }
+
+    fn parse(text: &[u8], anchor: Option<&(String, u64)>) -> Option<Self> {
+        let lines = || text.split(|&byte| byte == b'\n').filter_map(parse_line);
+        lines().next()?;
+        let moved = anchor.filter(|(_, then)| *then != 0).and_then(|(name, then)| {
+            lines().find(|line| line.name == name.as_bytes()).map(|now| then.wrapping_sub(now.address))
+        });
+        let mut symbols = Self::default();
+        for Line { address, name, module } in lines() {
+            let table = match module {
+                None => &mut symbols.core,
+                // After another boot, each module lies somewhere else.
+                Some(_) if moved.unwrap_or(0) != 0 => continue,
+                Some(module) => symbols.modules.entry(String::from_utf8_lossy(module).into()).or_default(),
+            };
+            let start = address.wrapping_add(moved.unwrap_or(0));
+            table.push(start..start.saturating_add(LONGEST_FUNCTION), name);
+        }
+        symbols.modules.values_mut().chain([&mut symbols.core]).for_each(TextTable::finish);
+        Some(symbols)
+    }
+}
+
+/// `ffffffffc0a01000 t name\t[module]`, if it is code and its address is not hidden.
+fn parse_line(mut line: &[u8]) -> Option<Line<'_>> {
+    let address = take_hex(&mut line).filter(|&address| address != 0)?;
+    let [b't' | b'T' | b'w' | b'W', _, rest @ ..] = line else { return None };
+    let mut words = rest.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    Some(Line { address, name: words.next().filter(|name| !name.starts_with(b"$"))?, module: words.next() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LISTING: &[u8] = b"8000 T _text\n8100 t alias\n8100 T read\n8200 T write\nc000 t probe\t[snd]\n";
+
+    #[test]
+    fn symbols_move_to_where_the_recorded_boot_had_them() {
+        let symbols = KernelSymbols::parse(LISTING, Some(&("_text".into(), 0x3000))).unwrap();
+        assert_eq!(symbols.core.range(0x3150), Some(0x3100..0x3200));
+        assert_eq!(symbols.core.name(0x3100).as_deref(), Some("read"));
+        assert!(symbols.modules.is_empty());
+    }
+
+    #[test]
+    fn modules_are_named_within_one_boot() {
+        let symbols = KernelSymbols::parse(LISTING, Some(&("_text".into(), 0x8000))).unwrap();
+        assert_eq!(symbols.modules["[snd]"].name(0xc000).as_deref(), Some("probe"));
+    }
+
+    #[test]
+    fn hidden_addresses_give_no_symbols() {
+        assert!(KernelSymbols::parse(b"0000000000000000 T _text\n", None).is_none());
+    }
+}

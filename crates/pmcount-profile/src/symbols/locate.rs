@@ -1,0 +1,156 @@
+//! Finds a module's binary and its separate debug information on this machine.
+
+use std::path::{Path, PathBuf};
+
+use object::Object;
+
+use super::image::{Image, open_regular};
+use super::{Host, Module, file_name};
+
+const SYSTEM_DEBUG: &str = "/usr/lib/debug";
+
+/// The binary that was recorded. A note says why, if there is none.
+pub(super) fn find_binary(module: &Module, host: &Host) -> Option<Image> {
+    let identity = &module.identity;
+    let verdict = |image: &Image| object::File::parse(&**image).map_or(Some(false), |it| identity.matches_content(&it));
+    let cached = |name| Image::open(&perf_cache(identity.recorded_build_id(), name)?).filter(|it| verdict(it) == Some(true));
+    if module.path.starts_with('[') {
+        let own = Image::own_vdso().filter(|_| module.path == "[vdso]");
+        return own.filter(|own| verdict(own).unwrap_or_else(|| host.kernel.is_running())).or_else(|| cached("vdso"));
+    }
+
+    let recorded = recorded_paths(&module.path);
+    let mut changed = None;
+    for path in copies(&module.path, host).chain(recorded.iter().cloned()).chain(beside_recording(&module.path, host)) {
+        let Ok(file) = open_regular(&path) else { continue };
+        let Ok(image) = Image::map(&path, &file) else { continue };
+        let at_recorded_path = recorded.contains(&path);
+        // A namesake that the user did not point to needs proof.
+        let is_named = host.options.symbol_dirs.iter().any(|folder| path.starts_with(folder));
+        let is_plausible = || is_named || at_recorded_path && !identity.was_replaced(&file, host);
+        if verdict(&image).unwrap_or_else(is_plausible) {
+            return Some(image);
+        }
+        if is_named || at_recorded_path {
+            changed.get_or_insert(path);
+        }
+    }
+    let copy = cached("elf");
+    match (changed, &copy) {
+        (Some(path), Some(_)) => host.note(format!(
+            "{} has changed since the recording (its build id differs); the copy in perf's cache is used",
+            path.display()
+        )),
+        (Some(path), None) => host.note(format!(
+            "{} has changed since the recording (rebuilt or replaced), so its functions are not named; \
+             record again, or name a folder with the old file with --symbols",
+            path.display()
+        )),
+        (None, None) => host.note_missing(&module.path),
+        (None, Some(_)) => {}
+    }
+    copy
+}
+
+/// What a recorded path is called here.
+fn recorded_paths(path: &str) -> Vec<PathBuf> {
+    if !path.contains('\\') {
+        // Windows would take `//host/share` as a request to go to that host.
+        return Vec::from_iter((cfg!(unix) && path.starts_with('/')).then(|| path.into()));
+    }
+    if !cfg!(windows) {
+        return Vec::new();
+    }
+    let drive_path = path.strip_prefix(r"\??\").unwrap_or(path);
+    if drive_path.get(1..3) == Some(r":\") {
+        return vec![drive_path.into()];
+    }
+    if let Some((rest, root)) = path.strip_prefix(r"\SystemRoot\").zip(std::env::var_os("SystemRoot")) {
+        return vec![Path::new(&root).join(rest)];
+    }
+    Vec::from_iter(path.starts_with(r"\Device\HarddiskVolume").then(|| format!(r"\\?\GLOBALROOT{path}").into()))
+}
+
+/// Where `--symbols` folders could hold a file: under its whole path, or just its name.
+fn copies<'a>(path: &'a str, host: &'a Host) -> impl Iterator<Item = PathBuf> + 'a {
+    let whole = path.strip_prefix('/').filter(|rest| !rest.starts_with('/'));
+    let names = move || whole.into_iter().chain([file_name(path)]);
+    host.options.symbol_dirs.iter().flat_map(move |folder| names().map(move |name| folder.join(name)))
+}
+
+fn beside_recording(path: &str, host: &Host) -> Option<PathBuf> {
+    Some(host.folder.as_ref()?.join(file_name(path)))
+}
+
+/// `.build-id/ab/cdef...`
+fn build_id_path(build_id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = build_id.split_first()?;
+    Some(format!(".build-id/{first:02x}/{}", rest.iter().map(|byte| format!("{byte:02x}")).collect::<String>()).into())
+}
+
+/// A file that `perf record` saved under a build id.
+pub(super) fn perf_cache(build_id: &[u8], name: &str) -> Option<PathBuf> {
+    let cache = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+    Some(cache.or_else(|| Some(std::env::home_dir()?.join(".debug")))?.join(build_id_path(build_id)?).join(name))
+}
+
+fn debug_roots(host: &Host) -> impl Iterator<Item = &Path> {
+    host.options.symbol_dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DEBUG)])
+}
+
+fn by_build_id(build_id: &[u8], host: &Host) -> Vec<PathBuf> {
+    let Some(relative) = build_id_path(build_id) else { return Vec::new() };
+    let installed = debug_roots(host).map(|root| root.join(&relative).with_extension("debug"));
+    installed.chain(perf_cache(build_id, "debug")).collect()
+}
+
+fn has_build_id(image: &Image, wanted: &[u8]) -> bool {
+    object::File::parse(&**image).is_ok_and(|file| file.build_id() == Ok(Some(wanted)))
+}
+
+/// The file that `objcopy --only-keep-debug` made: by build id, then by `.gnu_debuglink`.
+pub(super) fn find_debug_file(module: &Module, code: &Image, host: &Host) -> Option<Image> {
+    let file = object::File::parse(&**code).ok().filter(|file| !file.has_debug_symbols())?;
+    let build_id = file.build_id().ok().flatten();
+    let link = file.gnu_debuglink().ok().flatten();
+    let mut candidates = by_build_id(build_id.unwrap_or_default(), host);
+    let name = link.map_or_else(|| format!("{}.debug", module.name), |(name, _)| String::from_utf8_lossy(name).into());
+    let name = file_name(&name);
+    let recorded = recorded_paths(&module.path);
+    for folder in code.path().into_iter().chain(recorded.iter().map(PathBuf::as_path)).filter_map(Path::parent) {
+        candidates.extend([folder.join(name), folder.join(".debug").join(name)]);
+        candidates.extend(debug_roots(host).map(|root| root.join(folder.strip_prefix("/").unwrap_or(folder)).join(name)));
+    }
+    candidates.extend(copies(name, host));
+    candidates.iter().filter(|path| Some(path.as_path()) != code.path()).find_map(|path| {
+        let image = Image::open(path)?;
+        let belongs = match build_id {
+            Some(build_id) => has_build_id(&image, build_id),
+            None => crc32fast::hash(&image) == link?.1,
+        };
+        if !belongs {
+            host.note(format!("{} belongs to another build of {}, and is not used", path.display(), module.name));
+        }
+        belongs.then_some(image)
+    })
+}
+
+/// The debug information that `dwz` moved out of `debug`, to share it between files.
+pub(super) fn find_supplement(debug: &Image, host: &Host) -> Option<PathBuf> {
+    let file = object::File::parse(&**debug).ok()?;
+    let (path, build_id) = file.gnu_debugaltlink().ok()??;
+    let linked = debug.path()?.canonicalize().ok()?.parent()?.join(&*String::from_utf8_lossy(path));
+    let mut candidates = [linked].into_iter().chain(by_build_id(build_id, host));
+    candidates.find(|path| Image::open(path).is_some_and(|image| has_build_id(&image, build_id)))
+}
+
+/// Where the PDB that a PE file names could be. `key` is its folder in a symbol store.
+pub(super) fn pdb_candidates(linked: &str, key: &str, code: &Image, host: &Host) -> Vec<PathBuf> {
+    let name = file_name(linked);
+    let search_path = std::env::var("_NT_SYMBOL_PATH").unwrap_or_default();
+    let local_stores = search_path.split([';', '*']).filter(|part| !part.contains("://")).map(Path::new);
+    let folders = host.options.symbol_dirs.iter().map(PathBuf::as_path).chain(code.path().and_then(Path::parent));
+    let folders = folders.chain(host.folder.as_deref()).chain(local_stores.filter(|store| store.is_absolute()));
+    let in_folders = folders.flat_map(|folder| [folder.join(name), folder.join(name).join(key).join(name)]);
+    in_folders.chain(recorded_paths(linked)).collect()
+}

@@ -1,0 +1,154 @@
+//! From an offset in a mapped file to a function, the functions inlined there, and source lines.
+
+mod binary;
+mod contents;
+mod demangle;
+mod host;
+mod identity;
+mod image;
+mod jit;
+mod kernel;
+mod locate;
+mod pdb;
+mod plt;
+mod table;
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use crate::{SourceLine, UNKNOWN};
+pub(crate) use binary::Binary;
+pub(crate) use demangle::demangle;
+pub(crate) use host::Host;
+pub(crate) use identity::{Identity, Inode};
+pub(crate) use image::open_regular;
+use table::TextTable;
+
+/// A function at an address, which may be inlined in the next, and the line of it that is running.
+#[derive(Debug, Clone)]
+pub(crate) struct Frame {
+    pub function: Rc<str>,
+    pub line: Option<SourceLine>,
+}
+
+enum Kind {
+    Unknown,
+    /// An ELF or PE file.
+    File(OnceCell<Option<Box<Binary>>>),
+    Kernel,
+    KernelModule,
+    Jit(i32, OnceCell<Option<TextTable>>),
+    /// One function of this length, named as the module is.
+    Function(u64),
+}
+
+/// Something that was mapped. Its symbols are loaded when first needed.
+pub(crate) struct Module {
+    /// As perf shows it: a file name, or a name in brackets.
+    pub name: Rc<str>,
+    pub path: String,
+    pub identity: Identity,
+    kind: Kind,
+}
+
+/// The last part of a path of any system.
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+impl Module {
+    fn new(name: &str, path: &str, kind: Kind) -> Self {
+        Self { name: name.into(), path: path.into(), identity: Identity::default(), kind }
+    }
+
+    pub fn unknown() -> Self {
+        Self::new(UNKNOWN, "", Kind::Unknown)
+    }
+
+    pub fn file(path: &str, identity: Identity) -> Self {
+        Self { identity, ..Self::new(file_name(path), path, Kind::File(OnceCell::new())) }
+    }
+
+    pub fn kernel(name: &str) -> Self {
+        Self::new(name, "", Kind::Kernel)
+    }
+
+    /// `/lib/modules/.../snd-hda.ko.xz` is known to the kernel as `[snd_hda]`.
+    pub fn kernel_module(path: &str) -> Self {
+        let name = file_name(path);
+        let name = name.split_once(".ko").map_or(name.into(), |(stem, _)| format!("[{}]", stem.replace('-', "_")));
+        Self::new(&name, path, Kind::KernelModule)
+    }
+
+    pub fn jit(name: &str, pid: i32) -> Self {
+        Self::new(name, "", Kind::Jit(pid, OnceCell::new()))
+    }
+
+    pub fn single_function(name: &str, length: u64) -> Self {
+        Self::new(name, "", Kind::Function(length))
+    }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self.kind, Kind::File(_))
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        let is_driver = || self.path.ends_with(".sys") || &*self.name == "ntoskrnl.exe";
+        matches!(self.kind, Kind::Kernel | Kind::KernelModule | Kind::Function(_)) || is_driver()
+    }
+
+    /// Whether the system supplies it, so that the user can change only how it is called.
+    pub fn is_system(&self) -> bool {
+        const FOLDERS: [&str; 7] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/lib32/", "/nix/store/", "["];
+        !matches!(self.kind, Kind::File(_))
+            || FOLDERS.iter().any(|folder| self.path.starts_with(folder))
+            || self.path.to_ascii_lowercase().contains("\\windows\\")
+    }
+
+    /// The file, if it can be found and is the one that was recorded.
+    pub fn binary(&self, host: &Host) -> Option<&Binary> {
+        let Kind::File(binary) = &self.kind else { return None };
+        binary.get_or_init(|| Binary::load(self, host).map(Box::new)).as_deref()
+    }
+
+    /// Turns an offset in the module into the address that its symbols use.
+    pub fn address_of(&self, offset: u64, host: &Host) -> Option<u64> {
+        match self.kind {
+            Kind::File(_) => self.binary(host)?.address_of(offset),
+            _ => Some(offset),
+        }
+    }
+
+    fn text_table<'a>(&'a self, host: &'a Host) -> Option<&'a TextTable> {
+        match &self.kind {
+            Kind::Kernel => host.kernel_symbols().map(|symbols| &symbols.core),
+            Kind::KernelModule => host.kernel_symbols()?.modules.get(&*self.name),
+            Kind::Jit(pid, table) => table.get_or_init(|| jit::load(*pid, host)).as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn function_range(&self, address: u64, host: &Host) -> Option<Range<u64>> {
+        match self.kind {
+            Kind::File(_) => self.binary(host)?.function_range(address),
+            Kind::Function(length) => Some(0..length),
+            _ => self.text_table(host)?.range(address),
+        }
+    }
+
+    /// The name of a function that [`Module::function_range`] found. Its address, if it has no symbol.
+    pub fn function_name(&self, range: &Range<u64>, host: &Host) -> Rc<str> {
+        let name = match self.kind {
+            Kind::File(_) => self.binary(host).and_then(|binary| binary.function_name(range.start)),
+            Kind::Function(_) => return self.name.clone(),
+            _ => self.text_table(host).and_then(|table| table.name(range.start)),
+        };
+        name.unwrap_or_else(|| format!("{:#x}", range.start)).into()
+    }
+
+    /// Innermost first. Empty without debug information.
+    pub fn frames(&self, address: u64, host: &Host) -> Vec<Frame> {
+        self.binary(host).map(|binary| binary.frames(address, host)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,80 @@
+//! Functions, inlining and lines from the PDB of a Windows binary.
+
+use std::fs::File;
+use std::ops::Range;
+
+use object::Object;
+use pdb_addr2line::pdb::PDB;
+use pdb_addr2line::{Context, ContextPdbData, TypeFormatterFlags};
+
+use super::demangle::demangle;
+use super::identity::guid;
+use super::image::{Image, open_regular};
+use super::{Frame, Host, locate};
+use crate::SourceLine;
+
+self_cell::self_cell! {
+    struct Streams {
+        owner: ContextPdbData<'static, 'static, File>,
+        #[not_covariant]
+        dependent: StaticContext,
+    }
+}
+
+type StaticContext<'a> = Context<'a, 'static>;
+
+pub(super) struct Pdb {
+    streams: Streams,
+    /// The address that the PDB's offsets count from.
+    base: u64,
+}
+
+impl Pdb {
+    /// The PDB that was linked together with `file`, and no other.
+    pub fn find(file: &object::File, code: &Image, host: &Host) -> Option<Self> {
+        let linked = file.pdb_info().ok()??;
+        let (path, wanted) = (String::from_utf8_lossy(linked.path()), guid(linked.guid()));
+        let key = format!("{wanted:032X}{:X}", linked.age());
+        locate::pdb_candidates(&path, &key, code, host).iter().find_map(|path| {
+            let mut pdb = PDB::open(open_regular(path).ok()?).ok()?;
+            // Incremental linking keeps the GUID and raises the age.
+            let age = pdb.debug_information().ok()?.age();
+            if pdb.pdb_information().ok()?.guid.as_u128() != wanted || age.is_some_and(|age| age != linked.age()) {
+                host.note(format!("{} belongs to another build, and is not used", path.display()));
+                return None;
+            }
+            let flags = TypeFormatterFlags::default() | TypeFormatterFlags::NO_ARGUMENTS;
+            let data = ContextPdbData::try_from_pdb(pdb).ok()?;
+            let streams = Streams::try_new(data, |data| data.make_context_with_formatter_flags(flags)).ok()?;
+            Some(Self { streams, base: file.relative_address_base() })
+        })
+    }
+
+    fn offset(&self, address: u64) -> Option<u32> {
+        address.checked_sub(self.base)?.try_into().ok()
+    }
+
+    fn function(&self, address: u64) -> Option<pdb_addr2line::Function> {
+        self.streams.with_dependent(|_, context| context.find_function(self.offset(address)?).ok()?)
+    }
+
+    pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
+        let function = self.function(address)?;
+        let end = function.end_rva.unwrap_or(function.start_rva.saturating_add(1));
+        Some(self.base.checked_add(function.start_rva.into())?..self.base.checked_add(end.into())?)
+    }
+
+    pub fn function_name(&self, start: u64) -> Option<String> {
+        Some(demangle(self.function(start)?.name?.as_bytes()))
+    }
+
+    pub fn frames(&self, address: u64, host: &Host) -> Option<Vec<Frame>> {
+        self.streams.with_dependent(|_, context| {
+            let frames = context.find_frames(self.offset(address)?).ok()??.frames.into_iter().map(|frame| Frame {
+                function: host.share(frame.function.as_deref().unwrap_or(crate::UNKNOWN)),
+                line: frame.file.zip(frame.line).and_then(|(file, line)| SourceLine::new(host.share(&file), line)),
+            });
+            Some(frames.collect())
+        })
+    }
+}
