@@ -107,7 +107,7 @@ impl<'a> Routines<'a> {
             let (profile, location) = (self.profile, &self.profile.locations[index as usize]);
             let host = location.function;
             let mut chain = vec![self.intern(Role::Function(host), &profile.function(host).name, Some(host))];
-            let frames = if self.inline && !profile.module_of(host).is_system() { profile.frames(location) } else { &[] };
+            let frames = if self.inline { profile.frames(location) } else { &[] };
             chain.extend(frames.iter().rev().skip(1).map(|frame| self.intern(Role::Inlined, &frame.function, Some(host))));
             self.chains[index as usize] = Some(chain.into());
         }
@@ -116,7 +116,7 @@ impl<'a> Routines<'a> {
 }
 
 impl CallTree {
-    /// The tree of one of the profile's events. With `inline`, functions inlined in the user's binaries are nodes too.
+    /// The tree of one of the profile's events. With `inline`, inlined functions are nodes too.
     pub fn new(profile: &Profile, event: usize, inline: bool) -> Self {
         let mut routines = Routines::new(profile, inline);
         let (links, own) = merge_stacks(profile, event, &mut routines);

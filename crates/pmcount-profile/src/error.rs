@@ -17,6 +17,9 @@ pub enum Error {
     /// The part of the file that describes the rest is unusable.
     #[error("the recording is damaged or cut short ({0}); record again")]
     Damaged(String),
+    /// A Windows trace cannot be read.
+    #[error(transparent)]
+    Etl(pmcount_etw::etl::Error),
     /// There is nothing to annotate.
     #[error("{0}")]
     NoCode(String),

@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Read;
 use std::ops::{AddAssign, Range};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -12,8 +12,8 @@ use pmcount::{Source, Status};
 
 use crate::collect::Collector;
 use crate::intern::{Link, ROOT};
-use crate::symbols::{Frame, Host, Module};
-use crate::{Error, Result, SourceFile, perf};
+use crate::symbols::{Frame, Host, Image, Module};
+use crate::{Error, Result, SourceFile, etl, perf};
 
 /// What to keep of a recording, and where its binaries are.
 #[derive(Debug, Clone, Default)]
@@ -163,29 +163,33 @@ impl Profile {
                 "this is a folder; name a perf.data or .etl file (`perf record --threads` output is not supported)",
             ));
         }
-        let file = File::open(path)?;
+        let mut file = File::open(path)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Self::from_stream(file, options);
         }
-        Self::read(file, Host::new(options, Some((path, &metadata))))
+        let mut collector = Collector::new(Host::new(options, Some((path, &metadata))));
+        match perf::read_file(&mut file, &mut collector) {
+            Err(Error::NotARecording) => etl::read(&Image::map(path, &file)?, &mut collector),
+            outcome => outcome,
+        }?;
+        Ok(collector.finish())
     }
 
     /// Reads a `perf.data` or `.etl` file that is in memory.
     pub fn from_bytes(bytes: &[u8], options: &Options) -> Result<Self> {
-        Self::read(std::io::Cursor::new(bytes), Host::new(options, None))
+        let mut collector = Collector::new(Host::new(options, None));
+        match perf::read_file(&mut std::io::Cursor::new(bytes), &mut collector) {
+            Err(Error::NotARecording) => etl::read(bytes, &mut collector),
+            outcome => outcome,
+        }?;
+        Ok(collector.finish())
     }
 
     /// Reads perf's pipe format, as `perf record -o -` writes it.
     pub fn from_stream(stream: impl Read, options: &Options) -> Result<Self> {
         let mut collector = Collector::new(Host::new(options, None));
         perf::read_stream(stream, &mut collector)?;
-        Ok(collector.finish())
-    }
-
-    fn read(mut file: impl Read + Seek, host: Host) -> Result<Self> {
-        let mut collector = Collector::new(host);
-        perf::read_file(&mut file, &mut collector)?;
         Ok(collector.finish())
     }
 
@@ -224,8 +228,12 @@ impl Profile {
 
     /// The locations of a stack, from the sampled instruction outwards.
     pub(crate) fn walk(&self, stack: u32) -> impl Iterator<Item = &Location> {
+        self.walk_indices(stack).map(|location| &self.locations[location as usize])
+    }
+
+    pub(crate) fn walk_indices(&self, stack: u32) -> impl Iterator<Item = u32> {
         let parent = |link: &Link| (link.parent != ROOT).then(|| self.stacks[link.parent as usize]);
-        std::iter::successors(Some(self.stacks[stack as usize]), parent).map(|link| &self.locations[link.item as usize])
+        std::iter::successors(Some(self.stacks[stack as usize]), parent).map(|link| link.item)
     }
 
     pub(crate) fn leaf(&self, stack: u32) -> &Location {

@@ -1,5 +1,7 @@
 //! An event's `perf_event_attr`, and the layout that it gives to its records.
 
+use pmcount::event::{TYPE_SOFTWARE, TYPE_TRACEPOINT, generics};
+
 use super::fields::{Fields, words};
 
 /// Bits of `sample_type`.
@@ -37,15 +39,8 @@ const FLAG_SAMPLE_ID_ALL: u64 = 1 << 18;
 /// `PERF_ATTR_SIZE_VER0`, and the size up to the last field that we use.
 const SIZES: std::ops::RangeInclusive<usize> = 64..=88;
 
-const TYPE_HARDWARE: u32 = 0;
-const TYPE_SOFTWARE: u32 = 1;
-const TYPE_TRACEPOINT: u32 = 2;
 const TYPE_BREAKPOINT: u32 = 5;
 const SOFTWARE_DUMMY: u64 = 9;
-const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches branch-misses bus-cycles \
-                              stalled-cycles-frontend stalled-cycles-backend ref-cycles";
-const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults \
-                              major-faults alignment-faults emulation-faults dummy";
 
 #[derive(Clone, Copy)]
 pub(super) struct Attr {
@@ -123,14 +118,9 @@ impl Attr {
 
     /// The name for a file that has none, since the names are at its end.
     pub fn default_name(&self) -> String {
-        let (names, number) = match self.kind {
-            // The upper half selects one PMU of a hybrid CPU.
-            TYPE_HARDWARE => (HARDWARE_NAMES, self.config & 0xffff_ffff),
-            TYPE_SOFTWARE => (SOFTWARE_NAMES, self.config),
-            _ => ("", 0),
-        };
-        let name = names.split_whitespace().nth(number as usize);
-        name.map_or_else(|| format!("type={},config={:#x}", self.kind, self.config), String::from)
+        // The upper half of a generic event selects one PMU of a hybrid CPU.
+        let generic = generics().find(|generic| generic.code == Some((self.kind, self.config & 0xffff_ffff)));
+        generic.map_or_else(|| format!("type={},config={:#x}", self.kind, self.config), |generic| generic.name)
     }
 
     #[inline]

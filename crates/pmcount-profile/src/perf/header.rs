@@ -15,7 +15,7 @@ const FILE_HEADER_SIZE: u64 = 104;
 const SECTION_SIZE: u64 = 16;
 
 /// Whether a file that starts so is perf's, of any version or byte order.
-pub(crate) fn is_perf(start: &[u8]) -> bool {
+fn is_perf(start: &[u8]) -> bool {
     start.starts_with(b"PERF") || start.starts_with(b"2ELIFREP")
 }
 

@@ -194,7 +194,8 @@ impl<'a> Session<'a> {
             }
             kind::AUXTRACE => self.has_trace = true,
             kind::EVENT_UPDATE if fields.u64()? == UPDATE_NAME => {
-                self.streams.find(Some(fields.u64()?))?.name = Some(fields.text());
+                let stream = self.streams.find(Some(fields.u64()?))?;
+stream.name = Some(fields.text());
             }
             kind::FEATURE => self.feature(fields.u64()?, fields.0)?,
             1..=kind::LAST_OF_KERNEL | kind::ATTR..=kind::LAST_OF_RECORDER => {}

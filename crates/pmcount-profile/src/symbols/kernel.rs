@@ -23,9 +23,20 @@ pub(crate) struct RecordedKernel {
     pub build_id: Vec<u8>,
     /// A symbol and the address that it had. Each boot moves the kernel.
     pub anchor: Option<(String, u64)>,
+    /// Where its mapping ended.
+    pub end: u64,
 }
 
 impl RecordedKernel {
+    fn is_unnamed(&self) -> bool {
+        self.release.is_none() && self.build_id.is_empty()
+    }
+
+    fn has_bounds_of(&self, listing: &[u8]) -> bool {
+        let has = |name: &str, address| lines(listing).any(|line| line.address == address && line.name == name.as_bytes());
+        self.anchor.as_ref().is_some_and(|(name, address)| has(name, *address) && has("_etext", self.end))
+    }
+
     /// Whether this machine runs the same kernel now, as far as the recording tells.
     pub(super) fn is_running(&self) -> bool {
         if let Some(running) = running_build_id().filter(|_| !self.build_id.is_empty()) {
@@ -61,22 +72,25 @@ impl KernelSymbols {
         const OTHER_KERNEL: &str = "another kernel was recorded; give a copy of its /proc/kallsyms with --kallsyms";
         let kernel = &host.kernel;
         let saved = || perf_cache(&kernel.build_id, "kallsyms").filter(|path| path.is_file());
-        let running = || kernel.is_running().then(|| PathBuf::from("/proc/kallsyms"));
+        let running = || (kernel.is_running() || kernel.is_unnamed()).then(|| PathBuf::from("/proc/kallsyms"));
         let path = host.options.kallsyms.clone().or_else(saved).or_else(running).ok_or(OTHER_KERNEL)?;
         let text = fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        // A truncated recording has lost its kernel's name. Both ends of the code tell one boot from another.
+        if kernel.is_unnamed() && host.options.kallsyms.is_none() && !kernel.has_bounds_of(&text) {
+            return Err(OTHER_KERNEL.into());
+        }
         Self::parse(&text, kernel.anchor.as_ref()).ok_or_else(|| {
             format!("{} shows no addresses to this user; run as root, or give a copy with --kallsyms", path.display())
         })
     }
 
     fn parse(text: &[u8], anchor: Option<&(String, u64)>) -> Option<Self> {
-        let lines = || text.split(|&byte| byte == b'\n').filter_map(parse_line);
-        lines().next()?;
+        lines(text).next()?;
         let moved = anchor.filter(|(_, then)| *then != 0).and_then(|(name, then)| {
-            lines().find(|line| line.name == name.as_bytes()).map(|now| then.wrapping_sub(now.address))
+            lines(text).find(|line| line.name == name.as_bytes()).map(|now| then.wrapping_sub(now.address))
         });
         let mut symbols = Self::default();
-        for Line { address, name, module } in lines() {
+        for Line { address, name, module } in lines(text) {
             let table = match module {
                 None => &mut symbols.core,
                 // After another boot, each module lies somewhere else.
@@ -89,6 +103,10 @@ impl KernelSymbols {
         symbols.modules.values_mut().chain([&mut symbols.core]).for_each(TextTable::finish);
         Some(symbols)
     }
+}
+
+fn lines(listing: &[u8]) -> impl Iterator<Item = Line<'_>> {
+    listing.split(|&byte| byte == b'\n').filter_map(parse_line)
 }
 
 /// `ffffffffc0a01000 t name\t[module]`, if it is code and its address is not hidden.

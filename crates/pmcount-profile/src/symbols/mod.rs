@@ -21,8 +21,8 @@ use crate::{SourceLine, UNKNOWN};
 pub(crate) use binary::Binary;
 pub(crate) use demangle::demangle;
 pub(crate) use host::Host;
-pub(crate) use identity::{Identity, Inode};
-pub(crate) use image::open_regular;
+pub(crate) use identity::{Identity, Inode, PeStamp};
+pub(crate) use image::{Image, open_regular};
 use table::TextTable;
 
 /// A function at an address, which may be inlined in the next, and the line of it that is running.

@@ -1,0 +1,78 @@
+//! The processed format of the Firefox Profiler.
+
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+use fxprof_processed_profile::{
+    self as fx, CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, ReferenceTimestamp, SamplingInterval, Timestamp,
+};
+use pmcount::Source;
+
+use crate::Profile;
+use crate::calls::Routines;
+
+/// The distance between samples that have no time of their own.
+const DEFAULT_INTERVAL_NS: u64 = 1_000_000;
+
+/// Writes a track for each thread and event. The profile must have been read with
+/// [`Options::timeline`](crate::Options::timeline) and [`Options::threads`](crate::Options::threads).
+pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Result<()> {
+    let mut moments: Vec<_> = profile.timeline.iter().collect();
+    moments.sort_by_key(|moment| moment.nanoseconds);
+    let start = moments.first().map_or(0, |moment| moment.nanoseconds);
+    let mut clocks = profile.sampled_events().filter(|(_, event)| event.unit.is_some());
+    let interval = clocks.next().map_or(DEFAULT_INTERVAL_NS, |(_, clock)| clock.total.period / clock.total.samples);
+    let title = profile.command_line.as_deref().unwrap_or("pmcount");
+    let recorded = ReferenceTimestamp::from_system_time(profile.host.recorded_at.unwrap_or(std::time::UNIX_EPOCH));
+    let mut output = fx::Profile::new(title, recorded, SamplingInterval::from_nanos(interval));
+    output.set_symbolicated(true);
+    let categories = [("User", CategoryColor::Yellow), ("Kernel", CategoryColor::Orange)];
+    let categories = categories.map(|(name, colour)| output.add_category(name, colour));
+
+    let mut routines = Routines::new(profile, inline);
+    let (mut processes, mut threads, mut stacks) = (HashMap::default(), HashMap::default(), HashMap::default());
+    let several_events = profile.sampled_events().count() > 1;
+    for moment in moments {
+        let site = profile.sites[moment.site as usize];
+        let (task, event) = (&profile.tasks[site.task as usize], &profile.events[site.event as usize]);
+        let time = Timestamp::from_nanos_since_reference(moment.nanoseconds - start);
+        let thread = *threads.entry((site.task, site.event)).or_insert_with(|| {
+            let key = (task.pid, site.event);
+            let label = if several_events { format!("{} ({})", task.command, event.name) } else { task.command.to_string() };
+            let process = *processes.entry(key).or_insert_with(|| output.add_process(&label, task.pid as u32, time));
+            let thread = output.add_thread(process, task.tid as u32, time, task.pid == task.tid);
+            output.set_thread_name(thread, &label);
+            if task.pid == task.tid {
+                output.set_process_name(process, &label);
+            }
+            thread
+        });
+        let stack = *stacks.entry(moment.site).or_insert_with(|| {
+            let locations: Vec<_> = profile.walk_indices(site.stack).collect();
+            let path: Vec<u32> = locations.iter().rev().flat_map(|&location| routines.chain(location).to_vec()).collect();
+            path.into_iter().fold(None, |parent, routine| {
+                let routine = &routines.all[routine as usize];
+                let frame = Frame::Label(output.intern_string(&routine.name));
+                let category_pair = categories[usize::from(routine.in_kernel)].into();
+                let frame = output.intern_frame(thread, FrameInfo { frame, category_pair, flags: FrameFlags::empty() });
+                Some(output.intern_stack(thread, parent, frame))
+            })
+        });
+        if event.unit.is_some() && event.source == Source::Software {
+            output.add_sample(thread, time, stack, CpuDelta::from_nanos(moment.period), 1);
+            continue;
+        }
+        // A weight has 31 bits, and a simulated count can be larger.
+        let mut rest = moment.period;
+        for _ in 0..moment.period.div_ceil(MAX_WEIGHT).min(MAX_PIECES) {
+            output.add_sample(thread, time, stack, CpuDelta::ZERO, rest.min(MAX_WEIGHT) as i32);
+            rest = rest.saturating_sub(MAX_WEIGHT);
+        }
+    }
+    serde_json::to_writer(&mut *out, &output)?;
+    writeln!(out)
+}
+
+const MAX_WEIGHT: u64 = i32::MAX as u64;
+/// No real sample stands for more than this many weights: 8 × 10¹² events.
+const MAX_PIECES: u64 = 4096;

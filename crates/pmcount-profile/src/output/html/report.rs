@@ -1,0 +1,177 @@
+//! The page of a profile: a flame graph, a sortable table and the hot source lines.
+
+use std::fmt::{self, Display, Write};
+
+use serde_json::{Value, json};
+
+use super::{Column, Escaped, begin_page, source_table};
+use crate::intern::Interner;
+use crate::output::percent;
+use crate::output::text::Listing;
+use crate::{Annotation, CallTree, Event, FunctionId, Profile, Role, Row, SortKey};
+
+/// The flame graph leaves out frames below this share, which keeps a page small however large the profile.
+const SMALLEST_FRAME: f64 = 0.0001;
+const MOST_ROWS: usize = 2000;
+/// Source is shown for so many functions at most, each with at least this share of some event.
+const ANNOTATED: (usize, f64) = (25, 0.005);
+/// A line is hot from this share of its function.
+const HOT_LINE: f64 = 0.01;
+const CONTEXT_LINES: u32 = 3;
+
+/// Displays as a whole page.
+pub struct Report<'a> {
+    /// What to show.
+    pub profile: &'a Profile,
+    /// What the table sums by.
+    pub keys: &'a [SortKey],
+    /// The event that is shown first.
+    pub event: usize,
+    /// Whether inlined functions are frames of the flame graph.
+    pub inline: bool,
+    /// Whether the page may hold source text.
+    pub source: bool,
+}
+
+/// The period of each function together with all that it calls.
+type Totals = foldhash::HashMap<FunctionId, u64>;
+
+impl Report<'_> {
+    fn graphs(&self) -> (Vec<Value>, Totals) {
+        let (mut graphs, mut totals) = (Vec::new(), Totals::default());
+        let mut events: Vec<_> = self.profile.sampled_events().collect();
+        events.sort_by_key(|&(index, _)| index != self.event);
+        for (index, event) in events {
+            let tree = CallTree::new(self.profile, index, self.inline);
+            graphs.push(graph(&tree, event));
+            for routine in tree.routines.iter().filter(|_| index == self.event) {
+                if let Role::Function(id) = routine.role {
+                    totals.insert(id, routine.total);
+                }
+            }
+        }
+        (graphs, totals)
+    }
+
+    fn annotations(&self) -> Vec<Annotation> {
+        let peak = |row: &Row| {
+            self.profile.sampled_events().map(|(index, event)| event.share(row.costs[index].period)).fold(0.0, f64::max)
+        };
+        let mut rows = self.profile.rows(&[SortKey::Function], self.event);
+        rows.sort_by(|a, b| peak(b).total_cmp(&peak(a)));
+        let hot = rows.iter().take_while(|row| peak(row) >= ANNOTATED.1);
+        let annotated = hot.filter_map(|row| self.profile.annotate(row.key.function?).ok());
+        annotated.filter(|annotation| !annotation.lines.is_empty()).take(ANNOTATED.0).collect()
+    }
+
+    fn write_table(&self, f: &mut impl Write, totals: &Totals, annotations: &[Annotation]) -> fmt::Result {
+        let Self { profile, keys, event, .. } = *self;
+        let rows = profile.rows(keys, event);
+        let shows_totals = profile.has_stacks && keys.contains(&SortKey::Function);
+        f.write_str("<h2>Own cost</h2>\n<div class=\"scroll\" id=\"table-view\"><table id=\"functions\"><thead><tr>")?;
+        for (index, described) in profile.sampled_events() {
+            let sorted = if index == event { " aria-sort=\"descending\"" } else { "" };
+            write!(f, "<th class=\"number\"{sorted}><button>{}</button></th>", Escaped(&described.name))?;
+        }
+        if shows_totals {
+            f.write_str("<th class=\"number\" title=\"The function and all it calls, in all commands\"><button>With callees</button></th>")?;
+        }
+        keys.iter().try_for_each(|key| write!(f, "<th><button>{}</button></th>", key.heading()))?;
+        f.write_str("</tr></thead><tbody>\n")?;
+        for row in rows.iter().take(MOST_ROWS) {
+            f.write_str("<tr>")?;
+            profile.sampled_events().try_for_each(|(index, event)| write_figure(f, event, row.costs[index].period))?;
+            if let Some(function) = row.key.function.filter(|_| shows_totals) {
+                write_figure(f, &profile.events[event], totals.get(&function).copied().unwrap_or(0))?;
+            }
+            for &key in keys {
+                let label = profile.label(&row.key, key);
+                let label = Escaped(&label);
+                match annotations.iter().position(|it| Some(it.function) == row.key.function) {
+                    Some(at) if key == SortKey::Function => write!(f, "<td class=\"code\"><a href=\"#f{at}\">{label}</a></td>"),
+                    _ if matches!(key, SortKey::Function | SortKey::Inlined) => write!(f, "<td class=\"code\">{label}</td>"),
+                    _ => write!(f, "<td>{label}</td>"),
+                }?;
+            }
+            f.write_str("</tr>\n")?;
+        }
+        f.write_str("</tbody></table></div>\n")?;
+        if rows.len() > MOST_ROWS {
+            writeln!(f, "<p class=\"faint\">{} cheaper rows are left out.</p>", rows.len() - MOST_ROWS)?;
+        }
+        Ok(())
+    }
+
+    fn write_source(&self, f: &mut impl Write, annotations: &[Annotation]) -> fmt::Result {
+        let Self { profile, event, .. } = *self;
+        if !annotations.is_empty() {
+            f.write_str("<h2>Hot lines</h2>\n<p class=\"faint\">Shares are of the function.</p>\n")?;
+        }
+        for (index, annotation) in annotations.iter().enumerate() {
+            writeln!(f, "<h3 id=\"f{index}\">{}</h3>", Escaped(&Listing { profile, annotation, event }.title()))?;
+            let columns = profile.sampled_events().map(|(event, described)| Column {
+                title: &described.name,
+                event,
+                total: annotation.costs[event].period,
+            });
+            let (columns, mut lines): (Vec<_>, _) = (columns.collect(), annotation.hottest_lines(event));
+            lines.retain(|line| columns.iter().any(|it| annotation.share(it.event, line.costs[it.event].period) >= HOT_LINE));
+            for mut excerpt in profile.excerpts(lines, self.source.then_some(CONTEXT_LINES)) {
+                if !self.source {
+                    excerpt.file = crate::symbols::file_name(&excerpt.file).into();
+                }
+                source_table(f, &excerpt, &columns)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_figure(f: &mut impl Write, event: &Event, period: u64) -> fmt::Result {
+    let (share, amount) = (percent(event.share(period)), event.amount(period));
+    write!(f, "<td class=\"number\" data-value=\"{period}\"><span class=\"faint\">{amount}</span>&ensp;{share}</td>")
+}
+
+/// What `report.js` draws.
+fn graph(tree: &CallTree, event: &Event) -> Value {
+    let mut used = Interner::default();
+    let shown = tree.nodes.iter().filter(|node| event.share(node.total) >= SMALLEST_FRAME);
+    let nodes: Vec<_> = shown.flat_map(|node| [used.intern(node.routine).into(), node.depth.into(), node.total]).collect();
+    let routines = used.iter().map(|&index| &tree.routines[index as usize]).map(|routine| {
+        let kind = match routine.role {
+            Role::Command => "command",
+            Role::Inlined => "inlined",
+            Role::Function(_) if routine.in_kernel => "kernel",
+            Role::Function(_) => "user",
+        };
+        [&*routine.name, &*routine.library, kind]
+    });
+    json!({"event": event.name, "total": event.total.period, "routines": routines.collect::<Vec<_>>(), "nodes": nodes})
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (profile, (graphs, totals), annotations) = (self.profile, self.graphs(), self.annotations());
+        let busiest = profile.rows(&[SortKey::Command], self.event).into_iter().next().and_then(|row| row.key.command);
+        begin_page(f, &format!("Profile of {}", busiest.as_deref().unwrap_or("nothing")), include_str!("report.css"))?;
+        profile.events.iter().try_for_each(|event| writeln!(f, "<p>{}</p>", Escaped(&event.summary())))?;
+        annotations.iter().filter(|_| self.source).for_each(|annotation| profile.check_sources(annotation));
+        profile.notes().iter().try_for_each(|note| writeln!(f, "<p class=\"note\">{}</p>", Escaped(note)))?;
+        if graphs.is_empty() {
+            return Ok(());
+        }
+        let hint = if profile.has_stacks { "" } else { "<p class=\"faint\">Record with -g to see who calls what.</p>\n" };
+        writeln!(
+            f,
+            "<h2>Flame graph</h2>\n{hint}<div class=\"bar\"><select id=\"event\" aria-label=\"Event\"></select>\
+             <input id=\"search\" type=\"search\" placeholder=\"Search functions\" aria-label=\"Search functions\"></div>\n\
+             <p id=\"detail\" class=\"faint\"></p>\n<div class=\"scroll\" id=\"flame-view\"><div id=\"flame\"></div></div>"
+        )?;
+        self.write_table(f, &totals, &annotations)?;
+        self.write_source(f, &annotations)?;
+        // Inside a script element only `<` can begin markup.
+        let graphs = Value::from(graphs).to_string().replace('<', "\\u003c");
+        writeln!(f, "<script type=\"application/json\" id=\"graphs\">{graphs}</script>")?;
+        writeln!(f, "<script>\n{}</script>\n</html>", include_str!("report.js"))
+    }
+}

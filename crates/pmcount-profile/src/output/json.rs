@@ -1,0 +1,149 @@
+//! The JSON documents of `report` and `annotate`.
+
+use std::io::{self, Write};
+
+use pmcount::{FORMAT, Source, Status};
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
+
+use crate::rows::sort_by_cost;
+use crate::{Annotation, Cost, Event, Profile, Row, SortKey};
+
+#[derive(Serialize)]
+struct Document<'a, T> {
+    format: u32,
+    #[serde(flatten)]
+    function: Option<FunctionJson<'a>>,
+    truncated: bool,
+    notes: Vec<String>,
+    events: Vec<EventJson<'a, T>>,
+}
+
+#[derive(Serialize)]
+struct FunctionJson<'a> {
+    symbol: &'a str,
+    dso: &'a str,
+}
+
+#[derive(Serialize)]
+struct EventJson<'a, T> {
+    event: &'a str,
+    source: Source,
+    status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unit: Option<&'a str>,
+    samples: u64,
+    period: u64,
+    lost: u64,
+    throttled: u64,
+    skids: bool,
+    #[serde(flatten)]
+    detail: T,
+}
+
+impl<'a, T> EventJson<'a, T> {
+    fn new(event: &'a Event, Cost { samples, period }: Cost, detail: T) -> Self {
+        let Event { source, status, unit, lost, throttled, skids, .. } = *event;
+        Self { event: &event.name, source, status, unit, samples, period, lost, throttled, skids, detail }
+    }
+}
+
+fn write<T: Serialize>(
+    profile: &Profile,
+    function: Option<FunctionJson>,
+    events: Vec<EventJson<T>>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let document = Document { format: FORMAT, function, truncated: profile.truncated, notes: profile.notes(), events };
+    serde_json::to_writer_pretty(&mut *out, &document)?;
+    writeln!(out)
+}
+
+#[derive(Serialize)]
+struct Rows<'a> {
+    rows: Vec<RowJson<'a>>,
+}
+
+struct RowJson<'a> {
+    profile: &'a Profile,
+    keys: &'a [SortKey],
+    row: &'a Row,
+    event: usize,
+}
+
+impl Serialize for RowJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut map, key) = (serializer.serialize_map(None)?, &self.row.key);
+        for &sort_key in self.keys {
+            match sort_key {
+                SortKey::Process => map.serialize_entry(sort_key.name(), &key.pid),
+                SortKey::Thread => map.serialize_entry(sort_key.name(), &key.tid),
+                _ => map.serialize_entry(sort_key.name(), &self.profile.label(key, sort_key)),
+            }?;
+        }
+        if let Some(line) = key.line.as_ref().or_else(|| key.user_line.as_ref()?.line.as_ref()) {
+            map.serialize_entry("file", &*line.file)?;
+            map.serialize_entry("line", &line.line)?;
+        }
+        map.serialize_entry("samples", &self.row.costs[self.event].samples)?;
+        map.serialize_entry("period", &self.row.costs[self.event].period)?;
+        map.end()
+    }
+}
+
+/// Writes each event's own cost by `keys`.
+pub fn write_report(profile: &Profile, keys: &[SortKey], out: &mut impl Write) -> io::Result<()> {
+    let all = profile.rows(keys, 0);
+    let events = profile.events.iter().enumerate().map(|(event, described)| {
+        let sampled = all.iter().filter(|row| row.costs[event].samples > 0);
+        let mut rows: Vec<_> = sampled.map(|row| RowJson { profile, keys, row, event }).collect();
+        sort_by_cost(&mut rows, event, |row| &row.row.costs);
+        EventJson::new(described, described.total, Rows { rows })
+    });
+    write(profile, None, events.collect(), out)
+}
+
+#[derive(Serialize)]
+struct Code<'a> {
+    lines: Vec<LineJson<'a>>,
+    instructions: Vec<InstructionJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct LineJson<'a> {
+    file: &'a str,
+    line: u32,
+    samples: u64,
+    period: u64,
+}
+
+#[derive(Serialize)]
+struct InstructionJson<'a> {
+    address: u64,
+    text: &'a str,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    samples: u64,
+    period: u64,
+}
+
+/// Writes each event's cost by line, costliest first, and by instruction, in order of address.
+pub fn write_annotation(profile: &Profile, annotation: &Annotation, out: &mut impl Write) -> io::Result<()> {
+    let events = profile.events.iter().enumerate().map(|(event, described)| {
+        let mut lines: Vec<_> = annotation.lines.iter().collect();
+        sort_by_cost(&mut lines, event, |line| &line.costs);
+        let lines = lines.into_iter().map(|it| {
+            let Cost { samples, period } = it.costs[event];
+            LineJson { file: &it.line.file, line: it.line.line, samples, period }
+        });
+        let instructions = annotation.instructions.iter().map(|it| {
+            let Cost { samples, period } = it.costs[event];
+            let (file, line) = it.line.as_ref().map(|line| (&*line.file, line.line)).unzip();
+            InstructionJson { address: it.address, text: &it.text, file, line, samples, period }
+        });
+        let code = Code { lines: lines.collect(), instructions: instructions.collect() };
+        EventJson::new(described, annotation.costs[event], code)
+    });
+    let function = profile.function(annotation.function);
+    write(profile, Some(FunctionJson { symbol: &function.name, dso: &function.library }), events.collect(), out)
+}

@@ -1,0 +1,257 @@
+//! Reports and annotations as text. `{}` shows them plain and `{:#}` in colour.
+
+use std::fmt::{self, Display};
+
+use pmcount::Source;
+use pmcount::text::{Cell, Table, Tone, grouped};
+
+use super::percent;
+use crate::{Annotation, Call, CallTree, Cost, Entry, Profile, SortKey};
+
+/// Call graphs leave out what is smaller than this share, unless told otherwise.
+const SMALLEST_CALL: f64 = 0.005;
+/// The most callers, and the most callees, shown for one function.
+const CALLS_SHOWN: usize = 8;
+/// Deeper frames of the call tree give their depth as a number.
+const DEEPEST_INDENT: usize = 60;
+const HOTTEST_LINES_SHOWN: usize = 5;
+
+fn line(f: &mut fmt::Formatter, cell: Cell) -> fmt::Result {
+    cell.fmt(f)?;
+    writeln!(f)
+}
+
+fn section(f: &mut fmt::Formatter, title: &str, table: &Table) -> fmt::Result {
+    writeln!(f)?;
+    line(f, Tone::Strong.of(title))?;
+    table.fmt(f)
+}
+
+/// How hot a share of a function's cost is.
+pub fn heat(share: f64) -> Tone {
+    match share {
+        0.1.. => Tone::Bad,
+        0.02.. => Tone::Warn,
+        _ => Tone::Plain,
+    }
+}
+
+fn write_summary(f: &mut fmt::Formatter, profile: &Profile) -> fmt::Result {
+    if profile.truncated {
+        line(f, Tone::Warn.of("The recording is truncated or damaged: this is the part that could be read."))?;
+    }
+    profile.events.iter().try_for_each(|event| {
+        line(f, if event.lost > 0 || event.throttled > 0 { Tone::Warn } else { Tone::Plain }.of(event.summary()))
+    })
+}
+
+/// Own cost with the events side by side; then, given a call tree, callers and callees and the tree itself.
+pub struct Report<'a> {
+    /// What to show.
+    pub profile: &'a Profile,
+    /// What to sum by.
+    pub keys: &'a [SortKey],
+    /// The event that decides the order, and that `tree` is of.
+    pub event: usize,
+    /// Absent for a flat report.
+    pub tree: Option<&'a CallTree>,
+    /// Leaves out what has a smaller share of every event.
+    pub smallest: Option<f64>,
+}
+
+impl Report<'_> {
+    fn own_costs(&self) -> Table {
+        let Self { profile, keys, .. } = *self;
+        let events = profile.sampled_events();
+        let shows_samples = events.clone().count() == 1 && events.clone().all(|(_, it)| it.source != Source::Simulated);
+        let table = events.clone().fold(Table::new(), |table, (_, event)| table.right(&event.name).right(""));
+        let mut table = keys.iter().fold(table.right("Samples"), |table, key| table.left(key.heading()));
+        for row in profile.rows(keys, self.event) {
+            let costs = events.clone().map(|(index, event)| (event, row.costs[index]));
+            if costs.clone().all(|(event, cost)| event.share(cost.period) < self.smallest.unwrap_or(0.0)) {
+                continue;
+            }
+            let figures = costs.clone().flat_map(|(event, Cost { period, .. })| {
+                [heat(event.share(period)).of(percent(event.share(period))), Tone::Dim.of(event.amount(period))]
+            });
+            let samples = costs.map(|(_, cost)| grouped(cost.samples)).find(|_| shows_samples).unwrap_or_default();
+            table.row(figures.chain([samples.into()]).chain(keys.iter().map(|&key| profile.label(&row.key, key).into())));
+        }
+        table
+    }
+
+    fn share(&self, period: u64) -> String {
+        percent(self.profile.events[self.event].share(period))
+    }
+
+    fn is_shown(&self, period: u64) -> bool {
+        self.profile.events[self.event].share(period) >= self.smallest.unwrap_or(SMALLEST_CALL)
+    }
+
+    fn callers_and_callees(&self, tree: &CallTree) -> Table {
+        let (graph, mut table) = (tree.graph(), Table::new().right("Total").right("Own").left("Library").left("Function"));
+        for (rank, index) in tree.ranking().into_iter().map(|index| index as usize).enumerate() {
+            let routine = &tree.routines[index];
+            if !self.is_shown(routine.total) {
+                break;
+            }
+            if rank > 0 {
+                table.row([]);
+            }
+            let (total, own) = (self.share(routine.total), self.share(routine.own));
+            table.row([Tone::Strong.of(total), own.into(), Cell::from(&routine.library), Tone::Strong.of(routine.label())]);
+            for (relation, calls) in [("called by", &graph.callers[index]), ("calls    ", &graph.callees[index])] {
+                for &Call { routine, period } in calls.iter().take(CALLS_SHOWN) {
+                    let other = &tree.routines[routine as usize];
+                    let name = format!("  {relation} {}", other.label());
+                    table.row([Tone::Dim.of(self.share(period)), "".into(), Tone::Dim.of(&other.library), name.into()]);
+                }
+                if let Some(more) = calls.len().checked_sub(CALLS_SHOWN).filter(|&more| more > 0) {
+                    table.row(["".into(), "".into(), "".into(), Tone::Dim.of(format!("  {relation} {more} more"))]);
+                }
+            }
+        }
+        table
+    }
+
+    fn top_down(&self, tree: &CallTree) -> Table {
+        let mut table = Table::new().right("Total").right("Own").left("Function");
+        for node in tree.nodes.iter().filter(|node| self.is_shown(node.total)) {
+            let (depth, name) = (node.depth as usize, tree.routines[node.routine as usize].label());
+            let number = if depth > DEEPEST_INDENT { format!("[{depth}] ") } else { String::new() };
+            let name = format!("{}{number}{name}", " ".repeat(depth.min(DEEPEST_INDENT)));
+            table.row([self.share(node.total), self.share(node.own), name].map(Cell::from));
+        }
+        table
+    }
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_summary(f, self.profile)?;
+        if self.profile.sampled_events().next().is_none() {
+            return line(f, "There are no samples. Record for longer, or more often with -F.".into());
+        }
+        writeln!(f)?;
+        self.own_costs().fmt(f)?;
+        if let Some(tree) = self.tree {
+            let name = &self.profile.events[self.event].name;
+            section(f, &format!("Callers and callees by {name}"), &self.callers_and_callees(tree))?;
+            section(f, &format!("Call tree by {name}"), &self.top_down(tree))?;
+        }
+        Ok(())
+    }
+}
+
+/// A function's hottest lines, and then its source interleaved with its instructions.
+pub struct Listing<'a> {
+    /// Where it is from.
+    pub profile: &'a Profile,
+    /// What to show.
+    pub annotation: &'a Annotation,
+    /// The event that decides what is hottest.
+    pub event: usize,
+}
+
+/// One row of a [`Listing`], for any kind of display.
+pub struct ListingRow {
+    /// Its share of the function in each event that has samples. Empty for a source line between instructions.
+    pub shares: Vec<f64>,
+    /// An instruction's address, with `>` if something jumps there; or a line's file and number.
+    pub place: String,
+    /// The instruction, or the line's text.
+    pub text: String,
+    /// The position in [`Annotation::instructions`], if it is one.
+    pub instruction: Option<usize>,
+}
+
+impl ListingRow {
+    /// Its largest share.
+    pub fn peak(&self) -> f64 {
+        self.shares.iter().copied().fold(0.0, f64::max)
+    }
+}
+
+impl Listing<'_> {
+    fn shares(&self, costs: &[Cost]) -> Vec<f64> {
+        let share = |(event, _)| costs.get(event).map(|cost: &Cost| self.annotation.share(event, cost.period));
+        self.profile.sampled_events().filter_map(share).collect()
+    }
+
+    /// The function's name and library, and its share of each event.
+    pub fn title(&self) -> String {
+        let shares = self.profile.sampled_events().map(|(index, event)| {
+            format!("{:.2}% of {}", 100.0 * event.share(self.annotation.costs[index].period), event.name)
+        });
+        let function = self.profile.function(self.annotation.function);
+        format!("{} in {}: {}", function.name, function.library, shares.collect::<Vec<_>>().join(", "))
+    }
+
+    /// The instructions, with source lines between them.
+    pub fn interleaved(&self) -> Vec<ListingRow> {
+        let rows = self.profile.interleave(self.annotation).into_iter().map(|entry| match entry {
+            Entry::Source { line, text, inlined } => {
+                let inlined = inlined.map(|name| format!("  [inlined: {name}]")).unwrap_or_default();
+                let text = format!("{}{inlined}", text.unwrap_or_default().trim_start()).trim_start().into();
+                ListingRow { shares: Vec::new(), place: line.to_string(), text, instruction: None }
+            }
+            Entry::Instruction(index) => {
+                let instruction = &self.annotation.instructions[index];
+                let place = format!("{}{:x}", if instruction.is_target { "> " } else { "" }, instruction.address);
+                let (shares, text) = (self.shares(&instruction.costs), format!("    {}", instruction.text));
+                ListingRow { shares, place, text, instruction: Some(index) }
+            }
+        });
+        rows.collect()
+    }
+
+    /// The source alone, each line with the cost of all its instructions.
+    pub fn source(&self, context: u32) -> Vec<ListingRow> {
+        let excerpts = self.profile.excerpts(self.annotation.hottest_lines(self.event), Some(context));
+        let rows = excerpts.into_iter().flat_map(|excerpt| {
+            excerpt.lines.into_iter().map(move |line| ListingRow {
+                shares: self.shares(&line.costs),
+                place: crate::SourceLine { file: excerpt.file.clone(), line: line.number }.to_string(),
+                text: line.text.unwrap_or_default(),
+                instruction: None,
+            })
+        });
+        rows.collect()
+    }
+
+    /// The hottest lines of any event, hottest first.
+    fn hottest(&self) -> Vec<ListingRow> {
+        let mut rows = self.source(0);
+        rows.sort_by(|a, b| b.peak().total_cmp(&a.peak()));
+        rows.truncate(HOTTEST_LINES_SHOWN);
+        rows.iter_mut().for_each(|row| row.text = row.text.trim_start().into());
+        rows
+    }
+
+    fn table(&self, rows: Vec<ListingRow>) -> Table {
+        let table = self.profile.sampled_events().fold(Table::new(), |table, (_, event)| table.right(&event.name));
+        let mut table = table.left("").right("").left("");
+        for mut row in rows {
+            let tone = if row.shares.is_empty() { Tone::Good } else { heat(row.peak()) };
+            let mark = if tone == Tone::Bad { "*" } else { "" };
+            row.shares.resize(self.profile.sampled_events().count(), 0.0);
+            let shares = row.shares.iter().map(|&share| heat(share).of(percent(share)));
+            table.row(shares.chain([tone.of(mark), Tone::Dim.of(&row.place), tone.of(&row.text)]));
+        }
+        table
+    }
+}
+
+impl Display for Listing<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_summary(f, self.profile)?;
+        writeln!(f)?;
+        line(f, Tone::Strong.of(self.title()))?;
+        if self.annotation.lines.is_empty() {
+            line(f, Tone::Dim.of("No source lines: build with -g (Cargo: debug = true), or install the debug package."))?;
+        } else {
+            section(f, "Hottest lines", &self.table(self.hottest()))?;
+        }
+        section(f, "Instructions (shares of this function; * hot, > jump target)", &self.table(self.interleaved()))
+    }
+}
