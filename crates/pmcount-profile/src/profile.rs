@@ -222,6 +222,13 @@ impl Profile {
         &self.functions[id.0 as usize]
     }
 
+    /// The function at `address` in the binary that holds `neighbour`, if it appears in any stack.
+    pub fn function_beside(&self, neighbour: FunctionId, address: u64) -> Option<FunctionId> {
+        let module = self.function(neighbour).module;
+        let found = self.functions.iter().position(|it| it.module == module && it.range.contains(&address));
+        found.map(|index| FunctionId(index as u32))
+    }
+
     pub(crate) fn module_of(&self, id: FunctionId) -> &Module {
         &self.modules[self.function(id).module as usize]
     }
