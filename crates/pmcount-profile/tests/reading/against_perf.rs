@@ -2,37 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::Command;
 
 use pmcount_profile::{Entry, Options, Profile, SortKey, UNKNOWN};
-use tempfile::TempDir;
 
+use crate::project::{Project, hottest, line_of};
 use crate::{costs, folded, has_note, with_stacks};
 
-const SOURCE: &str = include_str!("programs/work.c");
 const BUILD: &str = "cc -O1 -g work.c -o work";
 /// Without its slow search for BPF programs, and without filling the user's cache.
 const RECORD: &str = "perf record -q --no-bpf-event -N -o perf.data -e cpu-clock:u -F 5000";
 
-struct Project(TempDir);
-
 impl Project {
-    fn new() -> Self {
-        let project = Self(TempDir::new().unwrap());
-        fs::write(project.0.path().join("work.c"), SOURCE).unwrap();
-        fs::write(project.0.path().join("plugin.cpp"), include_str!("programs/plugin.cpp")).unwrap();
-        project
-    }
-
-    fn run(&self, script: &str) -> String {
-        let output = Command::new("sh").args(["-ec", script]).current_dir(&self.0).env("HOME", self.0.path()).output();
-        let output = output.unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
-
     fn open(&self, options: &Options) -> Profile {
-        Profile::open(&self.0.path().join("perf.data"), options).unwrap()
+        Profile::open(&self.path("perf.data"), options).unwrap()
     }
 
     /// Compares the samples of each function, and returns them. Where perf names none, libraries are compared.
@@ -55,14 +37,6 @@ impl Project {
         assert_eq!(found, expected);
         found
     }
-}
-
-fn line_of(comment: &str) -> u32 {
-    SOURCE.lines().position(|line| line.ends_with(comment)).unwrap() as u32 + 1
-}
-
-fn hottest(profile: &Profile, key: SortKey) -> String {
-    profile.label(&profile.rows(&[key], 0)[0].key, key)
 }
 
 #[test]
@@ -120,7 +94,7 @@ fn split_debug_files_are_found_by_link_and_by_build_id() {
         let annotation = stripped.annotate(stripped.find_function(None, 0).unwrap()).unwrap();
         assert!(annotation.lines.is_empty() && annotation.costs[0].samples > 20);
 
-        let store = Options { symbol_dirs: vec![project.0.path().join("store")], ..Options::default() };
+        let store = Options { symbol_dirs: vec![project.path("store")], ..Options::default() };
         assert_eq!(hottest(&project.open(&store), SortKey::Line) == line, build_id == "sha1");
     }
 }
@@ -136,7 +110,7 @@ fn a_rebuilt_binary_is_never_misread() {
         assert_eq!(hottest(&profile, SortKey::Function), UNKNOWN);
         assert!(has_note(&profile, "work has changed since the recording"));
 
-        let old = Options { symbol_dirs: vec![project.0.path().join("old")], ..Options::default() };
+        let old = Options { symbol_dirs: vec![project.path("old")], ..Options::default() };
         assert_eq!(hottest(&project.open(&old), SortKey::Function), "heavy");
     }
 }
@@ -185,7 +159,7 @@ fn annotation_has_objdumps_instructions_and_the_hot_line() {
 fn a_file_without_its_end_still_names_functions() {
     let project = Project::new();
     project.run(&format!("{BUILD}; {RECORD} -g ./work"));
-    let (whole, bytes) = (project.open(&with_stacks()), fs::read(project.0.path().join("perf.data")).unwrap());
+    let (whole, bytes) = (project.open(&with_stacks()), fs::read(project.path("perf.data")).unwrap());
     let data_end = [40, 48].map(|at| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap())).iter().sum::<u64>() as usize;
 
     let cut = Profile::from_bytes(&bytes[..data_end * 3 / 4], &with_stacks()).unwrap();

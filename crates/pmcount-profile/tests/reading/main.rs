@@ -4,6 +4,10 @@
 mod against_perf;
 mod damaged;
 mod made_up;
+#[cfg(target_os = "linux")]
+mod other_systems;
+#[cfg(target_os = "linux")]
+mod project;
 mod public;
 mod recording;
 
