@@ -89,7 +89,13 @@ pub(crate) struct Routines<'a> {
 
 impl<'a> Routines<'a> {
     pub fn new(profile: &'a Profile, inline: bool) -> Self {
-        Self { profile, inline, known: Interner::default(), all: Vec::new(), chains: vec![None; profile.locations.len()] }
+        Self {
+            profile,
+            inline,
+            known: Interner::default(),
+            all: Vec::new(),
+            chains: vec![None; profile.locations.len()],
+        }
     }
 
     fn intern(&mut self, role: Role, name: &Rc<str>, host: Option<FunctionId>) -> u32 {
@@ -108,7 +114,9 @@ impl<'a> Routines<'a> {
             let host = location.function;
             let mut chain = vec![self.intern(Role::Function(host), &profile.function(host).name, Some(host))];
             let frames = if self.inline { profile.frames(location) } else { &[] };
-            chain.extend(frames.iter().rev().skip(1).map(|frame| self.intern(Role::Inlined, &frame.function, Some(host))));
+            chain.extend(
+                frames.iter().rev().skip(1).map(|frame| self.intern(Role::Inlined, &frame.function, Some(host))),
+            );
             self.chains[index as usize] = Some(chain.into());
         }
         self.chains[index as usize].as_deref().unwrap_or_default()

@@ -36,7 +36,9 @@ pub(crate) fn read(bytes: &[u8], collector: &mut Collector) -> Result<()> {
         Err(error @ etl::Error::Compression(_)) => return Err(Error::Etl(error)),
         Err(error) => collector.truncate(&error.to_string()),
         Ok(()) if collector.events.is_empty() => {
-            return Err(Error::Unsupported("this trace was not recorded with sampling; `pmcount record` makes one that is"));
+            return Err(Error::Unsupported(
+                "this trace was not recorded with sampling; `pmcount record` makes one that is",
+            ));
         }
         Ok(()) => {}
     }
@@ -122,7 +124,8 @@ impl Reader<'_> {
         });
         let nanoseconds = (u128::from(sample.time) * 1_000_000_000 / u128::from(self.header.clock_hz.max(1))) as u64;
         let kept = if self.collector.host.options.stacks { &sample.stack[..] } else { &[] };
-        let callers: Vec<_> = kept.iter().skip(1).map(|&address| (self.mode(address), address.wrapping_sub(1))).collect();
+        let callers: Vec<_> =
+            kept.iter().skip(1).map(|&address| (self.mode(address), address.wrapping_sub(1))).collect();
         let (address, mode) = (sample.ip, self.mode(sample.ip));
         let sample = Sample { nanoseconds, address, period, event, pid: pid as i32, tid: tid as i32, mode };
         self.collector.sample(&sample, callers.into_iter(), None);

@@ -118,7 +118,8 @@ impl Profile {
             }
             costs[row][site.event as usize] += cost;
         }
-        let mut rows: Vec<_> = known.into_values().into_iter().zip(costs).map(|(key, costs)| Row { key, costs }).collect();
+        let mut rows: Vec<_> =
+            known.into_values().into_iter().zip(costs).map(|(key, costs)| Row { key, costs }).collect();
         sort_by_cost(&mut rows, event, |row| &row.costs);
         rows
     }

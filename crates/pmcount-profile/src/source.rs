@@ -32,8 +32,15 @@ impl SourceLine {
     /// Whether the file is part of a standard library, a system header or a downloaded crate.
     pub fn is_library(&self) -> bool {
         const STARTS: [&str; 5] = ["/rustc/", "/rust/deps/", "/usr/include/", "/usr/lib/", "/usr/local/include/"];
-        const PARTS: [&str; 7] =
-            ["/.cargo/registry/", "/.cargo/git/", "/rustlib/src/", "/include/c++/", "/VC/Tools/", "/vctools/", "/Windows Kits/"];
+        const PARTS: [&str; 7] = [
+            "/.cargo/registry/",
+            "/.cargo/git/",
+            "/rustlib/src/",
+            "/include/c++/",
+            "/VC/Tools/",
+            "/vctools/",
+            "/Windows Kits/",
+        ];
         let path = self.file.replace('\\', "/");
         STARTS.iter().any(|start| path.starts_with(start)) || PARTS.iter().any(|part| path.contains(part))
     }
@@ -78,12 +85,16 @@ impl Profile {
     /// A source file, where it was compiled or under [`Options::source_dirs`](crate::Options::source_dirs).
     pub fn source(&self, file: &Rc<str>) -> Option<Rc<SourceFile>> {
         let read = || {
-            let parts: Vec<_> = file.split(['/', '\\']).filter(|part| !part.is_empty() && !part.ends_with(':')).collect();
+            let parts: Vec<_> =
+                file.split(['/', '\\']).filter(|part| !part.is_empty() && !part.ends_with(':')).collect();
             let tails = || (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
             let moved = self.host.options.source_dirs.iter().flat_map(|dir| tails().map(|tail| dir.join(tail)));
             // On Windows, two slashes begin the name of another machine.
             let is_remote = cfg!(windows) && file.bytes().take(2).all(|byte| matches!(byte, b'/' | b'\\'));
-            moved.chain((!is_remote).then(|| PathBuf::from(&**file))).find_map(|path| SourceFile::read(&path)).map(Rc::new)
+            moved
+                .chain((!is_remote).then(|| PathBuf::from(&**file)))
+                .find_map(|path| SourceFile::read(&path))
+                .map(Rc::new)
         };
         self.sources.borrow_mut().entry(file.clone()).or_insert_with(read).clone()
     }

@@ -116,7 +116,8 @@ impl Profile {
         for (site, &cost) in self.sites.iter().zip(&self.costs) {
             let leaf = self.leaf(site.stack);
             if self.frames(leaf).iter().any(|frame| is_named(&frame.function)) {
-                *periods.entry(leaf.function).or_default() += if site.event as usize == event { cost } else { Cost::default() };
+                *periods.entry(leaf.function).or_default() +=
+                    if site.event as usize == event { cost } else { Cost::default() };
             }
         }
         let mut hosts: Vec<_> = periods.keys().copied().collect();
@@ -154,7 +155,10 @@ impl Profile {
         })?;
         let mut instructions: Vec<_> = decoded.into_iter().map(|decoded| self.describe(id, binary, decoded)).collect();
         let holding = |instructions: &[Instruction], address| {
-            instructions.partition_point(|it| it.address <= address).checked_sub(1).filter(|_| address < function.range.end)
+            instructions
+                .partition_point(|it| it.address <= address)
+                .checked_sub(1)
+                .filter(|_| address < function.range.end)
         };
         for target in instructions.iter().filter_map(|instruction| instruction.target).collect::<Vec<_>>() {
             if let Some(index) = holding(&instructions, target) {
@@ -175,7 +179,10 @@ impl Profile {
         for instruction in &instructions {
             add(&mut costs, &instruction.costs);
             if let Some(line) = &instruction.line {
-                add(lines.entry(line.clone()).or_insert_with(|| vec![Cost::default(); costs.len()]), &instruction.costs);
+                add(
+                    lines.entry(line.clone()).or_insert_with(|| vec![Cost::default(); costs.len()]),
+                    &instruction.costs,
+                );
             }
         }
         let lines = lines.into_iter().map(|(line, costs)| LineCost { line, costs }).collect();
@@ -201,6 +208,14 @@ impl Profile {
         let lines = || frames.iter().filter_map(|frame| frame.line.as_ref());
         let line = lines().find(|line| !line.is_library()).or_else(|| lines().next()).cloned();
         let inlined = (frames.len() > 1).then(|| frames[0].function.clone());
-        Instruction { address, text, target, is_target: false, line, inlined, costs: vec![Cost::default(); self.events.len()] }
+        Instruction {
+            address,
+            text,
+            target,
+            is_target: false,
+            line,
+            inlined,
+            costs: vec![Cost::default(); self.events.len()],
+        }
     }
 }

@@ -155,10 +155,11 @@ impl Collector {
             self.tasks[*task as usize].command = command.clone();
         }
         let (task_pid, task_tid) = if self.host.options.threads { (pid, tid) } else { (0, 0) };
-        let task = *self.task_numbers.entry(Task { command, pid: task_pid, tid: task_tid }).or_insert_with_key(|task| {
-            self.tasks.push(task.clone());
-            self.tasks.len() as u32 - 1
-        });
+        let task =
+            *self.task_numbers.entry(Task { command, pid: task_pid, tid: task_tid }).or_insert_with_key(|task| {
+                self.tasks.push(task.clone());
+                self.tasks.len() as u32 - 1
+            });
         self.threads.insert(tid, Thread { task, named: true });
     }
 
@@ -179,7 +180,12 @@ impl Collector {
 
     /// Adds a sample. `callers` come innermost first, each an address inside the calling instruction; those in
     /// `user_stack` follow them.
-    pub fn sample(&mut self, sample: &Sample, callers: impl Iterator<Item = (Mode, u64)>, user_stack: Option<UserStack>) {
+    pub fn sample(
+        &mut self,
+        sample: &Sample,
+        callers: impl Iterator<Item = (Mode, u64)>,
+        user_stack: Option<UserStack>,
+    ) {
         let Self { places, frames, kernel, .. } = self;
         let empty = AddressSpace::default();
         let space = self.spaces.get(&sample.pid).map_or(&empty, |space| space);

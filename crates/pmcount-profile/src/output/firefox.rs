@@ -38,7 +38,8 @@ pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Resul
         let time = Timestamp::from_nanos_since_reference(moment.nanoseconds - start);
         let thread = *threads.entry((site.task, site.event)).or_insert_with(|| {
             let key = (task.pid, site.event);
-            let label = if several_events { format!("{} ({})", task.command, event.name) } else { task.command.to_string() };
+            let label =
+                if several_events { format!("{} ({})", task.command, event.name) } else { task.command.to_string() };
             let process = *processes.entry(key).or_insert_with(|| output.add_process(&label, task.pid as u32, time));
             let thread = output.add_thread(process, task.tid as u32, time, task.pid == task.tid);
             output.set_thread_name(thread, &label);
@@ -49,7 +50,8 @@ pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Resul
         });
         let stack = *stacks.entry(moment.site).or_insert_with(|| {
             let locations: Vec<_> = profile.walk_indices(site.stack).collect();
-            let path: Vec<u32> = locations.iter().rev().flat_map(|&location| routines.chain(location).to_vec()).collect();
+            let path: Vec<u32> =
+                locations.iter().rev().flat_map(|&location| routines.chain(location).to_vec()).collect();
             path.into_iter().fold(None, |parent, routine| {
                 let routine = &routines.all[routine as usize];
                 let frame = Frame::Label(output.intern_string(&routine.name));

@@ -28,7 +28,8 @@ impl Event {
         if *source == Source::Simulated {
             return format!("{name}: {} (simulated, {status})", grouped(total.period));
         }
-        let amount = if total.samples > 0 { format!(" for {}", quantity(total.period as f64, self.unit)) } else { "".into() };
+        let amount =
+            if total.samples > 0 { format!(" for {}", quantity(total.period as f64, self.unit)) } else { "".into() };
         let skid = if self.skids && total.samples > 0 { "; may skid past the cause" } else { "" };
         let [samples, lost, throttled] = [total.samples, self.lost, self.throttled].map(grouped);
         format!("{name}: {samples} samples{amount}, {lost} lost, {throttled} throttled ({source}{skid})")

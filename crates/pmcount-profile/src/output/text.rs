@@ -75,7 +75,9 @@ impl Report<'_> {
                 [heat(event.share(period)).of(percent(event.share(period))), Tone::Dim.of(event.amount(period))]
             });
             let samples = costs.map(|(_, cost)| grouped(cost.samples)).find(|_| shows_samples).unwrap_or_default();
-            table.row(figures.chain([samples.into()]).chain(keys.iter().map(|&key| profile.label(&row.key, key).into())));
+            table.row(
+                figures.chain([samples.into()]).chain(keys.iter().map(|&key| profile.label(&row.key, key).into())),
+            );
         }
         table
     }
@@ -89,7 +91,8 @@ impl Report<'_> {
     }
 
     fn callers_and_callees(&self, tree: &CallTree) -> Table {
-        let (graph, mut table) = (tree.graph(), Table::new().right("Total").right("Own").left("Library").left("Function"));
+        let (graph, mut table) =
+            (tree.graph(), Table::new().right("Total").right("Own").left("Library").left("Function"));
         for (rank, index) in tree.ranking().into_iter().map(|index| index as usize).enumerate() {
             let routine = &tree.routines[index];
             if !self.is_shown(routine.total) {
@@ -99,7 +102,12 @@ impl Report<'_> {
                 table.row([]);
             }
             let (total, own) = (self.share(routine.total), self.share(routine.own));
-            table.row([Tone::Strong.of(total), own.into(), Cell::from(&routine.library), Tone::Strong.of(routine.label())]);
+            table.row([
+                Tone::Strong.of(total),
+                own.into(),
+                Cell::from(&routine.library),
+                Tone::Strong.of(routine.label()),
+            ]);
             for (relation, calls) in [("called by", &graph.callers[index]), ("calls    ", &graph.callees[index])] {
                 for &Call { routine, period } in calls.iter().take(CALLS_SHOWN) {
                     let other = &tree.routines[routine as usize];
@@ -248,7 +256,10 @@ impl Display for Listing<'_> {
         writeln!(f)?;
         line(f, Tone::Strong.of(self.title()))?;
         if self.annotation.lines.is_empty() {
-            line(f, Tone::Dim.of("No source lines: build with -g (Cargo: debug = true), or install the debug package."))?;
+            line(
+                f,
+                Tone::Dim.of("No source lines: build with -g (Cargo: debug = true), or install the debug package."),
+            )?;
         } else {
             section(f, "Hottest lines", &self.table(self.hottest()))?;
         }

@@ -156,7 +156,9 @@ impl Attr {
     }
 
     fn word_from_end(&self, body: &[u8], position: usize) -> Option<u64> {
-        Fields(body.get(body.len().checked_sub(position * 8)?..)?).u64().filter(|_| self.flags & FLAG_SAMPLE_ID_ALL != 0)
+        Fields(body.get(body.len().checked_sub(position * 8)?..)?)
+            .u64()
+            .filter(|_| self.flags & FLAG_SAMPLE_ID_ALL != 0)
     }
 
     /// Parses a sample, and its stack only if `with_stack`.
@@ -194,7 +196,8 @@ impl Attr {
 
     /// The words of one reading, and the position of its id among them.
     fn reading_shape(&self) -> (usize, usize) {
-        let times = if self.read_format & reads::GROUP == 0 { (self.read_format & reads::TIMES).count_ones() } else { 0 };
+        let times =
+            if self.read_format & reads::GROUP == 0 { (self.read_format & reads::TIMES).count_ones() } else { 0 };
         let id = 1 + times as usize;
         (id + (self.read_format & (reads::ID | reads::LOST)).count_ones() as usize, id)
     }
@@ -212,7 +215,9 @@ impl Attr {
     /// The `(id, running total)` of each event that a sample read.
     pub fn readings(self, readings: &[u8]) -> impl Iterator<Item = (u64, u64)> {
         let (size, id) = self.reading_shape();
-        readings.chunks_exact(size * 8).filter_map(move |reading| Some((words(reading).nth(id)?, words(reading).next()?)))
+        readings
+            .chunks_exact(size * 8)
+            .filter_map(move |reading| Some((words(reading).nth(id)?, words(reading).next()?)))
     }
 
     fn take_user_stack<'a>(&self, mut fields: Fields<'a>) -> Option<(&'a [u8], &'a [u8])> {

@@ -134,7 +134,7 @@ impl Modules {
                 Some(anchor) => {
                     collector.host.kernel.build_id = identity.recorded_build_id().into();
                     collector.host.kernel.anchor = Some((anchor.into(), offset));
-collector.host.kernel.end = start.saturating_add(length);
+                    collector.host.kernel.end = start.saturating_add(length);
                     Module::kernel(KERNEL_NAME)
                 }
                 None if pid == KERNEL => Module::kernel_module(path),

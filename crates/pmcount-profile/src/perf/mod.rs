@@ -67,7 +67,11 @@ fn read_records(mut source: &mut dyn Read, mut session: Session) -> Result<()> {
     Ok(())
 }
 
-fn dispatch(records: &mut Splitter, compressed: &mut Compressed, session: &mut Session) -> std::result::Result<(), Damage> {
+fn dispatch(
+    records: &mut Splitter,
+    compressed: &mut Compressed,
+    session: &mut Session,
+) -> std::result::Result<(), Damage> {
     while let Some(record) = records.next_record()? {
         match record.kind {
             kind::COMPRESSED | kind::COMPRESSED2 => compressed.push(&record, session)?,

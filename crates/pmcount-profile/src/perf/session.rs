@@ -136,7 +136,8 @@ impl<'a> Session<'a> {
             _ => Mode::Other,
         };
         let RawSample { address, pid, tid, period, .. } = raw;
-        let sample = Sample { nanoseconds: if is_timed { raw.time } else { 0 }, address, period, event: 0, pid, tid, mode };
+        let sample =
+            Sample { nanoseconds: if is_timed { raw.time } else { 0 }, address, period, event: 0, pid, tid, mode };
         let user = if raw.stack.is_empty() { None } else { self.registers(&attr, raw.registers).zip(Some(raw.stack)) };
         if raw.readings.is_empty() {
             self.rounds.push_sample(Sample { event: event?, ..sample }, raw.chain, user);
@@ -195,7 +196,7 @@ impl<'a> Session<'a> {
             kind::AUXTRACE => self.has_trace = true,
             kind::EVENT_UPDATE if fields.u64()? == UPDATE_NAME => {
                 let stream = self.streams.find(Some(fields.u64()?))?;
-stream.name = Some(fields.text());
+                stream.name = Some(fields.text());
             }
             kind::FEATURE => self.feature(fields.u64()?, fields.0)?,
             1..=kind::LAST_OF_KERNEL | kind::ATTR..=kind::LAST_OF_RECORDER => {}
@@ -206,7 +207,11 @@ stream.name = Some(fields.text());
 
     fn time_of(&mut self, record: &Record) -> Option<u64> {
         let first = self.streams.all.first().map(|stream| stream.attr).filter(Attr::is_timed)?;
-        self.streams.find(first.trailing_id(record.body))?.attr.trailing_time(record.body).filter(|&time| time != u64::MAX)
+        self.streams
+            .find(first.trailing_id(record.body))?
+            .attr
+            .trailing_time(record.body)
+            .filter(|&time| time != u64::MAX)
     }
 
     /// From here on, rounds are told by their size.
@@ -239,7 +244,9 @@ stream.name = Some(fields.text());
             self.collector.host.note(format!("{} records of unknown types were skipped", self.unknown_records));
         }
         if self.has_trace {
-            self.collector.host.note("the hardware trace in the recording was skipped; `perf script` decodes it".into());
+            self.collector
+                .host
+                .note("the hardware trace in the recording was skipped; `perf script` decodes it".into());
         }
     }
 }

@@ -106,7 +106,8 @@ impl<'a> Contents<'a> {
 
     /// Exports name only some functions. The exception table shows where the others begin, and so where those end.
     fn add_pe_functions(&self, symbols: &mut Vec<Symbol<Name<'a>>>) {
-        let mut add = |start, text| symbols.push(Symbol { start, end: u64::MAX, detail: Name { text, ..Name::default() } });
+        let mut add =
+            |start, text| symbols.push(Symbol { start, end: u64::MAX, detail: Name { text, ..Name::default() } });
         let Some((_, table)) = self.section(".pdata") else { return };
         let entry_size = if self.file.architecture() == Architecture::X86_64 { 12 } else { 8 };
         for start in table.chunks_exact(entry_size).filter_map(<[u8]>::first_chunk) {
@@ -166,7 +167,9 @@ fn add_symbols<'a>(file: &object::File<'a>, from: object::SymbolIterator<'a, '_>
     to.extend(from.filter_map(|symbol| {
         let section = || file.section_by_index(symbol.section_index()?).ok();
         let is_label = symbol.kind() == SymbolKind::Unknown && symbol.scope() != SymbolScope::Linkage;
-        if !(symbol.kind() == SymbolKind::Text && symbol.section_index().is_some() || is_label && may_be_code(&section()?)) {
+        if !(symbol.kind() == SymbolKind::Text && symbol.section_index().is_some()
+            || is_label && may_be_code(&section()?))
+        {
             return None;
         }
         // `$x` and `$d` mark code and data on ARM. The lowest address bit marks Thumb code.
@@ -176,6 +179,10 @@ fn add_symbols<'a>(file: &object::File<'a>, from: object::SymbolIterator<'a, '_>
             true => start.checked_add(symbol.size())?,
             false => section().and_then(|section| section.address().checked_add(section.size()))?,
         };
-        Some(Symbol { start, end, detail: Name { text, has_size, is_weak: symbol.is_weak(), is_global: symbol.is_global() } })
+        Some(Symbol {
+            start,
+            end,
+            detail: Name { text, has_size, is_weak: symbol.is_weak(), is_global: symbol.is_global() },
+        })
     }));
 }

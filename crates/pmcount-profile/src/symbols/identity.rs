@@ -2,8 +2,8 @@
 
 use std::fs::File;
 
-use object::{LittleEndian, Object};
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader};
+use object::{LittleEndian, Object};
 
 use super::Host;
 

@@ -33,7 +33,8 @@ impl RecordedKernel {
     }
 
     fn has_bounds_of(&self, listing: &[u8]) -> bool {
-        let has = |name: &str, address| lines(listing).any(|line| line.address == address && line.name == name.as_bytes());
+        let has =
+            |name: &str, address| lines(listing).any(|line| line.address == address && line.name == name.as_bytes());
         self.anchor.as_ref().is_some_and(|(name, address)| has(name, *address) && has("_etext", self.end))
     }
 
@@ -49,7 +50,8 @@ impl RecordedKernel {
 
 fn running_build_id() -> Option<Vec<u8>> {
     let notes = fs::read("/sys/kernel/notes").ok()?;
-    let mut notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, &notes).ok()?.map_while(Result::ok);
+    let mut notes =
+        NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, &notes).ok()?.map_while(Result::ok);
     Some(notes.find(|note| note.name() == ELF_NOTE_GNU && note.n_type(LittleEndian) == NT_GNU_BUILD_ID)?.desc().into())
 }
 

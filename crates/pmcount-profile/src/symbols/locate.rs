@@ -13,7 +13,8 @@ const SYSTEM_DEBUG: &str = "/usr/lib/debug";
 pub(super) fn find_binary(module: &Module, host: &Host) -> Option<Image> {
     let identity = &module.identity;
     let verdict = |image: &Image| object::File::parse(&**image).map_or(Some(false), |it| identity.matches_content(&it));
-    let cached = |name| Image::open(&perf_cache(identity.recorded_build_id(), name)?).filter(|it| verdict(it) == Some(true));
+    let cached =
+        |name| Image::open(&perf_cache(identity.recorded_build_id(), name)?).filter(|it| verdict(it) == Some(true));
     if module.path.starts_with('[') {
         let own = Image::own_vdso().filter(|_| module.path == "[vdso]");
         return own.filter(|own| verdict(own).unwrap_or_else(|| host.kernel.is_running())).or_else(|| cached("vdso"));
@@ -119,7 +120,8 @@ pub(super) fn find_debug_file(module: &Module, code: &Image, host: &Host) -> Opt
     let recorded = recorded_paths(&module.path);
     for folder in code.path().into_iter().chain(recorded.iter().map(PathBuf::as_path)).filter_map(Path::parent) {
         candidates.extend([folder.join(name), folder.join(".debug").join(name)]);
-        candidates.extend(debug_roots(host).map(|root| root.join(folder.strip_prefix("/").unwrap_or(folder)).join(name)));
+        candidates
+            .extend(debug_roots(host).map(|root| root.join(folder.strip_prefix("/").unwrap_or(folder)).join(name)));
     }
     candidates.extend(copies(name, host));
     candidates.iter().filter(|path| Some(path.as_path()) != code.path()).find_map(|path| {

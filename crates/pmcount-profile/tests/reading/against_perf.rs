@@ -22,10 +22,14 @@ impl Project {
         let mut expected = BTreeMap::new();
         let mut found = BTreeMap::new();
         let add = |sums: &mut BTreeMap<String, u64>, library: &str, name: &str, samples| {
-            let is_unnamed = library == "[vdso]" || name.starts_with("0x") || name.ends_with("@plt") || ["_init", UNKNOWN].contains(&name);
+            let is_unnamed = library == "[vdso]"
+                || name.starts_with("0x")
+                || name.ends_with("@plt")
+                || ["_init", UNKNOWN].contains(&name);
             *sums.entry(format!("{library}|{}", if is_unnamed { "" } else { name })).or_default() += samples;
         };
-        let report = self.run("perf report -i perf.data -q --stdio --no-children -g none -w 20,99,999 -t '|' -F sample,dso,sym");
+        let report =
+            self.run("perf report -i perf.data -q --stdio --no-children -g none -w 20,99,999 -t '|' -F sample,dso,sym");
         for line in report.lines().filter(|line| !line.is_empty()) {
             let fields: Vec<_> = line.split('|').map(str::trim).collect();
             add(&mut expected, fields[1], &fields[2][4..], fields[0].parse().unwrap());
@@ -64,7 +68,8 @@ fn pipe_compressed_group_and_kernel_recordings_equal_perfs() {
     project.assert_equal_to_perf();
 
     project.run("perf record -q --no-bpf-event -N -o perf.data -e '{cpu-clock,page-faults}:Su' ./work");
-    let sums = project.run("perf report -i perf.data --stdio --no-group -g none | sed -n 's/^# Event count (approx.): //p'");
+    let sums =
+        project.run("perf report -i perf.data --stdio --no-group -g none | sed -n 's/^# Event count (approx.): //p'");
     let totals = project.open(&Options::default()).events.into_iter().map(|event| format!("{}\n", event.total.period));
     assert_eq!(totals.collect::<String>(), sums);
 }
@@ -142,7 +147,8 @@ fn annotation_has_objdumps_instructions_and_the_hot_line() {
     assert_eq!(profile.find_function(Some("folded_in"), 0).unwrap(), heavy.function);
     assert_eq!(heavy.costs[0], costs(&profile, &[SortKey::Function], 0)["heavy"]);
     assert_eq!(heavy.hottest_lines(0)[0].line.line, line_of("inlined line"));
-    let is_hot_line = |entry: &Entry| matches!(entry, Entry::Source { text: Some(text), .. } if text.ends_with("inlined line"));
+    let is_hot_line =
+        |entry: &Entry| matches!(entry, Entry::Source { text: Some(text), .. } if text.ends_with("inlined line"));
     assert!(profile.interleave(&heavy).iter().any(is_hot_line));
 
     let listing = project.run("objdump --disassemble=heavy --no-show-raw-insn work");
@@ -160,7 +166,8 @@ fn a_file_without_its_end_still_names_functions() {
     let project = Project::new();
     project.run(&format!("{BUILD}; {RECORD} -g ./work"));
     let (whole, bytes) = (project.open(&with_stacks()), fs::read(project.path("perf.data")).unwrap());
-    let data_end = [40, 48].map(|at| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap())).iter().sum::<u64>() as usize;
+    let data_end =
+        [40, 48].map(|at| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap())).iter().sum::<u64>() as usize;
 
     let cut = Profile::from_bytes(&bytes[..data_end * 3 / 4], &with_stacks()).unwrap();
     assert!(cut.truncated && (1..whole.events[0].total.samples).contains(&cut.events[0].total.samples));

@@ -85,7 +85,8 @@ pub mod jit {
     pub fn process(names: &[&str]) -> (tempfile::NamedTempFile, u32, Recording) {
         // Above any real process id.
         let pid = fastrand::u32(5_000_000..i32::MAX as u32);
-        let mut map = tempfile::Builder::new().prefix(&format!("perf-{pid}.map")).rand_bytes(0).tempfile_in("/tmp").unwrap();
+        let mut map =
+            tempfile::Builder::new().prefix(&format!("perf-{pid}.map")).rand_bytes(0).tempfile_in("/tmp").unwrap();
         (0x10..).zip(names).for_each(|(page, name)| writeln!(map, "{page:x}00 100 {name}").unwrap());
         let mut recording = Recording::new(&["cycles"]);
         recording.name(pid, "vm").map(pid, 0x1000, 0x1000, 0, "//anon");
@@ -114,8 +115,12 @@ pub mod jit {
         recording.sample(pid, &[0x1100, 0x1010], 5_000_000_000).sample(pid, &[0x1000], 7);
         let options = Options { threads: true, timeline: true, ..with_stacks() };
         let mut text = Vec::new();
-        pmcount_profile::output::firefox::write(&Profile::from_bytes(&recording.bytes, &options).unwrap(), true, &mut text)
-            .unwrap();
+        pmcount_profile::output::firefox::write(
+            &Profile::from_bytes(&recording.bytes, &options).unwrap(),
+            true,
+            &mut text,
+        )
+        .unwrap();
         let thread = &serde_json::from_slice::<serde_json::Value>(&text).unwrap()["threads"][0];
         let weights = thread["samples"]["weight"].as_array().unwrap();
         assert_eq!(weights.iter().map(|weight| weight.as_u64().unwrap()).sum::<u64>(), 5_000_000_007);

@@ -23,14 +23,20 @@ fn trace(image: &[u8], offsets: impl Iterator<Item = u64>) -> Vec<u8> {
     let mut event = |hook: u16, fields: &[&[u8]]| {
         let (payload, time) = (fields.concat(), bytes.len() as u64);
         let size = (16 + payload.len()) as u16;
-        bytes.extend([&[2, 0, 17, 0xc0], &size.to_le_bytes()[..], &hook.to_le_bytes(), &time.to_le_bytes(), &payload].concat());
+        bytes.extend(
+            [&[2, 0, 17, 0xc0], &size.to_le_bytes()[..], &hook.to_le_bytes(), &time.to_le_bytes(), &payload].concat(),
+        );
         bytes.resize(bytes.len().next_multiple_of(8), 0);
     };
     let (pid, tid) = (4_u32.to_le_bytes(), 8_u32.to_le_bytes());
-    let path: Vec<_> = "\\Device\\HarddiskVolume3\\build\\app.exe\0".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let path: Vec<_> =
+        "\\Device\\HarddiskVolume3\\build\\app.exe\0".encode_utf16().flat_map(u16::to_le_bytes).collect();
     event(0, &[&[0; 44], &[8], &[0; 211], &10_000_000_u64.to_le_bytes(), &[0; 16]]);
     event(0x0503, &[&pid, &tid]);
-    event(0x1403, &[&BASE.to_le_bytes(), &size.to_le_bytes(), &[0; 4], &pid, &[0; 4], &link_time.to_le_bytes(), &[0; 28], &path]);
+    event(
+        0x1403,
+        &[&BASE.to_le_bytes(), &size.to_le_bytes(), &[0; 4], &pid, &[0; 4], &link_time.to_le_bytes(), &[0; 28], &path],
+    );
     offsets.for_each(|offset| event(0x0f2e, &[&(BASE + offset).to_le_bytes(), &tid, &[1, 0, 0, 0]]));
     let length = (bytes.len() as u32).to_le_bytes();
     [0, 0x30].into_iter().for_each(|at| bytes[at..at + 4].copy_from_slice(&length));
@@ -49,12 +55,16 @@ fn a_windows_trace_is_named_and_annotated_from_its_pdb() {
     };
     build("");
     let fill = addresses(&project.run("objdump -d --no-show-raw-insn app.exe"));
-    let trace = trace(&std::fs::read(project.path("app.exe")).unwrap(), fill.iter().map(|address| address - 0x1_4000_0000));
+    let trace =
+        trace(&std::fs::read(project.path("app.exe")).unwrap(), fill.iter().map(|address| address - 0x1_4000_0000));
     let options = Options { symbol_dirs: vec![project.path("")], ..Options::default() };
     let open = || Profile::from_bytes(&trace, &options).unwrap();
 
     let profile = open();
-    assert_eq!(costs(&profile, &[SortKey::Library, SortKey::Function], 0)["app.exe|grid::fill"].samples, fill.len() as u64);
+    assert_eq!(
+        costs(&profile, &[SortKey::Library, SortKey::Function], 0)["app.exe|grid::fill"].samples,
+        fill.len() as u64
+    );
     let stored = format!("grid::store|windows.cpp:{}", line_of("stored line"));
     let lines = costs(&profile, &[SortKey::Inlined, SortKey::Line], 0);
     assert!(lines.contains_key(&stored), "{lines:?}");
@@ -83,7 +93,9 @@ fn arm64_code_is_annotated() {
     let light = file.symbol_by_name("light").unwrap();
     let mut recording = Recording::new(&["cycles"]);
     recording.map(1, 0x10_0000, 0x1_0000, 0, project.path("work").to_str().unwrap());
-    (light.address()..light.address() + light.size()).step_by(4).for_each(|at| _ = recording.sample(1, &[0x10_0000 + at], 1));
+    (light.address()..light.address() + light.size())
+        .step_by(4)
+        .for_each(|at| _ = recording.sample(1, &[0x10_0000 + at], 1));
 
     let profile = Profile::from_bytes(&recording.bytes, &Options::default()).unwrap();
     let annotation = profile.annotate(profile.find_function(None, 0).unwrap()).unwrap();

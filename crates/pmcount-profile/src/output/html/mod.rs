@@ -55,7 +55,11 @@ pub struct Column<'a> {
 pub fn source_table(out: &mut impl Write, excerpt: &Excerpt, columns: &[Column]) -> fmt::Result {
     out.write_str("<div class=\"scroll\"><table class=\"source\"><thead><tr>")?;
     columns.iter().try_for_each(|column| write!(out, "<th class=\"number\">{}</th>", Escaped(column.title)))?;
-    writeln!(out, "<th class=\"number\">Line</th><th class=\"code faint\">{}</th></tr></thead>", Escaped(&excerpt.file))?;
+    writeln!(
+        out,
+        "<th class=\"number\">Line</th><th class=\"code faint\">{}</th></tr></thead>",
+        Escaped(&excerpt.file)
+    )?;
     let mut previous = None;
     for line in &excerpt.lines {
         if previous.replace(line.number).is_some_and(|previous| previous + 1 < line.number) {

@@ -88,8 +88,12 @@ impl Report<'_> {
                 let label = profile.label(&row.key, key);
                 let label = Escaped(&label);
                 match annotations.iter().position(|it| Some(it.function) == row.key.function) {
-                    Some(at) if key == SortKey::Function => write!(f, "<td class=\"code\"><a href=\"#f{at}\">{label}</a></td>"),
-                    _ if matches!(key, SortKey::Function | SortKey::Inlined) => write!(f, "<td class=\"code\">{label}</td>"),
+                    Some(at) if key == SortKey::Function => {
+                        write!(f, "<td class=\"code\"><a href=\"#f{at}\">{label}</a></td>")
+                    }
+                    _ if matches!(key, SortKey::Function | SortKey::Inlined) => {
+                        write!(f, "<td class=\"code\">{label}</td>")
+                    }
                     _ => write!(f, "<td>{label}</td>"),
                 }?;
             }
@@ -115,7 +119,9 @@ impl Report<'_> {
                 total: annotation.costs[event].period,
             });
             let (columns, mut lines): (Vec<_>, _) = (columns.collect(), annotation.hottest_lines(event));
-            lines.retain(|line| columns.iter().any(|it| annotation.share(it.event, line.costs[it.event].period) >= HOT_LINE));
+            lines.retain(|line| {
+                columns.iter().any(|it| annotation.share(it.event, line.costs[it.event].period) >= HOT_LINE)
+            });
             for mut excerpt in profile.excerpts(lines, self.source.then_some(CONTEXT_LINES)) {
                 if !self.source {
                     excerpt.file = crate::symbols::file_name(&excerpt.file).into();
@@ -136,7 +142,8 @@ fn write_figure(f: &mut impl Write, event: &Event, period: u64) -> fmt::Result {
 fn graph(tree: &CallTree, event: &Event) -> Value {
     let mut used = Interner::default();
     let shown = tree.nodes.iter().filter(|node| event.share(node.total) >= SMALLEST_FRAME);
-    let nodes: Vec<_> = shown.flat_map(|node| [used.intern(node.routine).into(), node.depth.into(), node.total]).collect();
+    let nodes: Vec<_> =
+        shown.flat_map(|node| [used.intern(node.routine).into(), node.depth.into(), node.total]).collect();
     let routines = used.iter().map(|&index| &tree.routines[index as usize]).map(|routine| {
         let kind = match routine.role {
             Role::Command => "command",
@@ -160,7 +167,8 @@ impl Display for Report<'_> {
         if graphs.is_empty() {
             return Ok(());
         }
-        let hint = if profile.has_stacks { "" } else { "<p class=\"faint\">Record with -g to see who calls what.</p>\n" };
+        let hint =
+            if profile.has_stacks { "" } else { "<p class=\"faint\">Record with -g to see who calls what.</p>\n" };
         writeln!(
             f,
             "<h2>Flame graph</h2>\n{hint}<div class=\"bar\"><select id=\"event\" aria-label=\"Event\"></select>\
