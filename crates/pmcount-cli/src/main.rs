@@ -1,7 +1,9 @@
 //! The `pmcount` command.
 
+mod browser;
 mod commands;
 mod output;
+mod recording;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -56,6 +56,21 @@ impl Output {
     pub fn line(&mut self, text: impl Display) -> Result<()> {
         self.text(text)?;
         self.bytes(b"\n")
+    }
+
+    /// Writes a result that is too large to put together in memory first.
+    pub fn stream(&mut self, write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<()>) -> Result<()> {
+        self.bytes(b"")?;
+        let (mut stdout, mut stderr) = (io::stdout(), io::stderr());
+        let (target, name): (&mut dyn Write, &Path) = match self {
+            Self::Stdout => (&mut stdout, "standard output".as_ref()),
+            Self::Stderr => (&mut stderr, "standard error".as_ref()),
+            Self::File { file, path, .. } => (file, path),
+        };
+        let mut buffered = BufWriter::with_capacity(1 << 16, target);
+        write(&mut buffered)
+            .and_then(|()| buffered.flush())
+            .with_context(|| format!("cannot write to {}", name.display()))
     }
 
     /// Writes `body`'s fields as an indented JSON document, after `"format": 1`.

@@ -1,6 +1,8 @@
 //! One module for each subcommand.
 
+mod annotate;
 mod list;
+mod report;
 
 use std::process::ExitCode;
 
@@ -9,12 +11,16 @@ use anyhow::Result;
 #[derive(clap::Subcommand)]
 pub enum Command {
     List(list::Arguments),
+    Report(report::Arguments),
+    Annotate(annotate::Arguments),
 }
 
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::List(arguments) => list::run(arguments),
+            Self::Report(arguments) => report::run(arguments),
+            Self::Annotate(arguments) => annotate::run(arguments),
         }
     }
 }

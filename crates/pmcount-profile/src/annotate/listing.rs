@@ -73,7 +73,7 @@ impl Profile {
 
     /// `lines` by file, each with `context` lines around it. With `None`, no source file is read.
     pub fn excerpts<'a>(&self, lines: impl IntoIterator<Item = &'a LineCost>, context: Option<u32>) -> Vec<Excerpt> {
-        let mut files: Vec<(Rc<str>, BTreeMap<u32, Vec<Cost>>)> = Vec::new();
+        let mut files: Vec<(Rc<str>, BTreeMap<_, _>)> = Vec::new();
         for LineCost { line, costs } in lines {
             let index = files.iter().position(|(file, _)| *file == line.file).unwrap_or_else(|| {
                 files.push((line.file.clone(), BTreeMap::new()));

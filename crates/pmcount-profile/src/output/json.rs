@@ -1,8 +1,6 @@
-//! The JSON documents of `report` and `annotate`.
+//! The bodies of the JSON documents of `report` and `annotate`.
 
-use std::io::{self, Write};
-
-use pmcount::{FORMAT, Source, Status};
+use pmcount::{Source, Status};
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
@@ -10,8 +8,7 @@ use crate::rows::sort_by_cost;
 use crate::{Annotation, Cost, Event, Profile, Row, SortKey};
 
 #[derive(Serialize)]
-struct Document<'a, T> {
-    format: u32,
+struct Body<'a, T> {
     #[serde(flatten)]
     function: Option<FunctionJson<'a>>,
     truncated: bool,
@@ -48,15 +45,10 @@ impl<'a, T> EventJson<'a, T> {
     }
 }
 
-fn write<T: Serialize>(
-    profile: &Profile,
-    function: Option<FunctionJson>,
-    events: Vec<EventJson<T>>,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let document = Document { format: FORMAT, function, truncated: profile.truncated, notes: profile.notes(), events };
-    serde_json::to_writer_pretty(&mut *out, &document)?;
-    writeln!(out)
+impl<'a, T> Body<'a, T> {
+    fn new(profile: &Profile, function: Option<FunctionJson<'a>>, events: Vec<EventJson<'a, T>>) -> Self {
+        Self { function, truncated: profile.truncated, notes: profile.notes(), events }
+    }
 }
 
 #[derive(Serialize)]
@@ -67,7 +59,7 @@ struct Rows<'a> {
 struct RowJson<'a> {
     profile: &'a Profile,
     keys: &'a [SortKey],
-    row: &'a Row,
+    row: Row,
     event: usize,
 }
 
@@ -91,16 +83,16 @@ impl Serialize for RowJson<'_> {
     }
 }
 
-/// Writes each event's own cost by `keys`.
-pub fn write_report(profile: &Profile, keys: &[SortKey], out: &mut impl Write) -> io::Result<()> {
+/// Each event's own cost by `keys`.
+pub fn report<'a>(profile: &'a Profile, keys: &'a [SortKey]) -> impl Serialize {
     let all = profile.rows(keys, 0);
     let events = profile.events.iter().enumerate().map(|(event, described)| {
         let sampled = all.iter().filter(|row| row.costs[event].samples > 0);
-        let mut rows: Vec<_> = sampled.map(|row| RowJson { profile, keys, row, event }).collect();
+        let mut rows: Vec<_> = sampled.map(|row| RowJson { profile, keys, row: row.clone(), event }).collect();
         sort_by_cost(&mut rows, event, |row| &row.row.costs);
         EventJson::new(described, described.total, Rows { rows })
     });
-    write(profile, None, events.collect(), out)
+    Body::new(profile, None, events.collect())
 }
 
 #[derive(Serialize)]
@@ -127,8 +119,8 @@ struct InstructionJson<'a> {
     period: u64,
 }
 
-/// Writes each event's cost by line, costliest first, and by instruction, in order of address.
-pub fn write_annotation(profile: &Profile, annotation: &Annotation, out: &mut impl Write) -> io::Result<()> {
+/// Each event's cost by line, costliest first, and by instruction, in order of address.
+pub fn annotation<'a>(profile: &'a Profile, annotation: &'a Annotation) -> impl Serialize {
     let events = profile.events.iter().enumerate().map(|(event, described)| {
         let mut lines: Vec<_> = annotation.lines.iter().collect();
         sort_by_cost(&mut lines, event, |line| &line.costs);
@@ -145,5 +137,5 @@ pub fn write_annotation(profile: &Profile, annotation: &Annotation, out: &mut im
         EventJson::new(described, annotation.costs[event], code)
     });
     let function = profile.function(annotation.function);
-    write(profile, Some(FunctionJson { symbol: &function.name, dso: &function.library }), events.collect(), out)
+    Body::new(profile, Some(FunctionJson { symbol: &function.name, dso: &function.library }), events.collect())
 }

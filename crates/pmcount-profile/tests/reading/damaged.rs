@@ -60,7 +60,7 @@ fn survives_mutation(original: &[u8], default_rounds: usize) {
         assert_eq!(own, profile.events[0].total.period);
         tree.graph();
         folded::write(&tree, &mut sink()).unwrap();
-        json::write_report(&profile, &[SortKey::Thread, SortKey::Function], &mut sink()).unwrap();
+        serde_json::to_writer(sink(), &json::report(&profile, &[SortKey::Thread, SortKey::Function])).unwrap();
         if profile.events.iter().all(|event| event.total.samples < 100) {
             firefox::write(&profile, false, &mut sink()).unwrap();
         }

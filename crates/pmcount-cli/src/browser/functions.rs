@@ -1,0 +1,195 @@
+//! The browser's list of functions, with the callers and callees of the chosen one.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use pmcount_profile::{Call, CallGraph, CallTree, Cost, FunctionId, Role, SortKey};
+use ratatui::Frame;
+use ratatui::crossterm::event::KeyCode;
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::list::{self, Column, Cursor};
+use super::{Request, Subject};
+
+const WIDEST_LABEL: usize = 24;
+/// The panes, in the order that Tab visits them.
+const LIST: usize = 0;
+const CALLERS: usize = 1;
+const CALLEES: usize = 2;
+
+struct Item {
+    /// One for each sort key.
+    labels: Vec<String>,
+    /// Empty for a function that only calls others, or is inlined.
+    costs: Vec<Cost>,
+    function: Option<FunctionId>,
+    routine: Option<u32>,
+}
+
+pub struct FunctionsView<'a> {
+    subject: Subject<'a>,
+    calls: Option<(CallTree, CallGraph)>,
+    items: Vec<Item>,
+    columns: Vec<Column>,
+    /// The items that match the search, in order.
+    shown: Vec<usize>,
+    by_total: bool,
+    search: String,
+    typing: bool,
+    focus: usize,
+    cursors: [Cursor; 3],
+}
+
+impl<'a> FunctionsView<'a> {
+    pub fn new(subject: Subject<'a>) -> Self {
+        let Subject { profile, keys, event, inline } = subject;
+        let tree =
+            (profile.has_stacks && keys.contains(&SortKey::Function)).then(|| CallTree::new(profile, event, inline));
+        let items = items(subject, tree.as_ref());
+        let mut columns = Vec::from_iter(tree.is_some().then(|| Column::share("Total")));
+        columns.extend(profile.sampled_events().map(|(_, event)| Column::share(&event.name)));
+        columns.extend(keys.iter().enumerate().map(|(index, key)| match index + 1 == keys.len() {
+            true => Column::rest(key.heading()),
+            false => Column::fitted(key.heading(), items.iter().map(|item| &item.labels[index]), WIDEST_LABEL),
+        }));
+        let calls = tree.map(|tree| (tree.graph(), tree)).map(|(graph, tree)| (tree, graph));
+        let (shown, by_total, search, typing, cursors) =
+            ((0..items.len()).collect(), false, String::new(), false, <_>::default());
+        Self { subject, calls, items, columns, shown, by_total, search, typing, focus: LIST, cursors }
+    }
+
+    pub fn is_typing(&self) -> bool {
+        self.typing
+    }
+
+    pub fn help(&self) -> String {
+        if self.typing {
+            return format!("/{}_", self.search);
+        }
+        let search = if self.search.is_empty() { "/ search".into() } else { format!("Esc clear `{}`", self.search) };
+        let calls = if self.calls.is_some() { "Tab callers, callees  t sort by total/own  " } else { "" };
+        format!("Enter {}  {search}  {calls}e event  q quit", if self.focus == LIST { "annotate" } else { "go there" })
+    }
+
+    fn total(&self, item: &Item) -> u64 {
+        item.routine.zip(self.calls.as_ref()).map_or(0, |(routine, (tree, _))| tree.routines[routine as usize].total)
+    }
+
+    fn chosen(&self) -> Option<&Item> {
+        Some(&self.items[*self.shown.get(self.cursors[LIST].row)?])
+    }
+
+    fn pane(&self, pane: usize) -> &[Call] {
+        let Some((routine, (_, graph))) = self.chosen().and_then(|it| it.routine).zip(self.calls.as_ref()) else {
+            return &[];
+        };
+        &(if pane == CALLERS { &graph.callers } else { &graph.callees })[routine as usize]
+    }
+
+    fn refresh(&mut self) {
+        let wanted = self.search.trim().to_lowercase();
+        let matches =
+            |&item: &usize| self.items[item].labels.iter().any(|label| label.to_lowercase().contains(&wanted));
+        let mut shown: Vec<_> = (0..self.items.len()).filter(matches).collect();
+        if self.by_total {
+            shown.sort_by_key(|&item| Reverse(self.total(&self.items[item])));
+        }
+        (self.shown, self.focus, self.cursors) = (shown, LIST, <_>::default());
+    }
+
+    pub fn press(&mut self, key: KeyCode) -> Request {
+        match key {
+            KeyCode::Esc => (self.search, self.typing) = (String::new(), false),
+            KeyCode::Char(letter) if self.typing => self.search.push(letter),
+            KeyCode::Backspace if self.typing => _ = self.search.pop(),
+            KeyCode::Char('/') => (self.search, self.typing) = (String::new(), true),
+            KeyCode::Char('t') if self.calls.is_some() => self.by_total = !self.by_total,
+            _ => return self.navigate(key),
+        }
+        self.refresh();
+        Request::Nothing
+    }
+
+    fn navigate(&mut self, key: KeyCode) -> Request {
+        match key {
+            KeyCode::Enter if self.typing => self.typing = false,
+            KeyCode::Enter | KeyCode::Right if self.focus == LIST => {
+                let function = self.chosen().and_then(|item| item.function);
+                return function.map_or(Request::Say("This row is not one function."), Request::Annotate);
+            }
+            KeyCode::Enter => self.go_to_call(),
+            KeyCode::Tab if self.calls.is_none() => return Request::Say("Callers need a recording made with -g."),
+            KeyCode::Tab => {
+                self.focus = (self.focus + 1..=CALLEES).find(|&pane| !self.pane(pane).is_empty()).unwrap_or(LIST)
+            }
+            _ if self.focus == LIST => {
+                self.cursors[LIST].press(key, self.shown.len());
+                self.cursors[CALLERS..].fill_with(Cursor::default);
+            }
+            _ => {
+                let rows = self.pane(self.focus).len();
+                self.cursors[self.focus].press(key, rows);
+            }
+        }
+        Request::Nothing
+    }
+
+    fn go_to_call(&mut self) {
+        let routine = self.pane(self.focus).get(self.cursors[self.focus].row).map(|call| call.routine);
+        self.search.clear();
+        self.refresh();
+        self.cursors[LIST].jump(self.shown.iter().position(|&item| self.items[item].routine == routine).unwrap_or(0));
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame, area: Rect) {
+        let (profile, mut cursors) = (self.subject.profile, std::mem::take(&mut self.cursors));
+        let share = |period| list::share(profile.events[self.subject.event].share(period));
+        let lower = if self.calls.is_some() { 30 } else { 0 };
+        let [upper, lower] = Layout::vertical([Constraint::Fill(1), Constraint::Percentage(lower)]).areas(area);
+        self.cursors[LIST].row = cursors[LIST].row;
+        cursors[LIST].draw((frame, upper), &self.columns, (&self.shown, true), |&item| {
+            let item = &self.items[item];
+            let own = profile
+                .sampled_events()
+                .map(|(index, event)| list::share(item.costs.get(index).map_or(0.0, |cost| event.share(cost.period))));
+            let total = self.calls.as_ref().map(|_| share(self.total(item)));
+            total.into_iter().chain(own).chain(item.labels.iter().map(|label| list::text(label))).collect()
+        });
+        if let Some((tree, _)) = &self.calls {
+            let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).spacing(2).areas(lower);
+            for (pane, area, title) in [(CALLERS, left, "Called by"), (CALLEES, right, "Calls")] {
+                let (columns, calls) =
+                    ([Column::share("Total"), Column::rest(title)], (self.pane(pane), self.focus == pane));
+                cursors[pane].draw((frame, area), &columns, calls, |call| {
+                    vec![share(call.period), list::text(&tree.routines[call.routine as usize].label())]
+                });
+            }
+        }
+        self.cursors = cursors;
+    }
+}
+
+/// The rows of own cost, and after them the functions that appear only in stacks.
+fn items(Subject { profile, keys, event, .. }: Subject, tree: Option<&CallTree>) -> Vec<Item> {
+    let routines = tree.map_or(&[][..], |tree| &tree.routines);
+    let by_role: HashMap<_, _> = routines.iter().map(|routine| routine.role).zip(0..).collect();
+    let rows = profile.rows(keys, event).into_iter().map(|row| Item {
+        labels: keys.iter().map(|&key| profile.label(&row.key, key)).collect(),
+        function: row.key.function,
+        routine: row.key.function.and_then(|function| by_role.get(&Role::Function(function)).copied()),
+        costs: row.costs,
+    });
+    let mut items: Vec<_> = rows.collect();
+    let mut has_row = vec![false; routines.len()];
+    items.iter().filter_map(|item| item.routine).for_each(|routine| has_row[routine as usize] = true);
+    for index in tree.map(CallTree::ranking).unwrap_or_default().into_iter().filter(|&index| !has_row[index as usize]) {
+        let routine = &routines[index as usize];
+        let labels = keys.iter().map(|key| match key {
+            SortKey::Function => routine.label(),
+            SortKey::Library => routine.library.to_string(),
+            _ => String::new(),
+        });
+        items.push(Item { labels: labels.collect(), costs: Vec::new(), function: routine.host, routine: Some(index) });
+    }
+    items
+}

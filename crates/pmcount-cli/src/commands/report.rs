@@ -1,0 +1,153 @@
+//! `pmcount report`: where a recording's events fell.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use pmcount_profile::output::{firefox, folded, html, json, text};
+use pmcount_profile::{CallTree, Options, Profile, SortKey};
+
+use crate::browser::{self, Subject};
+use crate::output::{Output, remark};
+use crate::recording::{Reading, remark_notes};
+
+const DEFAULT_KEYS: [SortKey; 3] = [SortKey::Command, SortKey::Library, SortKey::Function];
+
+/// Show a recording's cost by function, line or caller
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A perf.data or .etl file, or - for perf's pipe format [default: perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    /// Sum by comm, pid, tid, dso, symbol, inline, srcfile, srcline or userline [default: comm,dso,symbol]
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
+    sort: Vec<SortKey>,
+    /// `-g none` ignores call stacks
+    #[arg(short = 'g', long, value_name = "none", num_args = 0..=1)]
+    call_graph: Option<String>,
+    /// Do not show inlined functions as frames
+    #[arg(long)]
+    no_inline: bool,
+    /// In text, leave out what is under this percentage [default: no row, and calls under 0.5]
+    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    percent_limit: Option<f64>,
+    /// Keep source text out of the HTML page
+    #[arg(long)]
+    no_source: bool,
+    /// Asks perf for the table of own cost with its samples, which is always shown here.
+    #[arg(long, short = 'n', alias = "show-nr-samples", hide = true, action = clap::ArgAction::Count)]
+    no_children: u8,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    format: FormatFlags,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+#[command(next_help_heading = "Formats (a browser on a terminal, otherwise text)")]
+struct FormatFlags {
+    /// Text: own cost, callers and callees, the call tree
+    #[arg(long)]
+    stdio: bool,
+    /// Own cost as JSON
+    #[arg(long)]
+    json: bool,
+    /// One self-contained page: flame graph, table, hot source lines
+    #[arg(long)]
+    html: bool,
+    /// Folded stacks, for flame graph tools
+    #[arg(long)]
+    folded: bool,
+    /// A profile for profiler.firefox.com
+    #[arg(long)]
+    firefox: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Browser,
+    Text,
+    Json,
+    Html,
+    Folded,
+    Firefox,
+}
+
+fn share(percent: &str) -> Result<f64, &'static str> {
+    let percent = percent.trim().trim_end_matches('%').parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+    percent.map(|percent: f64| percent / 100.0).ok_or("give a number from 0 to 100")
+}
+
+impl Arguments {
+    fn format(&self) -> Format {
+        match self.format {
+            FormatFlags { json: true, .. } => Format::Json,
+            FormatFlags { html: true, .. } => Format::Html,
+            FormatFlags { folded: true, .. } => Format::Folded,
+            FormatFlags { firefox: true, .. } => Format::Firefox,
+            FormatFlags { stdio: false, .. } if self.reading.is_interactive() => Format::Browser,
+            _ => Format::Text,
+        }
+    }
+
+    fn keys(&self) -> Vec<SortKey> {
+        let is_first = |&(index, key): &(usize, &SortKey)| !self.sort[..index].contains(key);
+        let given: Vec<_> = self.sort.iter().enumerate().filter(is_first).map(|(_, &key)| key).collect();
+        if given.is_empty() { DEFAULT_KEYS.into() } else { given }
+    }
+
+    /// Call graphs are of functions, so a report that is not by function has none.
+    fn shows_calls(&self) -> bool {
+        let is_none = |mode: &str| mode.split(',').any(|part| part.trim().eq_ignore_ascii_case("none"));
+        !self.call_graph.as_deref().is_some_and(is_none)
+            && match self.format() {
+                Format::Json => false,
+                Format::Text | Format::Browser => self.keys().contains(&SortKey::Function),
+                Format::Html | Format::Folded | Format::Firefox => true,
+            }
+    }
+
+    fn write(&self, profile: &Profile, output: &mut Output) -> Result<()> {
+        let (keys, inline) = (&self.keys(), !self.no_inline);
+        let event = profile.find_event(self.reading.event.as_deref())?;
+        let has_samples = profile.sampled_events().next().is_some();
+        match self.format() {
+            Format::Browser if has_samples => browser::run(Subject { profile, keys, event, inline }, None),
+            Format::Browser | Format::Text => {
+                let tree = (profile.has_stacks && self.shows_calls()).then(|| CallTree::new(profile, event, inline));
+                output.text(text::Report { profile, keys, event, tree: tree.as_ref(), smallest: self.percent_limit })
+            }
+            Format::Json => output.json(&json::report(profile, keys)),
+            Format::Html => output.text(html::Report { profile, keys, event, inline, source: !self.no_source }),
+            Format::Folded => {
+                // These two formats have no room for what was lost.
+                remark(pmcount::text::printable(&profile.events[event].summary()));
+                output.stream(|out| folded::write(&CallTree::new(profile, event, inline), out))
+            }
+            Format::Firefox => {
+                profile.events.iter().for_each(|event| remark(pmcount::text::printable(&event.summary())));
+                output.stream(|out| firefox::write(profile, inline, out))
+            }
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let input = match &arguments.input[..] {
+        [] => None,
+        [input] => Some(input.as_path()),
+        _ => bail!("give one recording at a time"),
+    };
+    let (keys, timeline) = (arguments.keys(), arguments.format() == Format::Firefox);
+    let keep = Options {
+        stacks: arguments.shows_calls() || keys.contains(&SortKey::UserLine),
+        threads: timeline || keys.contains(&SortKey::Process) || keys.contains(&SortKey::Thread),
+        timeline,
+        ..Options::default()
+    };
+    let (profile, mut output) = arguments.reading.open(input, keep)?;
+    let outcome = arguments.write(&profile, &mut output);
+    remark_notes(&profile);
+    outcome.map(|()| ExitCode::SUCCESS)
+}

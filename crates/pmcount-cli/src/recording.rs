@@ -1,0 +1,76 @@
+//! The arguments that `report` and `annotate` share, and the opening of a recording.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use pmcount::text::Tone;
+use pmcount_profile::{Options, Profile};
+
+use crate::output::{Output, remark};
+
+const DEFAULT_FILES: [&str; 2] = ["perf.data", "perf.etl"];
+const STANDARD_INPUT: &str = "-";
+
+#[derive(clap::Args)]
+pub struct Reading {
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The event that decides the order and the call graph [default: the first with samples]
+    #[arg(short, long, value_name = "NAME")]
+    pub event: Option<String>,
+    /// Look here first for binaries, debug files and PDBs
+    #[arg(long, visible_alias = "symfs", value_name = "DIR", help_heading = "Finding files")]
+    symbols: Vec<PathBuf>,
+    /// Look here first for source files
+    #[arg(long, value_name = "DIR", help_heading = "Finding files")]
+    source_dir: Vec<PathBuf>,
+    /// A copy of the recorded machine's /proc/kallsyms
+    #[arg(long, value_name = "FILE", help_heading = "Finding files")]
+    kallsyms: Option<PathBuf>,
+}
+
+impl Reading {
+    /// Whether the result goes to a terminal that can show the browser.
+    pub fn is_interactive(&self) -> bool {
+        self.output.is_none()
+            && io::stdout().is_terminal()
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    }
+
+    /// Opens the destination, and then reads `input` or the default file.
+    pub fn open(&self, input: Option<&Path>, keep: Options) -> Result<(Profile, Output)> {
+        for folder in self.symbols.iter().chain(&self.source_dir) {
+            ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+        }
+        let input = input.map_or_else(default_input, Ok)?;
+        let overwrites =
+            self.output.as_ref().is_some_and(|output| same_file::is_same_file(input, output).unwrap_or(false));
+        ensure!(!overwrites, "-o would overwrite the recording {}; name the recording with -i", input.display());
+        let output = Output::Stdout.or_file(self.output.as_deref())?;
+        let (symbol_dirs, source_dirs) = (self.symbols.clone(), self.source_dir.clone());
+        let options = Options { symbol_dirs, source_dirs, kallsyms: self.kallsyms.clone(), ..keep };
+        let profile = match input == Path::new(STANDARD_INPUT) {
+            true => Profile::from_stream(io::stdin().lock(), &options).context("cannot read standard input"),
+            false => Profile::open(input, &options).with_context(|| format!("cannot read {}", input.display())),
+        };
+        Ok((profile?, output))
+    }
+}
+
+fn default_input<'a>() -> Result<&'a Path> {
+    let Some(file) = DEFAULT_FILES.into_iter().map(Path::new).find(|file| file.exists()) else {
+        bail!(
+            "there is no perf.data here; make one with `pmcount record COMMAND`, or give -i FILE (`-i -` for a pipe)"
+        );
+    };
+    Ok(file)
+}
+
+/// Tells what the reader should know about the recording and its binaries.
+pub fn remark_notes(profile: &Profile) {
+    for note in profile.notes() {
+        remark(format_args!("{:#} {}", Tone::Warn.of("note:"), Tone::Plain.of(note)));
+    }
+}
