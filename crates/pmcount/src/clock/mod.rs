@@ -10,6 +10,7 @@
 //! assert!(start.elapsed().as_duration().as_micros() >= 1990);
 //! ```
 
+mod chain;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), path = "portable.rs")]
@@ -21,6 +22,7 @@ use std::ops::Sub;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
+pub use chain::{probe_core_hz, probe_core_hz_briefly};
 pub(crate) use rate::os_nanoseconds;
 pub use trust::{Steadiness, Trust};
 

@@ -1,0 +1,81 @@
+//! The core's clock rate, from the time that a chain of dependent instructions takes.
+
+use super::os_nanoseconds;
+
+/// Long enough for a clock that steps by 100 ns, and short enough to fit between two interrupts.
+const CYCLES: u64 = 192_000;
+const TRIES: usize = 8;
+/// The cycles of one turn of a chain's loop. The loop's own instructions run beside them.
+const TURN: u64 = 96;
+
+/// Runs so many turns of `links` dependent instructions, which work on `{x}` and may read `{y}`.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! chain {
+    ($links:expr, $link:literal, $($turn_again:literal),+) => {
+        // SAFETY: the loop touches only the registers that it names.
+        |turns: u64| unsafe {
+            std::arch::asm!(
+                "2:", ".rept {links}", $link, ".endr", $($turn_again),+,
+                links = const $links, x = inout(reg) 3u64 => _, y = in(reg) 5u64, turns = inout(reg) turns => _,
+                options(nostack),
+            )
+        }
+    };
+}
+
+/// No core runs a chain faster than is assumed here. One that multiplies slowly is right about additions, and a busy
+/// sibling thread delays additions most, so the faster chain is the true one. Constants are avoided: recent Intel
+/// cores add those while renaming.
+const CHAINS: &[fn(u64)] = &[
+    #[cfg(target_arch = "x86_64")]
+    chain!(TURN / 3, "imul {x:e}, {y:e}", "dec {turns}", "jnz 2b"),
+    #[cfg(target_arch = "x86_64")]
+    chain!(TURN, "add {x}, {y}", "dec {turns}", "jnz 2b"),
+    #[cfg(target_arch = "aarch64")]
+    chain!(TURN, "add {x}, {x}, {y}", "subs {turns}, {turns}, #1", "b.ne 2b"),
+];
+
+/// The rate at which the calling thread's core runs now, in Hz. It takes about a millisecond and needs neither a
+/// PMU nor a privilege.
+///
+/// This is an estimate of the rate during the call, not of its average over other work. There is none under the
+/// simulator, or on processors other than x86-64 and ARM64.
+///
+/// ```
+/// if let Some(hz) = pmcount::clock::probe_core_hz() {
+///     println!("about {:.2} GHz", hz / 1e9);
+/// }
+/// ```
+pub fn probe_core_hz() -> Option<f64> {
+    probe_core_hz_briefly(TRIES)
+}
+
+/// As [`probe_core_hz`], from the best of fewer `tries`, each of about a tenth of a millisecond. An interrupt in
+/// every one of them makes the estimate low.
+pub fn probe_core_hz_briefly(tries: usize) -> Option<f64> {
+    #[cfg(target_os = "linux")]
+    if crate::perf::is_simulated() {
+        return None;
+    }
+    let fastest = |turns: u64| {
+        let timed = |chain: &fn(u64)| {
+            let start = os_nanoseconds();
+            chain(turns);
+            super::counter::fence();
+            os_nanoseconds().saturating_sub(start)
+        };
+        (0..tries).flat_map(|_| CHAINS).map(timed).min()
+    };
+    // The difference leaves out the cost of reading the clock.
+    let nanoseconds = fastest(1 + CYCLES / TURN)?.checked_sub(fastest(1)?).filter(|&time| time > 0)?;
+    Some(CYCLES as f64 * 1e9 / nanoseconds as f64)
+}
+
+#[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod tests {
+    #[test]
+    fn the_rate_is_one_that_a_core_can_have() {
+        let hz = super::probe_core_hz().unwrap();
+        assert!((50e6..8e9).contains(&hz), "{hz}");
+    }
+}
