@@ -1,0 +1,3 @@
+//! Benchmarks, their statistics and the regression gate.
+
+pub mod stats;
