@@ -1,3 +1,47 @@
 //! Performance counters on machines that have none.
+//!
+//! An engine runs an unmodified x86-64 Linux program by translating its code. It counts instructions, branches, loads
+//! and stores exactly, and feeds [models](model) of the caches, TLBs and branch predictors. To the program it is a
+//! PMU behind `perf_event_open`.
+//!
+//! Any executable that links this crate can be the engine, by running itself again:
+//!
+//! ```no_run
+//! use pmcount_sim::Simulation;
+//! use pmcount_sim::model::{Counter, CounterSet};
+//!
+//! pmcount_sim::enter(); // first in `main`
+//!
+//! let (mut command, run) = Simulation::of(CounterSet::EXACT).prepare("ls", ["-l"], std::env::vars_os())?;
+//! command.status()?;
+//! println!("{} instructions", run.finish()?.totals[Counter::Instructions]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+#![cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), allow(dead_code, reason = "there is no engine"))]
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod engine;
+mod handoff;
+mod ledger;
 pub mod model;
+mod outcome;
+mod profile;
+mod simulation;
+
+pub use outcome::{Gap, Outcome, counters, simulates};
+pub use profile::{Frame, Location, Mapping, Profile, Row};
+pub use simulation::{Attribution, Error, Run, Simulation};
+
+/// Whether the simulator exists on this platform. Where it does not, [`Simulation::prepare`] fails.
+pub const AVAILABLE: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));
+
+/// Becomes the engine, never to return, if a [`Simulation`] started this process. Otherwise it does nothing.
+///
+/// Call it first in `main`, before any thread is started.
+pub fn enter() {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == handoff::FLAG) {
+        engine::main();
+    }
+}

@@ -1,0 +1,139 @@
+//! Charges counts to instructions and call paths.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::paths::{CallTree, PathRecord, ROOT};
+use crate::engine::translate::Cache;
+use crate::model::{Counter, Counts, Kind, MAX_SITES, Model};
+use crate::{Frame, Location, Mapping, Profile, Row};
+
+/// One thread's counts, by the translator's names for things. The first of each key is a node of `calls`.
+#[derive(Default)]
+pub struct Tally {
+    calls: CallTree,
+    block_runs: FxHashMap<(u32, u32), u64>,
+    site_corrections: FxHashMap<(u32, u32), i64>,
+    site_misses: FxHashMap<(u32, u32, Counter), u64>,
+    /// The profile's frame for each node that it knows.
+    frames: Vec<Option<u32>>,
+    /// A buffer's records, each with its position for a site, and the node and the site that belong there.
+    renamed: Vec<u64>,
+    owners: Vec<(u32, u32)>,
+}
+
+impl Tally {
+    pub fn replay(&mut self, model: &mut Model, records: &[u64]) {
+        self.replay_in(ROOT, model, records);
+    }
+
+    fn replay_in(&mut self, node: u32, model: &mut Model, records: &[u64]) {
+        model.replay(records, |site, counter| *self.site_misses.entry((node, site, counter)).or_default() += 1);
+    }
+
+    pub fn replay_with_paths(&mut self, model: &mut Model, records: &[u64]) {
+        self.renamed.clear();
+        self.owners.clear();
+        for &record in records {
+            let (node, payload) = (self.calls.current(), record as u32);
+            match (PathRecord::of(record), Kind::of(record)) {
+                (Some((PathRecord::Block, _)), _) => *self.block_runs.entry((node, payload)).or_default() += 1,
+                (Some((PathRecord::Call, site)), _) => self.calls.call(site, payload),
+                (Some((PathRecord::Return, _)), _) => self.calls.unwind_to(payload),
+                (Some((PathRecord::Signal, _)), _) => self.calls.signal(payload),
+                // Their predictor tells branches apart by site, and depends on no other kind of record.
+                (None, Kind::Indirect | Kind::Surprise) => self.replay_in(node, model, &[record]),
+                (None, kind) => {
+                    self.renamed.push(kind.record(self.owners.len() as u32, payload));
+                    self.owners.push((node, (record >> 32) as u32 % MAX_SITES));
+                }
+            }
+        }
+        model.replay(&self.renamed, |position, counter| {
+            let (node, site) = self.owners[position as usize];
+            *self.site_misses.entry((node, site, counter)).or_default() += 1;
+        });
+    }
+
+    pub fn correct(&mut self, sites: Range<u32>, runs: i64) {
+        for site in sites {
+            *self.site_corrections.entry((self.calls.current(), site)).or_default() += runs;
+        }
+    }
+
+    /// Empties the tally and the thread's `block_counts` into `profile`, and forgets all sites.
+    pub fn move_to(&mut self, profile: &mut ProfileBuilder, cache: &Cache, block_counts: &[Cell<u64>]) {
+        for node in &self.calls.nodes[self.frames.len()..] {
+            self.frames.push(node.site.map(|site| {
+                let (caller, return_address) = (self.frames[node.caller as usize], cache.block_of(site).end());
+                profile.frame(Frame { caller, location: cache.locate(site), return_address })
+            }));
+        }
+        self.calls.forget_sites();
+
+        let counted = block_counts.iter().zip(0..cache.blocks.len() as u32).filter(|(runs, _)| runs.get() != 0);
+        for ((node, block), runs) in
+            counted.map(|(runs, block)| ((ROOT, block), runs.take())).chain(self.block_runs.drain())
+        {
+            let block = &cache.blocks[block as usize];
+            for site in block.sites().map(|site| &cache.sites[site as usize]) {
+                *profile.counts(self.frames[node as usize], block.locate(site)) += site.weights.times(runs);
+            }
+        }
+        for ((node, site), runs) in self.site_corrections.drain() {
+            let weights = cache.sites[site as usize].weights;
+            *profile.counts(self.frames[node as usize], cache.locate(site)) += weights.times(runs as u64);
+        }
+        for ((node, site, counter), misses) in self.site_misses.drain() {
+            profile.counts(self.frames[node as usize], cache.locate(site))[counter] += misses;
+        }
+    }
+}
+
+/// One process's counts, by names that outlive translations.
+#[derive(Default)]
+pub struct ProfileBuilder {
+    frames: Vec<Frame>,
+    frame_indices: FxHashMap<Frame, u32>,
+    rows: Vec<Row>,
+    row_indices: FxHashMap<(Option<u32>, Location), usize>,
+}
+
+impl ProfileBuilder {
+    fn frame(&mut self, frame: Frame) -> u32 {
+        *self.frame_indices.entry(frame).or_insert_with(|| {
+            self.frames.push(frame);
+            self.frames.len() as u32 - 1
+        })
+    }
+
+    fn counts(&mut self, frame: Option<u32>, location: Location) -> &mut Counts {
+        let index = *self.row_indices.entry((frame, location)).or_insert_with(|| {
+            self.rows.push(Row { location, frame, counts: Counts::default() });
+            self.rows.len() - 1
+        });
+        &mut self.rows[index].counts
+    }
+
+    pub fn discard_rows(&mut self) {
+        (self.rows, self.row_indices) = Default::default();
+    }
+
+    /// Takes the rows so far, with those of `mappings` that code ran in.
+    pub fn take(&mut self, comm: &str, mappings: &[Mapping]) -> Profile {
+        let (mut rows, mut frames) = (std::mem::take(&mut self.rows), self.frames.clone());
+        self.discard_rows();
+        rows.retain(|row| row.counts != Counts::default());
+        let (mut used, mut indices) = (Vec::new(), FxHashMap::default());
+        let locations = rows.iter_mut().map(|row| &mut row.location);
+        for location in locations.chain(frames.iter_mut().map(|frame| &mut frame.location)) {
+            location.mapping = *indices.entry(location.mapping).or_insert_with(|| {
+                used.push(mappings[location.mapping as usize].clone());
+                used.len() as u32 - 1
+            });
+        }
+        Profile { pid: std::process::id(), comm: comm.into(), mappings: used, frames, rows }
+    }
+}

@@ -1,0 +1,168 @@
+//! One event of the virtual PMU.
+
+use std::sync::Arc;
+
+use perf_event_open_sys::bindings as perf;
+
+use crate::engine::sys::{self, Pages};
+use crate::engine::world::Seat;
+use crate::model::{Counter, CounterSet, EVENTS};
+
+/// The bits that `rdpmc` gives.
+pub const WIDTH: u16 = 48;
+
+/// `cap_bit0_is_deprecated` and `cap_user_rdpmc`.
+const CAPABILITIES: u64 = 0b110;
+/// There is no simulated time. So that programs see events as running, an instruction passes for a nanosecond.
+const CLOCK: CounterSet = CounterSet::of(&[Counter::Instructions]);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// An index into [`EVENTS`], which is also the index for `rdpmc`.
+    Simulated(usize),
+    Dummy,
+    /// A software event in a simulated group. Its descriptor is the kernel's.
+    Kernel,
+}
+
+pub struct Event {
+    source: Source,
+    pub leader: u64,
+    pub read_format: u64,
+    pub enabled: bool,
+    /// Whether it has missed something that it should have counted.
+    pub is_broken: bool,
+    active: bool,
+    inherits: bool,
+    /// The thread that it was opened on, then those that inherited it.
+    threads: Vec<Arc<Seat>>,
+    /// Its value and its time while it is not active; while it is, what to add to the threads' totals.
+    value: u64,
+    time: u64,
+    descriptor: i32,
+    page: Option<Pages>,
+}
+
+impl Event {
+    pub fn new(
+        source: Source,
+        leader: u64,
+        attributes: &perf::perf_event_attr,
+        thread: Arc<Seat>,
+        descriptor: i32,
+        page: Option<Pages>,
+    ) -> Self {
+        let event = Self {
+            source,
+            leader,
+            read_format: attributes.read_format,
+            enabled: attributes.disabled() == 0,
+            is_broken: false,
+            active: false,
+            inherits: attributes.inherit() != 0,
+            threads: vec![thread],
+            value: 0,
+            time: 0,
+            descriptor,
+            page,
+        };
+        event.publish();
+        event
+    }
+
+    pub fn belongs_to(&self, seat: &Arc<Seat>) -> bool {
+        self.threads.first().is_some_and(|owner| Arc::ptr_eq(owner, seat))
+    }
+
+    pub fn counts_other_than(&self, seat: &Arc<Seat>) -> bool {
+        self.threads.iter().any(|thread| !Arc::ptr_eq(thread, seat))
+    }
+
+    fn is_inherited_from(&self, parent: &Arc<Seat>) -> bool {
+        self.inherits && self.threads.iter().any(|thread| Arc::ptr_eq(thread, parent))
+    }
+
+    pub fn inherit(&mut self, parent: &Arc<Seat>, child: &Arc<Seat>) {
+        if self.is_inherited_from(parent) {
+            self.threads.push(child.clone());
+        }
+    }
+
+    pub fn lose_child_of(&mut self, parent: &Arc<Seat>) {
+        self.is_broken |= self.is_inherited_from(parent) && self.source != Source::Dummy;
+    }
+
+    /// In a forked child: the threads and the page are the parent's.
+    pub fn detach(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.threads));
+        (self.page, self.is_broken) = (None, true);
+    }
+
+    fn total(&self, counters: CounterSet) -> u64 {
+        self.threads.iter().map(|thread| thread.counts(counters).sum(counters)).sum()
+    }
+
+    fn counters(&self) -> CounterSet {
+        if let Source::Simulated(index) = self.source { EVENTS[index].counters } else { CounterSet::EMPTY }
+    }
+
+    fn now(&self, base: u64, counters: CounterSet) -> u64 {
+        base.wrapping_add(if self.active { self.total(counters) } else { 0 })
+    }
+
+    pub fn value(&self) -> u64 {
+        let mut value = self.now(self.value, self.counters());
+        if self.source == Source::Kernel {
+            // SAFETY: only `value` is written.
+            let _ =
+                unsafe { sys::syscall(libc::SYS_read, [self.descriptor as u64, sys::address_of_mut(&mut value), 8]) };
+        }
+        value
+    }
+
+    pub fn time(&self) -> u64 {
+        self.now(self.time, CLOCK)
+    }
+
+    pub fn set_active(&mut self, active: bool) {
+        if active != self.active {
+            let shift = |base: u64, total| if active { base.wrapping_sub(total) } else { base.wrapping_add(total) };
+            (self.value, self.time) =
+                (shift(self.value, self.total(self.counters())), shift(self.time, self.total(CLOCK)));
+            self.active = active;
+            self.tell_kernel(if active { perf::ENABLE } else { perf::DISABLE });
+            self.publish();
+        }
+    }
+
+    pub fn reset(&mut self) {
+        self.value = self.now(0, self.counters()).wrapping_neg();
+        self.tell_kernel(perf::RESET);
+        self.publish();
+    }
+
+    fn tell_kernel(&self, request: u32) {
+        if self.source == Source::Kernel {
+            // SAFETY: these requests touch no memory.
+            let _ = unsafe { sys::syscall(libc::SYS_ioctl, [self.descriptor as u64, request.into(), 0]) };
+        }
+    }
+
+    /// Updates the mapped page. The thread that may use it with `rdpmc` is not in translated code.
+    fn publish(&self) {
+        let Some(page) = &self.page else { return };
+        // SAFETY: the page is mapped, and any bits are such a structure.
+        let page = unsafe { &mut *(page.start as *mut perf::perf_event_mmap_page) };
+        page.lock = page.lock.wrapping_add(2);
+        page.index = match self.source {
+            Source::Simulated(index) if self.active => index as u32 + 1,
+            _ => 0,
+        };
+        page.offset = self.value as i64;
+        page.time_enabled = self.time().max(self.active.into());
+        page.time_running = page.time_enabled;
+        page.__bindgen_anon_1.capabilities = CAPABILITIES;
+        page.pmc_width = WIDTH;
+        page.size = std::mem::offset_of!(perf::perf_event_mmap_page, __reserved) as u32;
+    }
+}

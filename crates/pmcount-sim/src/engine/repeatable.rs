@@ -1,0 +1,127 @@
+//! The machine that a repeatable run sees, whatever the host: one core of a plain x86-64-v3 processor.
+
+use std::ffi::CString;
+use std::io;
+
+/// x87, SSE and AVX.
+pub const ENABLED_COMPONENTS: u64 = 7;
+
+/// What `cpuid` asks programs to set aside for `xsave`: enough for any host's AVX-512, which may be saved as well.
+const XSAVE_SIZE: u32 = 2816;
+const BRAND: &[u8; 48] = b"pmcount repeatable x86-64-v3 processor\0\0\0\0\0\0\0\0\0\0";
+
+/// FPU to SSE2.
+const LEAF_1_EDX: u32 = 0x078b_fbff;
+
+const PADDING_PREFIX: &str = "PMCOUNT_PAD";
+const VARIABLES_STEP: usize = 256;
+const NAME_BYTES_PER_VARIABLE: usize = 48;
+
+/// The files that programs count cores in, and what they hold. `None` is a file that does not exist.
+pub const FILES: &[(&str, Option<&str>)] = &[
+    ("/sys/devices/system/cpu/online", Some("0\n")),
+    ("/sys/devices/system/cpu/possible", Some("0\n")),
+    ("/sys/devices/system/cpu/present", Some("0\n")),
+    (
+        "/proc/cpuinfo",
+        Some("processor\t: 0\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 61\ncpu cores\t: 1\n\n"),
+    ),
+    ("/proc/self/cgroup", None),
+];
+
+pub fn check_host() -> io::Result<()> {
+    macro_rules! has_all {
+        ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
+    }
+    if has_all!("avx2" "bmi1" "bmi2" "fma" "f16c" "lzcnt" "movbe" "aes" "pclmulqdq") {
+        return Ok(());
+    }
+    Err(io::Error::other("a repeatable run needs a processor with AVX2, BMI2 and AES"))
+}
+
+fn bits(positions: &[u32]) -> u32 {
+    positions.iter().fold(0, |bits, position| bits | 1 << position)
+}
+
+/// `eax`, `ebx`, `ecx` and `edx`. The identity is a Broadwell's, since libraries distrust one that they do not know.
+pub fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
+    let word = |text: &[u8], index: usize| u32::from_le_bytes(text.as_chunks().0[index]);
+    let cache =
+        |kind: u32, level: u32, ways: u32, sets: u32| [kind | level << 5 | 1 << 8, (ways - 1) << 22 | 63, sets - 1, 0];
+    match (leaf, subleaf) {
+        (0, _) => [0xd, word(b"Genu", 0), word(b"ntel", 0), word(b"ineI", 0)],
+        // SSE3, PCLMUL, SSSE3, FMA, CX16, SSE4.1, SSE4.2, MOVBE, POPCNT, AES, XSAVE, OSXSAVE, AVX, F16C; no RDRAND.
+        (1, _) => [0x306d4, 0x0001_0800, bits(&[0, 1, 9, 12, 13, 19, 20, 22, 23, 25, 26, 27, 28, 29]), LEAF_1_EDX],
+        // "See leaf 4."
+        (2, _) => [0xff01, 0, 0, 0],
+        (4, 0) => cache(1, 1, 8, 64),
+        (4, 1) => cache(2, 1, 8, 64),
+        (4, 2) => cache(3, 2, 16, 1024),
+        (4, 3) => cache(3, 3, 16, 32768),
+        // BMI1, AVX2, BMI2, ERMS.
+        (7, 0) => [0, bits(&[3, 5, 8, 9]), 0, 0],
+        (0xb, 0 | 1) => [0, 1, (subleaf + 1) << 8 | subleaf, 0],
+        (0xd, 0) => [ENABLED_COMPONENTS as u32, XSAVE_SIZE, XSAVE_SIZE, 0],
+        (0xd, 2) => [256, 576, 0, 0],
+        (0x8000_0000, _) => [0x8000_0008, 0, 0, 0],
+        // LAHF, LZCNT; SYSCALL, NX, RDTSCP, long mode.
+        (0x8000_0001, _) => [0, 0, bits(&[0, 5]), bits(&[11, 20, 27, 29])],
+        (0x8000_0002..=0x8000_0004, _) => {
+            std::array::from_fn(|index| word(BRAND, 4 * (leaf as usize - 0x8000_0002) + index))
+        }
+        (0x8000_0008, _) => [48 << 8 | 46, 0, 0, 0],
+        _ => [0; 4],
+    }
+}
+
+/// The same entries on every kernel, with no vdso. The loader fills in the addresses.
+pub fn auxiliary_vector() -> Vec<(u64, u64)> {
+    use libc::*;
+    // SAFETY: reading the auxiliary vector has no effect.
+    let inherited = [AT_UID, AT_EUID, AT_GID, AT_EGID, AT_SECURE].map(|key| (key, unsafe { getauxval(key) }));
+    let fixed =
+        [(AT_MINSIGSTKSZ, 3632), (AT_HWCAP, LEAF_1_EDX.into()), (AT_PAGESZ, 4096), (AT_CLKTCK, 100), (AT_PHENT, 56)];
+    let filled =
+        [AT_PHDR, AT_PHNUM, AT_BASE, AT_FLAGS, AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN, AT_PLATFORM, AT_NULL];
+    [&fixed[..], &inherited, &filled.map(|key| (key, 0))].concat()
+}
+
+/// Adds variables until their number, and the length of their names, no longer depend on the user's. Start-up code
+/// and `getenv` walk over both.
+pub fn padded(environment: &[CString]) -> Vec<CString> {
+    let is_real = |entry: &&CString| !entry.as_bytes().starts_with(PADDING_PREFIX.as_bytes());
+    let mut padded: Vec<_> = environment.iter().filter(is_real).cloned().collect();
+    let total = (padded.len() + VARIABLES_STEP / 8).next_multiple_of(VARIABLES_STEP);
+    let names: usize =
+        padded.iter().map(|entry| entry.as_bytes().iter().take_while(|&&byte| byte != b'=').count()).sum();
+    let mut spare = (total * NAME_BYTES_PER_VARIABLE).saturating_sub(names);
+    for left in (1..=total - padded.len()).rev() {
+        let digits = (spare / left).saturating_sub(PADDING_PREFIX.len());
+        let name = format!("{PADDING_PREFIX}{left:0digits$}");
+        spare = spare.saturating_sub(name.len());
+        padded.push(super::load::c_string(name + "="));
+    }
+    padded
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padding_hides_the_number_and_the_names_of_variables() {
+        let shape = |environment: &[CString]| {
+            let padded = padded(environment);
+            (
+                padded.len(),
+                padded
+                    .iter()
+                    .map(|entry| entry.as_bytes().iter().position(|&byte| byte == b'=').unwrap())
+                    .sum::<usize>(),
+            )
+        };
+        let large: Vec<_> = (0..150).map(|index| CString::new(format!("A_LONG_NAME_{index}=x")).unwrap()).collect();
+        assert_eq!(shape(&[]), shape(&large));
+        assert_eq!(padded(&padded(&large)), padded(&large));
+    }
+}

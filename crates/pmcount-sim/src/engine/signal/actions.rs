@@ -1,0 +1,117 @@
+//! What the guest wants done with each signal, and what the kernel is told instead.
+
+use super::{FAULTS, SET_SIZE, UNBLOCKABLE, bit, catch};
+use crate::engine::guest::plain;
+use crate::engine::{switch, sys};
+
+pub const DEFAULT: u64 = libc::SIG_DFL as u64;
+pub const IGNORE: u64 = libc::SIG_IGN as u64;
+const SA_RESTORER: u64 = 0x0400_0000;
+
+/// The signals whose default action does not end the process.
+const HARMLESS: u64 = bit(libc::SIGCHLD) | bit(libc::SIGCONT) | bit(libc::SIGURG) | bit(libc::SIGWINCH) | STOPS;
+pub const STOPS: u64 = bit(libc::SIGSTOP) | bit(libc::SIGTSTP) | bit(libc::SIGTTIN) | bit(libc::SIGTTOU);
+
+/// The kernel's `sigaction`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Action {
+    pub handler: u64,
+    pub flags: u64,
+    pub restorer: u64,
+    pub mask: u64,
+}
+
+plain!(Action);
+
+impl Action {
+    fn plain(handler: u64) -> Self {
+        Self { handler, ..Self::default() }
+    }
+
+    pub fn has(&self, flag: i32) -> bool {
+        self.flags & u64::from(flag as u32) != 0
+    }
+
+    pub fn has_handler(&self) -> bool {
+        self.handler > IGNORE
+    }
+
+    pub fn is_fatal(&self, signal: i32) -> bool {
+        self.handler == DEFAULT && bit(signal) & HARMLESS == 0
+    }
+
+    /// What to tell the kernel.
+    fn real(self, signal: i32) -> Self {
+        if !self.has_handler() && !self.is_fatal(signal) && bit(signal) & FAULTS == 0 {
+            return self;
+        }
+        let kept = self.flags & (libc::SA_RESTART | libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT) as u64;
+        let restarts = if self.has_handler() { 0 } else { libc::SA_RESTART };
+        Self {
+            handler: catch::handler as *const () as u64,
+            flags: kept | (restarts | libc::SA_SIGINFO | libc::SA_ONSTACK) as u64 | SA_RESTORER,
+            restorer: switch::restorer_address(),
+            mask: u64::MAX,
+        }
+    }
+}
+
+pub fn real(signal: i32) -> Action {
+    let mut action = Action::default();
+    // SAFETY: only `action` is written.
+    let _ =
+        unsafe { sys::syscall(libc::SYS_rt_sigaction, [signal as u64, 0, sys::address_of_mut(&mut action), SET_SIZE]) };
+    action
+}
+
+pub fn set_real(signal: i32, action: Action) {
+    // SAFETY: a handler, if any, is the engine's.
+    let _ = unsafe { sys::syscall(libc::SYS_rt_sigaction, [signal as u64, sys::address_of(&action), 0, SET_SIZE]) };
+}
+
+/// Undoes what the host's runtime did to `SIGPIPE`.
+pub fn restore_inherited(ignores_broken_pipes: bool) {
+    set_real(libc::SIGPIPE, Action::plain(if ignores_broken_pipes { IGNORE } else { DEFAULT }));
+}
+
+#[derive(Clone)]
+pub struct Actions([Action; 64]);
+
+impl Actions {
+    /// What a new program inherits. Signals are blocked.
+    pub fn take_over(ignores_broken_pipes: bool) -> Self {
+        restore_inherited(ignores_broken_pipes);
+        let mut actions = Self([Action::default(); 64]);
+        for signal in (1..=64).filter(|&signal| Self::can_change(signal)) {
+            actions.set(signal, Action::plain(if real(signal).handler == IGNORE { IGNORE } else { DEFAULT }));
+        }
+        actions
+    }
+
+    pub fn can_change(signal: i32) -> bool {
+        bit(signal) & UNBLOCKABLE == 0
+    }
+
+    pub fn get(&self, signal: i32) -> Action {
+        self.0[signal as usize - 1]
+    }
+
+    pub fn set(&mut self, signal: i32, action: Action) {
+        self.0[signal as usize - 1] = Action { mask: action.mask & !UNBLOCKABLE, ..action };
+        set_real(signal, action.real(signal));
+    }
+
+    pub fn ignores(&self, signal: i32) -> bool {
+        self.get(signal).handler == IGNORE
+    }
+
+    /// `CLONE_CLEAR_SIGHAND`.
+    pub fn clear_handlers(&mut self) {
+        for signal in 1..=64 {
+            if self.get(signal).has_handler() {
+                self.set(signal, Action::default());
+            }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The guest's address space: where things go, and what may be run.
+//!
+//! The engine places every mapping itself, so addresses, and with them cache sets, are the same on every run.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::ranges::Ranges;
+use super::sys::{self, Errno, PAGE, READ_WRITE, SysResult};
+use crate::Mapping;
+
+const GIB: u64 = 1 << 30;
+const HUGE_PAGE: u64 = 2 << 20;
+
+/// Far from what the kernel and the sanitisers use. The zones differ in the 38 bits that a trace record keeps.
+const BASE: u64 = 0x6800_0000_0000;
+const HEAP: Range<u64> = BASE + 4 * GIB + 0x5123_4000..BASE + 100 * GIB;
+pub const STACK_TOP: u64 = BASE + 127 * GIB + 0x3abc_d000;
+/// The code cache lies just below the files, so that translated code can reach their data relative to `rip`.
+pub const CODE_CACHE: Range<u64> = BASE + 128 * GIB..BASE + 128 * GIB + GIB / 2;
+const FILES: Range<u64> = CODE_CACHE.end..BASE + 130 * GIB;
+const ANONYMOUS: Range<u64> = FILES.end + 0x2460_0000..BASE + 6000 * GIB;
+
+/// The index of the mapping that stands for all anonymous memory.
+pub const NO_FILE: u32 = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Region {
+    pub protection: i32,
+    pub shared: bool,
+    pub is_file: bool,
+    /// An index into [`Space::mappings`].
+    pub mapping: u32,
+}
+
+impl Region {
+    pub fn anonymous(protection: i32) -> Self {
+        Self { protection, shared: false, is_file: false, mapping: NO_FILE }
+    }
+
+    pub fn is_executable(self) -> bool {
+        self.protection & libc::PROT_EXEC != 0
+    }
+
+    /// Whether its bytes can change with no system call.
+    pub fn is_changeable(self) -> bool {
+        self.shared || self.protection & libc::PROT_WRITE != 0
+    }
+}
+
+pub struct Space {
+    regions: Ranges<Region>,
+    taken: Ranges<()>,
+    /// Every file mapping so far, kept under attribution only.
+    pub mappings: Vec<Mapping>,
+    /// The sizes of System V segments, by where they were attached.
+    pub segments: BTreeMap<u64, u64>,
+    names_files: bool,
+    heap_end: u64,
+    /// The guest's copy of the vdso, and how far the original is from it.
+    pub vdso: (Range<u64>, u64),
+}
+
+/// The whole pages that a call on `length` bytes at `start` affects.
+pub fn page_range(start: u64, length: u64) -> Range<u64> {
+    start..start.saturating_add(length.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX))
+}
+
+/// The translator must be able to read what the guest can run.
+pub fn readable_if_executable(protection: i32) -> i32 {
+    protection | if protection & libc::PROT_EXEC != 0 { libc::PROT_READ } else { 0 }
+}
+
+impl Space {
+    pub fn new(names_files: bool) -> Self {
+        Self {
+            regions: Ranges::default(),
+            taken: Ranges::default(),
+            mappings: vec![Mapping { start: 0, end: u64::MAX, offset: 0, path: PathBuf::new() }],
+            segments: BTreeMap::new(),
+            names_files,
+            heap_end: HEAP.start,
+            vdso: (0..0, 0),
+        }
+    }
+
+    pub fn region(&self, address: u64) -> Option<(Range<u64>, Region)> {
+        self.regions.get(address)
+    }
+
+    /// What must be translated anew if `range` changes. Translations rely on other code of the same file.
+    pub fn code_affected_by(&self, range: Range<u64>) -> Option<Range<u64>> {
+        let code = self.regions.overlapping(range.clone()).filter(|(_, region)| region.is_executable());
+        code.map(|(whole, region)| if region.is_file { whole } else { intersection(&whole, &range) })
+            .reduce(|first, last| first.start..last.end)
+    }
+
+    pub fn free_place(&self, length: u64, alignment: u64, holds_code: bool) -> Option<u64> {
+        let alignment = if length.is_multiple_of(HUGE_PAGE) { alignment.max(HUGE_PAGE) } else { alignment };
+        let place = |zone| self.taken.first_gap(zone, length, alignment);
+        holds_code.then(|| place(FILES)).flatten().or_else(|| place(ANONYMOUS))
+    }
+
+    /// `mmap` for the guest.
+    pub fn map(&mut self, hint: u64, length: u64, protection: i32, flags: i32, file: i32, offset: u64) -> SysResult {
+        let protection = readable_if_executable(protection);
+        let is_file = flags & libc::MAP_ANONYMOUS == 0;
+        let map = |address, flags: i32| {
+            let arguments = [address, length, protection as u64, flags as u64, file as u64, offset];
+            // SAFETY: the guest replaces only what it names, as it would natively.
+            unsafe { sys::syscall(libc::SYS_mmap, arguments) }
+        };
+        let map_at = |address| map(address, flags | libc::MAP_FIXED_NOREPLACE).ok();
+        let placed_by_kernel = libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE | libc::MAP_32BIT | libc::MAP_HUGETLB;
+        let holds_code = is_file || protection & libc::PROT_EXEC != 0;
+        let chosen = (flags & placed_by_kernel == 0).then(|| {
+            let hinted = (hint >= 16 * PAGE).then(|| map_at(hint & !(PAGE - 1))).flatten();
+            hinted.or_else(|| map_at(self.free_place(page_range(0, length).end, PAGE, holds_code)?))
+        });
+        let start = chosen.flatten().map_or_else(|| map(hint, flags), Ok)?;
+        let range = page_range(start, length);
+        let mapping = match is_file {
+            true => self.name(&range, offset, || super::load::path_of(file)),
+            false => NO_FILE,
+        };
+        self.insert(range, Region { protection, shared: flags & libc::MAP_SHARED != 0, is_file, mapping });
+        Ok(start)
+    }
+
+    /// Keeps what is needed to find the symbols of a mapping, also after it is gone.
+    pub fn name(&mut self, range: &Range<u64>, offset: u64, path: impl FnOnce() -> PathBuf) -> u32 {
+        if !self.names_files {
+            return NO_FILE;
+        }
+        self.mappings.push(Mapping { start: range.start, end: range.end, offset, path: path() });
+        self.mappings.len() as u32 - 1
+    }
+
+    pub fn insert(&mut self, range: Range<u64>, region: Region) {
+        self.regions.insert(range.clone(), region);
+        self.taken.insert(range, ());
+    }
+
+    pub fn remove(&mut self, range: Range<u64>) {
+        self.regions.remove(range.clone());
+        self.taken.remove(range);
+    }
+
+    pub fn set_protection(&mut self, range: Range<u64>, protection: i32) {
+        for (whole, region) in self.regions.overlapping(range.clone()).collect::<Vec<_>>() {
+            self.regions.insert(intersection(&whole, &range), Region { protection, ..region });
+        }
+    }
+
+    /// `munmap` for the guest.
+    pub fn unmap(&mut self, start: u64, length: u64) -> SysResult {
+        // SAFETY: the guest unmaps only what it names, as it would natively.
+        unsafe { sys::syscall(libc::SYS_munmap, [start, length]) }?;
+        self.remove(page_range(start, length));
+        Ok(0)
+    }
+
+    /// The pages that moving the end of the heap to `end` would free.
+    pub fn heap_beyond(&self, end: u64) -> Range<u64> {
+        if HEAP.contains(&end) { end.next_multiple_of(PAGE)..self.heap_end.next_multiple_of(PAGE) } else { 0..0 }
+    }
+
+    /// `brk` for the guest. The real one is the host's.
+    pub fn set_heap_end(&mut self, end: u64) -> u64 {
+        if self.resize_heap(end).is_ok() {
+            self.heap_end = end;
+        }
+        self.heap_end
+    }
+
+    fn resize_heap(&mut self, end: u64) -> SysResult {
+        if !HEAP.contains(&end) {
+            return Err(Errno(libc::ENOMEM));
+        }
+        let Range { start: new, end: old } = self.heap_beyond(end);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+        match new.cmp(&old) {
+            std::cmp::Ordering::Greater => self.map(old, new - old, READ_WRITE, flags, -1, 0),
+            std::cmp::Ordering::Less => self.unmap(new, old - new),
+            std::cmp::Ordering::Equal => Ok(0),
+        }
+    }
+}
+
+pub fn intersection(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
+    a.start.max(b.start)..a.end.min(b.end)
+}

@@ -1,0 +1,97 @@
+//! From the host's `main` to the guest's first instruction.
+
+use std::ffi::{CString, OsString};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::{Arc, Mutex};
+
+use super::ledger::Ledger;
+use super::load::{self, Invocation, Program, Resolved};
+use super::process::Process;
+use super::sys;
+use super::thread::Thread;
+use super::translate::{Reg, Translator};
+use super::world::{Seat, World};
+use super::{Engine, FAILURE, complain, give_up, meter, repeatable, signal, syscall};
+use crate::handoff::{Handoff, VARIABLE_PREFIX};
+use crate::ledger::Word;
+
+const NOT_RUNNABLE: i32 = 126;
+const NOT_FOUND: i32 = 127;
+
+pub fn main() -> ! {
+    std::panic::set_hook(Box::new(|panic| {
+        complain(&format!("the simulator has a bug: {panic}"));
+        sys::exit(FAILURE);
+    }));
+    let (handoff, ledger, invocation) = receive().unwrap_or_else(|error| {
+        complain(&format!("the simulator cannot start: {error}"));
+        sys::exit(FAILURE)
+    });
+    ledger.add(Word::Started, 1);
+    let name = load::path(&invocation.path).to_owned();
+    let error = match if handoff.is_root { load::search(&invocation) } else { load::resolve(&invocation) } {
+        Ok(Resolved::Followed(program)) => run(handoff, ledger, *program),
+        Ok(Resolved::Native { path, reason }) => {
+            signal::restore_inherited(handoff.ignores_broken_pipes);
+            let arguments = syscall::ExecArguments::new(Invocation { path, ..invocation });
+            // SAFETY: the arguments are alive, and on success nothing of this program is.
+            arguments.run_natively(&ledger, reason, |arguments| unsafe { sys::syscall(libc::SYS_execve, arguments) })
+        }
+        Err(error) => error,
+    };
+    if !handoff.is_root {
+        give_up(&ledger, &name, io::Error::from(error));
+    }
+    ledger.add(Word::StartError, error.0.into());
+    sys::exit(if error.0 == libc::ENOENT { NOT_FOUND } else { NOT_RUNNABLE })
+}
+
+fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {
+    let text = |text: OsString| CString::new(text.into_vec()).expect("the kernel passes C strings");
+    let mut arguments = std::env::args_os().skip(2).map(text);
+    let mut next = || arguments.next().ok_or_else(|| io::Error::other("an argument is missing"));
+    let (handoff, path): (Handoff, _) = (serde_json::from_slice(next()?.as_bytes())?, next()?);
+    let wrapped = std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(VARIABLE_PREFIX.as_bytes()));
+    let environment = wrapped.map(|(_, entry)| text(entry)).collect();
+    let ledger = Ledger::open(&handoff.folder)?;
+    Ok((handoff, ledger, Invocation { path, arguments: arguments.collect(), environment }))
+}
+
+fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
+    let Handoff { settings, folder, .. } = handoff;
+    let (executable, comm) = (program.executable(), program.comm());
+    let blocked = signal::block_all();
+    let prepare = || -> io::Result<_> {
+        if !std::arch::is_x86_feature_detected!("xsave") {
+            return Err(io::Error::other("this processor has no xsave"));
+        }
+        if settings.repeatable {
+            repeatable::check_host()?;
+        }
+        let mut translator = Translator::new(&settings).map_err(|errno| {
+            io::Error::other(format!("no writable and executable memory is to be had: {}", io::Error::from(errno)))
+        })?;
+        let start = load::load(&mut translator.space, program, settings.repeatable)?;
+        Ok((translator, start))
+    };
+    let (translator, start) = prepare().unwrap_or_else(|error| give_up(&ledger, &executable, error));
+    for descriptor in handoff.closed {
+        // SAFETY: the engine holds no descriptor by now.
+        unsafe { libc::close(descriptor) };
+    }
+    meter::allow_workers();
+
+    let code = translator.cache.memory.start..translator.cache.memory.start + translator.cache.memory.length;
+    let (translator, world) = (Mutex::new(translator), World::default());
+    let engine = &*Box::leak(Box::new(Engine { settings, folder, ledger, executable, translator, code, world }));
+    let process = Process::new(signal::Actions::take_over(handoff.ignores_broken_pipes), comm, handoff.seed);
+    let seat = Seat::new(engine, Arc::new(process)).unwrap_or_else(|errno| engine.give_up(io::Error::from(errno)));
+    seat.context.set(Reg::RSP, start.stack_pointer);
+    seat.context.blocked.store(blocked, std::sync::atomic::Ordering::Relaxed);
+    Thread::new(seat, start.entry).run();
+    loop {
+        // SAFETY: the guest's first thread has ended, and the others go on without it.
+        let _ = unsafe { sys::syscall(libc::SYS_exit, [0]) };
+    }
+}

@@ -1,0 +1,132 @@
+//! Raw system calls. They leave `errno` alone, so they work with the guest's thread pointer and in signal handlers.
+
+use std::arch::asm;
+use std::io;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub const PAGE: u64 = 4096;
+
+pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+
+/// A system call's error number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Errno(pub i32);
+
+pub type SysResult<T = u64> = Result<T, Errno>;
+
+impl From<io::Error> for Errno {
+    fn from(error: io::Error) -> Self {
+        Self(error.raw_os_error().unwrap_or(libc::EINVAL))
+    }
+}
+
+impl From<Errno> for io::Error {
+    fn from(errno: Errno) -> Self {
+        Self::from_raw_os_error(errno.0)
+    }
+}
+
+/// Splits what the kernel returns into a value or an error.
+pub fn result_of(returned: u64) -> SysResult {
+    if returned > -4096i64 as u64 { Err(Errno(-(returned as i32))) } else { Ok(returned) }
+}
+
+/// The address of `value`, for the kernel to read.
+pub fn address_of<T: ?Sized>(value: &T) -> u64 {
+    std::ptr::from_ref(value).cast::<u8>() as u64
+}
+
+/// The address of `value`, for the kernel to write.
+pub fn address_of_mut<T: ?Sized>(value: &mut T) -> u64 {
+    std::ptr::from_mut(value).cast::<u8>() as u64
+}
+
+/// # Safety
+/// The call must not write to, unmap or close anything that Rust code relies on.
+#[inline]
+pub unsafe fn syscall<const N: usize>(number: i64, arguments: [u64; N]) -> SysResult {
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let returned;
+    // SAFETY: the kernel changes only these registers; the rest is up to the caller.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => returned, in("rdi") argument(0), in("rsi") argument(1),
+            in("rdx") argument(2), in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
+            lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result_of(returned)
+}
+
+/// Pages that the engine owns.
+pub struct Pages {
+    pub start: u64,
+    pub length: u64,
+}
+
+impl Pages {
+    /// Zeroes that take memory only once touched, at `hint` if that is free.
+    pub fn zeroed(hint: u64, length: u64, protection: i32) -> SysResult<Self> {
+        Self::map(hint, length, protection, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1)
+    }
+
+    /// The start of a file, shared with all who map it.
+    pub fn shared(descriptor: i32, length: u64) -> SysResult<Self> {
+        Self::map(0, length, READ_WRITE, libc::MAP_SHARED, descriptor)
+    }
+
+    pub fn map(hint: u64, length: u64, protection: i32, flags: i32, descriptor: i32) -> SysResult<Self> {
+        assert_eq!(flags & libc::MAP_FIXED, 0);
+        // SAFETY: without MAP_FIXED nothing is replaced.
+        let start =
+            unsafe { syscall(libc::SYS_mmap, [hint, length, protection as u64, flags as u64, descriptor as u64]) }?;
+        Ok(Self { start, length })
+    }
+
+    pub fn protect(&self, offset: u64, length: u64, protection: i32) -> SysResult {
+        assert!(offset + length <= self.length);
+        // SAFETY: the pages are ours, and are reached only through raw pointers.
+        unsafe { syscall(libc::SYS_mprotect, [self.start + offset, length, protection as u64]) }
+    }
+
+    pub fn advise(&self, offset: u64, length: u64, advice: i32) -> SysResult {
+        assert!(offset + length <= self.length);
+        // SAFETY: as above.
+        unsafe { syscall(libc::SYS_madvise, [self.start + offset, length, advice as u64]) }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the pages are ours.
+        let _ = unsafe { syscall(libc::SYS_munmap, [self.start, self.length]) };
+    }
+}
+
+/// Sleeps while `word` is `value`. It may wake early.
+pub fn wait(word: &AtomicU32, value: u32) {
+    let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the kernel only reads the word.
+    let _ = unsafe { syscall(libc::SYS_futex, [address_of(word), operation as u64, value.into()]) };
+}
+
+pub fn wake_all(word: &AtomicU32) {
+    let operation = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: waking touches no memory.
+    let _ = unsafe { syscall(libc::SYS_futex, [address_of(word), operation as u64, i32::MAX as u64]) };
+}
+
+pub fn thread_id() -> i32 {
+    // SAFETY: the call has no effect.
+    unsafe { syscall(libc::SYS_gettid, []) }.unwrap_or(0) as i32
+}
+
+/// Ends the process at once, running nothing of the host's.
+pub fn exit(code: i32) -> ! {
+    // SAFETY: nothing runs afterwards.
+    unsafe { libc::_exit(code) }
+}
+
+/// A panic ends the process, so no lock is ever poisoned.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,166 @@
+//! The few descriptors and paths that the engine answers for.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::fs::File;
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+
+use super::Call;
+use crate::engine::sys::{self, Errno, SysResult, lock};
+use crate::engine::thread::Thread;
+use crate::engine::{guest, load, repeatable};
+
+/// Longer than any path that the engine cares about.
+const SHORT_PATH: usize = 48;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Special {
+    /// An event of the virtual PMU, by its id.
+    Event(u64),
+    /// `/dev/urandom` in a repeatable run.
+    Random,
+}
+
+pub type Descriptors = BTreeMap<i32, Special>;
+
+/// A new file in memory, to hand to the guest.
+pub fn memory_file(contents: &[u8], closes_on_exec: bool) -> SysResult<File> {
+    let flags = if closes_on_exec { libc::MFD_CLOEXEC } else { 0 };
+    // SAFETY: the name is a C string, and the new descriptor has no other owner.
+    let file = unsafe {
+        File::from_raw_fd(sys::syscall(libc::SYS_memfd_create, [sys::address_of(c"pmcount"), flags.into()])? as i32)
+    };
+    file.write_all_at(contents, 0)?;
+    Ok(file)
+}
+
+/// The path at `address`, if it is short.
+fn short_path(address: u64, buffer: &mut [u8; SHORT_PATH]) -> &str {
+    let length = guest::read_some(address, buffer);
+    std::ffi::CStr::from_bytes_until_nul(&buffer[..length]).ok().and_then(|path| path.to_str().ok()).unwrap_or_default()
+}
+
+pub fn names_own_executable(path: &str) -> bool {
+    let process = path.strip_prefix("/proc/").and_then(|rest| rest.strip_suffix("/exe"));
+    process
+        .is_some_and(|process| matches!(process, "self" | "thread-self") || process.parse() == Ok(std::process::id()))
+}
+
+impl Call {
+    /// Which argument is the path.
+    fn path_index(&self) -> usize {
+        usize::from(!matches!(self.number, libc::SYS_open | libc::SYS_stat | libc::SYS_readlink))
+    }
+
+    fn names_own_executable(&self) -> bool {
+        names_own_executable(short_path(self.arguments[self.path_index()], &mut [0; SHORT_PATH]))
+    }
+}
+
+impl Thread {
+    pub fn special(&self, descriptor: i32) -> Option<Special> {
+        lock(&self.process().descriptors).get(&descriptor).copied()
+    }
+
+    pub(super) fn read(&self, call: Call) -> SysResult {
+        let [_, address, length, ..] = call.arguments;
+        match self.special(call.int(0)) {
+            Some(Special::Event(id)) => self.read_event(id, address, length),
+            Some(Special::Random) => self.fill_with_random(address, length),
+            None => self.wait_for_input(call),
+        }
+    }
+
+    pub(super) fn ioctl(&self, call: Call) -> SysResult {
+        match self.special(call.int(0)) {
+            Some(Special::Event(id)) => self.control_event(id, call),
+            _ => self.pass(call),
+        }
+    }
+
+    pub(super) fn change_descriptors(&self, call: Call) -> SysResult {
+        let (first, second) = (call.int(0), call.int(1));
+        // The table changes first, since another thread may get the number as soon as it is free.
+        match call.number {
+            libc::SYS_close => self.forget_descriptors(|descriptor| descriptor == first),
+            libc::SYS_close_range if call.int(2) as u32 & libc::CLOSE_RANGE_CLOEXEC == 0 => {
+                self.forget_descriptors(|descriptor| (first as u32..=second as u32).contains(&(descriptor as u32)));
+            }
+            libc::SYS_close_range => {}
+            libc::SYS_fcntl if !matches!(second, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => {}
+            _ => {
+                let (special, copy) = (self.special(first), self.pass(call)? as i32);
+                if copy != first {
+                    self.forget_descriptors(|descriptor| descriptor == copy);
+                    lock(&self.process().descriptors).extend(special.map(|special| (copy, special)));
+                }
+                return Ok(copy as u64);
+            }
+        }
+        self.pass(call)
+    }
+
+    fn forget_descriptors(&self, is_closed: impl Fn(i32) -> bool) {
+        let mut descriptors = lock(&self.process().descriptors);
+        let closed: Vec<_> = descriptors.extract_if(.., |&descriptor, _| is_closed(descriptor)).collect();
+        let is_last = |special: &Special| !descriptors.values().any(|other| other == special);
+        let gone: Vec<_> = closed.into_iter().map(|(_, special)| special).filter(is_last).collect();
+        drop(descriptors);
+        for special in gone {
+            if let Special::Event(id) = special {
+                self.close_event(id);
+            }
+        }
+    }
+
+    pub fn executable(&self) -> CString {
+        load::c_string(&self.engine.executable)
+    }
+
+    fn pass_with_executable(&self, mut call: Call) -> SysResult {
+        let path = self.executable();
+        call.arguments[call.path_index()] = sys::address_of(path.as_c_str());
+        self.pass(call)
+    }
+
+    pub(super) fn open(&self, call: Call) -> SysResult {
+        let mut buffer = [0; SHORT_PATH];
+        let path = short_path(call.arguments[call.path_index()], &mut buffer);
+        if names_own_executable(path) {
+            return self.pass_with_executable(call);
+        }
+        if !self.engine.settings.repeatable {
+            return self.pass(call);
+        }
+        if let Some((_, contents)) = repeatable::FILES.iter().find(|(name, _)| *name == path) {
+            return Ok(memory_file(contents.ok_or(Errno(libc::ENOENT))?.as_bytes(), true)?.into_raw_fd() as u64);
+        }
+        let descriptor = self.pass(call)?;
+        if matches!(path, "/dev/urandom" | "/dev/random") {
+            lock(&self.process().descriptors).insert(descriptor as i32, Special::Random);
+        }
+        Ok(descriptor)
+    }
+
+    pub(super) fn stat(&self, call: Call) -> SysResult {
+        let flags = match call.number {
+            libc::SYS_newfstatat => call.int(3),
+            libc::SYS_statx => call.int(2),
+            _ => 0,
+        };
+        let follows = flags & (libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) == 0;
+        if follows && call.names_own_executable() { self.pass_with_executable(call) } else { self.pass(call) }
+    }
+
+    pub(super) fn read_link(&self, call: Call) -> SysResult {
+        let (buffer, room) = (call.arguments[call.path_index() + 1], call.int(call.path_index() + 2));
+        if room <= 0 || !call.names_own_executable() {
+            return self.pass(call);
+        }
+        let target = self.engine.executable.as_os_str().as_bytes();
+        let target = &target[..target.len().min(room as usize)];
+        guest::write_bytes(buffer, target).map(|()| target.len() as u64)
+    }
+}

@@ -1,0 +1,207 @@
+//! Writes the translation of one block.
+
+use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
+
+use super::assembler::{Alu, Condition, JUMP_SIZE, Mem, Reg, Width::*};
+use super::cache::{Block, Cache, Exit, Point, Site};
+use super::decode::{Ending, GuestBlock, Step};
+use super::flags;
+use super::loans::{Loans, Needs};
+use crate::engine::context::{BLOCK_COUNTS, CLASS_COUNTS};
+use crate::engine::meter::PathRecord;
+
+const MAX_INSTRUCTION_SIZE: usize = 15;
+
+pub struct BlockWriter<'a> {
+    pub cache: &'a mut Cache,
+    pub guest: &'a GuestBlock,
+    pub loans: Loans,
+    pub index: u32,
+    entry: u64,
+}
+
+impl<'a> BlockWriter<'a> {
+    /// Gives the translation's address. After a call, the caller must write what follows the return.
+    pub fn write(cache: &'a mut Cache, guest: &'a GuestBlock) -> u64 {
+        cache.hot.keep_patchable(&[(0, JUMP_SIZE)]);
+        let (entry, index) = (cache.hot.at, cache.blocks.len() as u32);
+        let loans = Loans::between_blocks(cache.plan.traces());
+        let mut writer = Self { cache, guest, loans, index, entry };
+        let before_poll = writer.place_for_counter();
+        writer.cache.add(Block {
+            start: guest.start,
+            entry: writer.cache.offset(entry),
+            first_site: writer.next_site(),
+            mapping: guest.mapping,
+            next_in_page: 0,
+            poll: loans,
+            before_poll: before_poll as u8,
+            instructions: guest.steps.len() as u8,
+            length: (guest.end - guest.start) as u8,
+            discarded: false,
+        });
+        if guest.changeable {
+            writer.check_bytes();
+        }
+        for (position, step) in guest.steps.iter().enumerate() {
+            if position == before_poll {
+                writer.count(step);
+                writer.probe_fetches();
+            }
+            writer.probe_before(step);
+            let next = guest.steps.get(position + 1);
+            if next.is_some() || guest.ending == Ending::FallThrough {
+                writer.copy(step);
+                writer.probe_after(step, next.map_or(guest.live_flags_after, |next| next.live_flags));
+            }
+        }
+        writer.end();
+        entry
+    }
+
+    pub fn next_site(&self) -> u32 {
+        self.cache.sites.len() as u32
+    }
+
+    pub fn between_blocks(&self) -> Loans {
+        Loans::between_blocks(self.cache.plan.traces())
+    }
+
+    /// Notes that what follows is the guest's instruction, and may fault.
+    pub fn mark(&mut self, step: &Step) {
+        let point = Point { offset: (self.cache.hot.at - self.entry) as u16, loans: self.loans };
+        self.cache.sites.push(Site { point, weights: step.weights, guest_offset: step.offset });
+    }
+
+    /// Lets instrumentation change the flags at a point where `live` of them are live.
+    pub fn free_flags(&mut self, live: u32, needs: Needs) {
+        if live != 0 {
+            self.loans.borrow_flags(&mut self.cache.hot, needs);
+        }
+    }
+
+    /// The counter may be bumped anywhere in the block, so it goes where the flags cost least.
+    fn place_for_counter(&self) -> usize {
+        let steps = &self.guest.steps;
+        // `inc` keeps the carry, but a comparison does not.
+        let in_the_way = if self.cache.plan.fetches { flags::ALL } else { flags::ALL & !flags::CARRY };
+        let free = steps.iter().position(|step| step.live_flags & in_the_way == 0);
+        let saved_anyway = || steps.iter().position(|step| !step.accesses.is_empty());
+        if self.guest.changeable { 0 } else { free.or_else(saved_anyway).unwrap_or(steps.len() - 1) }
+    }
+
+    fn count(&mut self, step: &Step) {
+        if self.cache.plan.fetches || !step.accesses.is_empty() {
+            self.free_flags(step.live_flags, step.needs);
+        }
+        let keeps_flags = !self.loans.flags && step.live_flags & !flags::CARRY != 0;
+        let scratch = keeps_flags.then(|| self.loans.scratch(&mut self.cache.hot, step.needs));
+        self.cache.blocks[self.index as usize].poll = self.loans;
+        let class = CLASS_COUNTS + 8 * u64::from(self.cache.classes.of(self.guest.weights));
+        let block = self.cache.plan.block_counts.then_some(BLOCK_COUNTS + 8 * u64::from(self.index));
+        for counter in [class].into_iter().chain(block).map(|offset| Mem::slot(offset as i32)) {
+            let code = &mut self.cache.hot;
+            if let Some(scratch) = scratch {
+                code.load(Qword, scratch, counter);
+                code.lea(scratch, Mem::at(scratch, 1));
+                code.store(Qword, counter, scratch);
+            } else {
+                code.increment(counter);
+            }
+        }
+        if self.cache.plan.call_paths {
+            self.record_constant(PathRecord::Block.tag(0), self.index);
+        }
+    }
+
+    /// Leaves for the engine if the guest's bytes are no longer those that were translated.
+    fn check_bytes(&mut self) {
+        // Room for the jump that discards the block, even while another thread is entering it.
+        self.cache.hot.nop(JUMP_SIZE);
+        // New code might read any flag.
+        let needs = self.guest.steps[0].needs;
+        self.loans.borrow_flags(&mut self.cache.hot, needs);
+        let base = self.loans.scratch(&mut self.cache.hot, needs);
+
+        let stale = self.cache.cold.at;
+        let between_blocks = self.between_blocks();
+        { self.loans }.become_as(&mut self.cache.cold, between_blocks);
+        self.cache.exit_stub(Exit::Stale { block: self.index });
+
+        let (code, bytes) = (&mut self.cache.hot, &self.guest.bytes[..(self.guest.end - self.guest.start) as usize]);
+        code.constant(base, self.guest.start);
+        if let Some(last) = bytes.len().checked_sub(4) {
+            for offset in (0..last).step_by(4).chain([last]) {
+                let expected = i32::from_le_bytes(std::array::from_fn(|index| bytes[offset + index]));
+                code.alu_constant(Alu::Cmp, Dword, Mem::at(base, offset as i32), expected);
+                code.branch(Condition::NOT_EQUAL, stale);
+            }
+        } else {
+            for (offset, &byte) in (0..).zip(bytes) {
+                code.compare_byte(Mem::at(base, offset), byte);
+                code.branch(Condition::NOT_EQUAL, stale);
+            }
+        }
+    }
+
+    fn copy(&mut self, step: &Step) {
+        if self.loans.flags && flags::are_touched_by(&step.instruction) {
+            self.loans.flags = step.live_flags != 0;
+            self.loans.give_back_flags(&mut self.cache.hot, step.needs);
+        }
+        self.loans.provide(&mut self.cache.hot, step.needs);
+        if step.instruction.is_ip_rel_memory_operand() {
+            self.copy_relative(step);
+        } else {
+            self.mark(step);
+            self.cache.hot.bytes(self.guest.bytes_of(step));
+        }
+    }
+
+    /// Copies an instruction whose memory operand is relative to `rip`, in the cheapest form that reaches it.
+    fn copy_relative(&mut self, step: &Step) {
+        let (instruction, original) = (&step.instruction, self.guest.bytes_of(step));
+        let (target, length) = (instruction.ip_rel_memory_address(), original.len());
+        let (displacement, modrm) = (usize::from(step.displacement_offset), usize::from(step.displacement_offset) - 1);
+        let mut bytes = [0; MAX_INSTRUCTION_SIZE + 1];
+        bytes[..length].copy_from_slice(original);
+
+        let distance = target.wrapping_sub(self.cache.hot.at + length as u64) as i64;
+        if let (Ok(distance), iced_x86::Register::RIP) = (i32::try_from(distance), instruction.memory_base()) {
+            bytes[displacement..][..4].copy_from_slice(&distance.to_le_bytes());
+            self.mark(step);
+            return self.cache.hot.bytes(&bytes[..length]);
+        }
+        if let (Code::Lea_r64_m, Some(register)) = (instruction.code(), Reg::of(instruction.op0_register())) {
+            self.mark(step);
+            return self.cache.hot.constant(register, target);
+        }
+        if let Ok(absolute) = i32::try_from(target) {
+            let mut longer = bytes;
+            longer.copy_within(displacement..length, displacement + 1);
+            longer[modrm..][..2].copy_from_slice(&[original[modrm] & 0x38 | 4, 0x25]);
+            longer[displacement + 1..][..4].copy_from_slice(&absolute.to_le_bytes());
+            // A prefix bit that meant nothing before could now name an index.
+            let rewritten = decode_one(&longer[..length + 1]);
+            if !rewritten.is_invalid() && rewritten.memory_index() == iced_x86::Register::None {
+                self.mark(step);
+                return self.cache.hot.bytes(&longer[..length + 1]);
+            }
+        }
+        bytes[displacement..][..4].fill(0);
+        let base = [Reg::RSI, Reg::RDI, Reg::RBX, Reg::RCX, Reg::RDX, Reg::RBP].into_iter().find_map(|low_bits| {
+            bytes[modrm] = original[modrm] & 0x38 | 0x80 | low_bits.0;
+            let base = Reg::of(decode_one(&bytes).memory_base())?;
+            (step.needs.now & base.bit() == 0 && self.loans.trace != Some(base)).then_some(base)
+        });
+        let base = base.expect("no instruction uses all of these registers");
+        self.loans.borrow(&mut self.cache.hot, base);
+        self.cache.hot.constant(base, target);
+        self.mark(step);
+        self.cache.hot.bytes(&bytes[..length]);
+    }
+}
+
+fn decode_one(bytes: &[u8]) -> Instruction {
+    Decoder::new(64, bytes, DecoderOptions::NONE).decode()
+}

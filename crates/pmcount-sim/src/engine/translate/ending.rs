@@ -1,0 +1,186 @@
+//! Translates the instruction that ends a block.
+//!
+//! The guest's stack only ever holds guest addresses, so unwinding, `longjmp` and stack scanning just work. Yet calls
+//! and returns stay real calls and returns, which the CPU predicts: a call moves the address that it pushed to a
+//! small table, and a return takes it from there and checks at the other end that it was the right one.
+
+use iced_x86::{Instruction, OpKind, Register};
+
+use super::assembler::{Assembler, BRANCH_SIZE, Condition, JUMP_SIZE, Mem, Operand, Reg, Segment, Width::*};
+use super::block::BlockWriter;
+use super::cache::{Cache, Exit, Fork};
+use super::decode::Ending;
+use super::loans::{Loans, TARGET};
+use super::routines;
+use crate::engine::context::slot;
+use crate::engine::meter::PathRecord;
+use crate::model::{Kind, branch_key};
+
+/// One of the areas that hold jumps to blocks.
+pub type Area = fn(&mut Cache) -> &mut Assembler;
+pub const HOT: Area = |cache| &mut cache.hot;
+pub const SIDE: Area = |cache| &mut cache.side;
+
+impl Cache {
+    /// Jumps to the translation of `target`, by way of the engine until there is one.
+    pub(super) fn jump_to(&mut self, area: Area, target: u64) {
+        let destination = self.find(target).unwrap_or_else(|| {
+            area(self).keep_patchable(&[(1, 4)]);
+            let end = area(self).at + JUMP_SIZE;
+            self.exit_stub(Exit::Jump { end: self.offset(end), target })
+        });
+        area(self).jump(destination);
+    }
+}
+
+impl BlockWriter<'_> {
+    pub fn end(&mut self) {
+        let (step, ending) = (self.guest.last(), self.guest.ending);
+        let (instruction, site) = (&step.instruction, self.next_site());
+        let state = match ending {
+            Ending::IndirectJump | Ending::IndirectCall | Ending::Return => Loans::during_lookup,
+            _ => Loans::between_blocks,
+        };
+        self.loans.flags &=
+            self.guest.live_flags_after | if ending == Ending::FallThrough { 0 } else { step.live_flags } != 0;
+        self.loans.become_as(&mut self.cache.hot, state(self.cache.plan.traces()));
+        if ending != Ending::FallThrough {
+            self.mark(step);
+        }
+        match ending {
+            Ending::FallThrough => self.cache.jump_to(HOT, self.guest.end),
+            Ending::Jump => self.cache.jump_to(HOT, instruction.near_branch_target()),
+            Ending::Conditional => self.fork(instruction, site),
+            Ending::Loop => self.short_fork(site),
+            Ending::Call => {
+                self.call(site);
+                self.cache.jump_to(SIDE, instruction.near_branch_target());
+            }
+            Ending::IndirectJump => {
+                self.load_target(instruction, site);
+                self.cache.routines.write_lookup(&mut self.cache.hot);
+            }
+            Ending::IndirectCall => {
+                self.load_target(instruction, site);
+                self.call(site);
+                self.cache.routines.write_lookup(&mut self.cache.side);
+            }
+            Ending::Return => self.ret(instruction, site),
+            Ending::Transaction => {
+                self.cache.hot.constant(Reg::RAX, 0);
+                self.cache.jump_to(HOT, instruction.near_branch_target());
+            }
+            Ending::Emulated(what) => {
+                let stub =
+                    self.cache.exit_stub(Exit::Emulate { what, block: self.index, length: instruction.len() as u8 });
+                self.cache.hot.jump(stub);
+            }
+        }
+    }
+
+    fn fork(&mut self, instruction: &Instruction, site: u32) {
+        let cache = &mut *self.cache;
+        let condition = Condition(instruction.condition_code() as u8 - 1);
+        let targets = [self.guest.end, instruction.near_branch_target()];
+        let index = cache.forks.len() as u32;
+        // To be predicted, a branch must tell the engine the first time that it goes each way.
+        let known = targets.map(|target| cache.find(target).filter(|_| !cache.plan.branches));
+        if known.contains(&None) {
+            let branch = if cache.plan.branches { (0, BRANCH_SIZE) } else { (2, 4) };
+            cache.hot.keep_patchable(&[branch, (BRANCH_SIZE + 1, 4)]);
+            let (at, key) = (cache.offset(cache.hot.at), branch_key(instruction.ip()));
+            cache.forks.push(Fork { targets, at, site, key, condition, inverted: false, seen: [false; 2] });
+        }
+        let [fallen, taken] = [false, true]
+            .map(|taken| known[usize::from(taken)].unwrap_or_else(|| cache.exit_stub(Exit::Fork { index, taken })));
+        cache.hot.branch(condition, taken);
+        cache.hot.jump(fallen);
+    }
+
+    fn short_fork(&mut self, site: u32) {
+        let step = self.guest.last();
+        let bytes = self.guest.bytes_of(step);
+        self.cache.hot.bytes(&bytes[..bytes.len() - 1]);
+        self.cache.hot.bytes(&[JUMP_SIZE as u8]);
+        self.cache.hot.jump(self.cache.hot.at);
+        let not_taken = self.cache.hot.at;
+        for (taken, target) in [(true, step.instruction.near_branch_target()), (false, self.guest.end)] {
+            if !taken {
+                self.cache.hot.land(not_taken);
+            }
+            if self.cache.plan.branches {
+                self.record_constant(Kind::Conditional.tag(site), branch_key(step.instruction.ip()) | u32::from(taken));
+            }
+            self.cache.jump_to(HOT, target);
+        }
+    }
+
+    fn load_target(&mut self, instruction: &Instruction, site: u32) {
+        let (code, loans) = (&mut self.cache.hot, self.loans);
+        let segment = if instruction.memory_segment() == Register::FS { Segment::Fs } else { Segment::None };
+        let mut guest_value = |register, spare| {
+            let register = Reg::of(register)?;
+            if loans.has(register) {
+                code.load(Qword, spare, Mem::home_of(register));
+            }
+            Some(if loans.has(register) { spare } else { register })
+        };
+        let source: Operand = if instruction.op0_kind() == OpKind::Register {
+            guest_value(instruction.op0_register(), TARGET).expect("the operand is a general register").into()
+        } else if instruction.is_ip_rel_memory_operand() {
+            code.constant(TARGET, instruction.ip_rel_memory_address());
+            Mem { segment, ..Mem::at(TARGET, 0) }.into()
+        } else {
+            let (base, index) = (instruction.memory_base(), instruction.memory_index());
+            Mem {
+                segment,
+                base: guest_value(base, TARGET),
+                index: guest_value(index, Reg::RCX),
+                scale_log2: instruction.memory_index_scale().trailing_zeros() as u8,
+                narrow: base.is_gpr32() || index.is_gpr32(),
+                displacement: instruction.memory_displacement32() as i32,
+            }
+            .into()
+        };
+        code.load(Qword, TARGET, source);
+        if self.cache.plan.branches {
+            self.record_register(Kind::Indirect.tag(site), TARGET);
+        }
+    }
+
+    /// Leaves the side area ready for the jump to the callee, and the hot one for what follows the return.
+    fn call(&mut self, site: u32) {
+        let return_address = self.guest.end;
+        if self.cache.plan.branches {
+            self.record_constant(Kind::Call.tag(site), return_address as u32);
+        }
+        if self.cache.plan.call_paths {
+            self.record_register(PathRecord::Call.tag(site), Reg::RSP);
+        }
+        let cache = &mut *self.cache;
+        cache.hot.call(cache.side.at);
+        routines::write_landing_pad(&mut cache.hot, cache.plan, return_address, cache.routines.lookup);
+        cache.side.pop(Mem::slot(slot!(returns) + 8 * i32::from(return_address as u8)));
+        if let Ok(small) = i32::try_from(return_address) {
+            cache.side.push_constant(small);
+        } else {
+            cache.side.push(Operand::Near(cache.constants.at));
+            cache.constants.bytes(&return_address.to_le_bytes());
+        }
+    }
+
+    fn ret(&mut self, instruction: &Instruction, site: u32) {
+        self.cache.hot.load(Qword, TARGET, Mem::at(Reg::RSP, 0));
+        if self.cache.plan.branches {
+            self.record_register(Kind::Return.tag(site), TARGET);
+        }
+        if self.cache.plan.call_paths {
+            self.record_register(PathRecord::Return.tag(site), Reg::RSP);
+        }
+        let code = &mut self.cache.hot;
+        code.low_byte(Reg::RCX, TARGET);
+        code.load(Qword, Reg::RCX, Mem::slot(slot!(returns)).element(Reg::RCX));
+        code.store(Qword, Mem::at(Reg::RSP, 0), Reg::RCX);
+        code.ret(if instruction.op_count() == 0 { 0 } else { instruction.immediate16() });
+    }
+}

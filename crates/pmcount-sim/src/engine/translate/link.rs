@@ -1,0 +1,149 @@
+//! Translates blocks as they are reached, and links them so that the engine is not needed the next time.
+
+use super::Translator;
+use super::assembler::{self, Assembler, BRANCH_SIZE, JUMP_SIZE, Mem};
+use super::block::BlockWriter;
+use super::cache::Exit;
+use super::decode::{Ending, Obstacle};
+use super::ending::{HOT, SIDE};
+use super::loans::TRACE;
+use super::{probe, routines};
+use crate::model::Kind;
+
+/// How many returns one trip to the translator may look beyond.
+const MAX_CONTINUATIONS: usize = 8;
+
+/// Where a thread goes on.
+pub struct Entry {
+    pub address: u64,
+    /// The site of the branch that led here, if that has just gone its second way for the first time.
+    pub surprise: Option<u32>,
+}
+
+impl Translator {
+    /// The guest address that an exit was headed for, if it is one that linking can remove.
+    pub fn destination(&self, exit: Exit, looked_up: u64) -> Option<u64> {
+        match exit {
+            Exit::Lookup => Some(looked_up),
+            Exit::Jump { target, .. } | Exit::Forward { target, .. } => Some(target),
+            Exit::Fork { index, taken } => Some(self.cache.forks[index as usize].targets[usize::from(taken)]),
+            Exit::Stale { block } => Some(self.cache.blocks[block as usize].start),
+            Exit::Emulate { .. } | Exit::Scatter { .. } => None,
+        }
+    }
+
+    /// The translation of the block at `pc`, linked to the exit that led there. A thread that is `alone` knows that
+    /// no other is in translated code, and may rewrite more than a jump's target.
+    pub fn reach(&mut self, pc: u64, from: Option<Exit>, alone: bool) -> Result<Entry, Obstacle> {
+        if self.cache.is_full() {
+            return Err(Obstacle::Full);
+        }
+        if let Some(Exit::Stale { block }) = from {
+            self.cache.discard(block);
+        }
+        let known = self.cache.find(pc);
+        if known.is_none() {
+            self.block.read(&self.space, pc)?;
+        }
+        // The newest block can run straight on into a new one.
+        let tail = (alone && known.is_none()).then_some(self.cache.hot.at);
+        let mut surprise = None;
+        let address = match from {
+            Some(Exit::Lookup) => self.add_landing_pad(pc, known),
+            Some(Exit::Jump { end, .. }) => self.link(self.cache.address(end), known, tail),
+            Some(Exit::Forward { end, .. }) => {
+                let end = self.cache.address(end);
+                self.cache.forwarders.entry(pc).or_default().push(end - JUMP_SIZE);
+                self.link(end, known, None)
+            }
+            Some(Exit::Fork { index, taken }) => self.link_fork(index as usize, taken, known, tail, &mut surprise),
+            _ => known.unwrap_or_else(|| self.write_block()),
+        };
+        Ok(Entry { address, surprise })
+    }
+
+    /// Writes the block last read. What follows a call is nearly sure to run, and belongs right behind it.
+    fn write_block(&mut self) -> u64 {
+        let entry = BlockWriter::write(&mut self.cache, &self.block);
+        for count in 0.. {
+            if !matches!(self.block.ending, Ending::Call | Ending::IndirectCall) {
+                break;
+            }
+            let next = self.block.end;
+            let is_new = count < MAX_CONTINUATIONS && !self.block.changeable && self.cache.find(next).is_none();
+            if !is_new || self.block.read(&self.space, next).is_err() {
+                self.cache.jump_to(HOT, next);
+                break;
+            }
+            BlockWriter::write(&mut self.cache, &self.block);
+        }
+        entry
+    }
+
+    fn link(&mut self, end: u64, known: Option<u64>, tail: Option<u64>) -> u64 {
+        if tail == Some(end) {
+            self.cache.hot.at -= JUMP_SIZE;
+            return self.write_block();
+        }
+        let address = known.unwrap_or_else(|| self.write_block());
+        assembler::retarget(end, address);
+        address
+    }
+
+    fn add_landing_pad(&mut self, pc: u64, known: Option<u64>) -> u64 {
+        let (pad, entry) = (self.cache.hot.at, self.cache.table_entry(pc));
+        let next = assembler::read_entry(entry);
+        routines::write_landing_pad(&mut self.cache.hot, self.cache.plan, pc, next);
+        let address = known.inspect(|&known| self.cache.hot.jump(known)).unwrap_or_else(|| self.write_block());
+        assembler::write_entry(entry, pad);
+        address
+    }
+
+    fn link_fork(
+        &mut self,
+        index: usize,
+        taken: bool,
+        known: Option<u64>,
+        tail: Option<u64>,
+        surprise: &mut Option<u32>,
+    ) -> u64 {
+        let at = self.cache.address(self.cache.forks[index].at);
+        let (branch_end, jump_end) = (at + BRANCH_SIZE, at + BRANCH_SIZE + JUMP_SIZE);
+        let fork = &mut self.cache.forks[index];
+        if std::mem::replace(&mut fork.seen[usize::from(taken)], true) {
+            // Another thread was here first.
+            return known.unwrap_or_else(|| self.write_block());
+        }
+        if self.cache.plan.branches && fork.seen == [true; 2] {
+            *surprise = Some(fork.site);
+            let address = known.unwrap_or_else(|| self.write_block());
+            self.start_predicting(index, at);
+            return address;
+        }
+        if taken && tail == Some(jump_end) {
+            Assembler { at }.branch(fork.condition.negated(), assembler::target_of(jump_end));
+            fork.inverted = true;
+        }
+        let end = if taken == fork.inverted { jump_end } else { branch_end };
+        self.link(end, known, tail.filter(|_| end == jump_end))
+    }
+
+    /// A branch that has gone only one way is predicted right for nothing. Now it must be traced.
+    fn start_predicting(&mut self, index: usize, at: u64) {
+        let cache = &mut self.cache;
+        let (fork, recorder) = (&cache.forks[index], cache.side.at);
+        let (condition, [fallen, taken]) = (fork.condition, fork.targets);
+        cache.side.store_dword(Mem::at(TRACE, 0), fork.key);
+        cache.side.set_if(condition, Mem::at(TRACE, 0));
+        probe::finish_record(&mut cache.side, TRACE, Kind::Conditional.tag(fork.site));
+        let known = cache.find(taken);
+        cache.side.branch(condition, known.unwrap_or(recorder));
+        let branch_end = cache.side.at;
+        cache.jump_to(SIDE, fallen);
+        if known.is_none() {
+            cache.side.land(branch_end);
+            cache.jump_to(SIDE, taken);
+        }
+        assembler::overwrite_with_jump(at, recorder);
+    }
+}

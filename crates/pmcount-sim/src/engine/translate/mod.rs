@@ -1,0 +1,71 @@
+//! The translator. It copies each basic block of the guest into a cache that all threads share, adding a counter
+//! and, for the models, code that writes a trace.
+
+mod access;
+mod assembler;
+mod block;
+mod cache;
+mod classes;
+mod decode;
+mod ending;
+mod flags;
+mod link;
+mod loans;
+mod probe;
+mod routines;
+
+pub use assembler::Reg;
+pub use cache::{Cache, Exit, MAX_BLOCKS};
+pub use classes::{MAX_CLASSES, exact_counts};
+pub use decode::{Emulated, Obstacle};
+
+use super::space::Space;
+use super::sys::SysResult;
+use crate::Attribution;
+use crate::handoff::Settings;
+
+/// What translated code does beside running the guest and counting.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub data: bool,
+    pub fetches: bool,
+    pub branches: bool,
+    pub block_counts: bool,
+    pub call_paths: bool,
+    pub fixes_processor: bool,
+}
+
+impl Plan {
+    pub fn of(settings: &Settings) -> Self {
+        Self {
+            data: settings.counters.needs_data(),
+            fetches: settings.counters.needs_fetches(),
+            branches: settings.counters.needs_branches(),
+            block_counts: settings.attribution == Attribution::Instruction,
+            call_paths: settings.attribution == Attribution::CallPath,
+            fixes_processor: settings.repeatable,
+        }
+    }
+
+    pub fn traces(self) -> bool {
+        self.data || self.fetches || self.branches || self.call_paths
+    }
+}
+
+/// The guest's code and its translations, which change together.
+pub struct Translator {
+    pub space: Space,
+    pub cache: Cache,
+    block: decode::GuestBlock,
+}
+
+impl Translator {
+    pub fn new(settings: &Settings) -> SysResult<Self> {
+        let plan = Plan::of(settings);
+        Ok(Self {
+            space: Space::new(settings.attribution != Attribution::Off),
+            cache: Cache::new(plan, settings.code_cache)?,
+            block: decode::GuestBlock::new(plan),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! How an engine is told what to run, by a [`Simulation`](crate::Simulation) or by a guest's `execve`.
+//!
+//! Its arguments are [`FLAG`], a [`Handoff`] as JSON, the program, and the guest's arguments. The guest's environment
+//! travels wrapped in numbered variables: that hides `LD_PRELOAD` from the engine's own loader, and secrets from `ps`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Attribution;
+use crate::model::{CounterSet, Geometry, Vectors};
+
+pub const FLAG: &str = "--pmcount-engine";
+
+pub const VARIABLE_PREFIX: &str = "PMCOUNT_GUEST_";
+
+/// The name of the variable that wraps the guest's at `index`. The names sort in that order.
+pub fn variable_name(index: usize) -> String {
+    format!("{VARIABLE_PREFIX}{index:07}")
+}
+
+/// What is the same for the whole process tree.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub counters: CounterSet,
+    pub geometry: Geometry,
+    pub vectors: Vectors,
+    pub repeatable: bool,
+    pub attribution: Attribution,
+    pub code_cache: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Handoff {
+    pub settings: Settings,
+    /// Holds the ledger and the profiles.
+    pub folder: PathBuf,
+    /// Whether the program is the user's command, which may have to be looked for in `PATH`.
+    pub is_root: bool,
+    /// Rust's runtime ignores `SIGPIPE` before the engine can see what it inherited.
+    pub ignores_broken_pipes: bool,
+    /// Descriptors that the guest must find closed. Rust's runtime reopens the standard ones.
+    pub closed: Vec<i32>,
+    /// The source of repeatable random bytes.
+    pub seed: u64,
+}
+
+impl Handoff {
+    pub fn root(settings: Settings, folder: PathBuf) -> Self {
+        Self { settings, folder, is_root: true, ignores_broken_pipes: false, closed: Vec::new(), seed: 0 }
+    }
+}
