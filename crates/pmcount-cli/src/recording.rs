@@ -22,7 +22,7 @@ pub struct Reading {
     pub event: Option<String>,
     /// Look here first for binaries, debug files and PDBs
     #[arg(long, visible_alias = "symfs", value_name = "DIR", help_heading = "Finding files")]
-    symbols: Vec<PathBuf>,
+    symbol_dir: Vec<PathBuf>,
     /// Look here first for source files
     #[arg(long, value_name = "DIR", help_heading = "Finding files")]
     source_dir: Vec<PathBuf>,
@@ -41,7 +41,7 @@ impl Reading {
 
     /// Opens the destination, and then reads `input` or the default file.
     pub fn open(&self, input: Option<&Path>, keep: Options) -> Result<(Profile, Output)> {
-        for folder in self.symbols.iter().chain(&self.source_dir) {
+        for folder in self.symbol_dir.iter().chain(&self.source_dir) {
             ensure!(folder.is_dir(), "{} is not a folder", folder.display());
         }
         let input = input.map_or_else(default_input, Ok)?;
@@ -49,7 +49,7 @@ impl Reading {
             self.output.as_ref().is_some_and(|output| same_file::is_same_file(input, output).unwrap_or(false));
         ensure!(!overwrites, "-o would overwrite the recording {}; name the recording with -i", input.display());
         let output = Output::Stdout.or_file(self.output.as_deref())?;
-        let (symbol_dirs, source_dirs) = (self.symbols.clone(), self.source_dir.clone());
+        let (symbol_dirs, source_dirs) = (self.symbol_dir.clone(), self.source_dir.clone());
         let options = Options { symbol_dirs, source_dirs, kallsyms: self.kallsyms.clone(), ..keep };
         let profile = match input == Path::new(STANDARD_INPUT) {
             true => Profile::from_stream(io::stdin().lock(), &options).context("cannot read standard input"),

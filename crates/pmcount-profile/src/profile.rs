@@ -264,6 +264,8 @@ impl Profile {
 
     /// Finds the function of each `(module, offset)`.
     pub(crate) fn locate(&mut self, places: &[(u32, u64)]) {
+        self.host.kernel.has_samples_in_modules =
+            places.iter().any(|&(index, _)| self.modules[index as usize].is_kernel_module());
         let mut known = HashMap::default();
         self.locations.reserve_exact(places.len());
         for &(index, offset) in places {

@@ -1,9 +1,8 @@
 //! The browser's list of functions, with the callers and callees of the chosen one.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
-use pmcount_profile::{Call, CallGraph, CallTree, Cost, FunctionId, Role, SortKey};
+use pmcount_profile::{Call, CallGraph, CallTree, OverviewRow, SortKey};
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -17,19 +16,10 @@ const LIST: usize = 0;
 const CALLERS: usize = 1;
 const CALLEES: usize = 2;
 
-struct Item {
-    /// One for each sort key.
-    labels: Vec<String>,
-    /// Empty for a function that only calls others, or is inlined.
-    costs: Vec<Cost>,
-    function: Option<FunctionId>,
-    routine: Option<u32>,
-}
-
 pub struct FunctionsView<'a> {
     subject: Subject<'a>,
     calls: Option<(CallTree, CallGraph)>,
-    items: Vec<Item>,
+    items: Vec<OverviewRow>,
     columns: Vec<Column>,
     /// The items that match the search, in order.
     shown: Vec<usize>,
@@ -45,7 +35,7 @@ impl<'a> FunctionsView<'a> {
         let Subject { profile, keys, event, inline } = subject;
         let tree =
             (profile.has_stacks && keys.contains(&SortKey::Function)).then(|| CallTree::new(profile, event, inline));
-        let items = items(subject, tree.as_ref());
+        let items = profile.overview(keys, event, tree.as_ref());
         let mut columns = Vec::from_iter(tree.is_some().then(|| Column::share("Total")));
         columns.extend(profile.sampled_events().map(|(_, event)| Column::share(&event.name)));
         columns.extend(keys.iter().enumerate().map(|(index, key)| match index + 1 == keys.len() {
@@ -71,11 +61,7 @@ impl<'a> FunctionsView<'a> {
         format!("Enter {}  {search}  {calls}e event  q quit", if self.focus == LIST { "annotate" } else { "go there" })
     }
 
-    fn total(&self, item: &Item) -> u64 {
-        item.routine.zip(self.calls.as_ref()).map_or(0, |(routine, (tree, _))| tree.routines[routine as usize].total)
-    }
-
-    fn chosen(&self) -> Option<&Item> {
+    fn chosen(&self) -> Option<&OverviewRow> {
         Some(&self.items[*self.shown.get(self.cursors[LIST].row)?])
     }
 
@@ -92,7 +78,7 @@ impl<'a> FunctionsView<'a> {
             |&item: &usize| self.items[item].labels.iter().any(|label| label.to_lowercase().contains(&wanted));
         let mut shown: Vec<_> = (0..self.items.len()).filter(matches).collect();
         if self.by_total {
-            shown.sort_by_key(|&item| Reverse(self.total(&self.items[item])));
+            shown.sort_by_key(|&item| Reverse(self.items[item].total));
         }
         (self.shown, self.focus, self.cursors) = (shown, LIST, <_>::default());
     }
@@ -149,10 +135,8 @@ impl<'a> FunctionsView<'a> {
         self.cursors[LIST].row = cursors[LIST].row;
         cursors[LIST].draw((frame, upper), &self.columns, (&self.shown, true), |&item| {
             let item = &self.items[item];
-            let own = profile
-                .sampled_events()
-                .map(|(index, event)| list::share(item.costs.get(index).map_or(0.0, |cost| event.share(cost.period))));
-            let total = self.calls.as_ref().map(|_| share(self.total(item)));
+            let own = profile.sampled_events().map(|(index, event)| list::share(event.share(item.costs[index].period)));
+            let total = self.calls.as_ref().map(|_| share(item.total));
             total.into_iter().chain(own).chain(item.labels.iter().map(|label| list::text(label))).collect()
         });
         if let Some((tree, _)) = &self.calls {
@@ -167,29 +151,4 @@ impl<'a> FunctionsView<'a> {
         }
         self.cursors = cursors;
     }
-}
-
-/// The rows of own cost, and after them the functions that appear only in stacks.
-fn items(Subject { profile, keys, event, .. }: Subject, tree: Option<&CallTree>) -> Vec<Item> {
-    let routines = tree.map_or(&[][..], |tree| &tree.routines);
-    let by_role: HashMap<_, _> = routines.iter().map(|routine| routine.role).zip(0..).collect();
-    let rows = profile.rows(keys, event).into_iter().map(|row| Item {
-        labels: keys.iter().map(|&key| profile.label(&row.key, key)).collect(),
-        function: row.key.function,
-        routine: row.key.function.and_then(|function| by_role.get(&Role::Function(function)).copied()),
-        costs: row.costs,
-    });
-    let mut items: Vec<_> = rows.collect();
-    let mut has_row = vec![false; routines.len()];
-    items.iter().filter_map(|item| item.routine).for_each(|routine| has_row[routine as usize] = true);
-    for index in tree.map(CallTree::ranking).unwrap_or_default().into_iter().filter(|&index| !has_row[index as usize]) {
-        let routine = &routines[index as usize];
-        let labels = keys.iter().map(|key| match key {
-            SortKey::Function => routine.label(),
-            SortKey::Library => routine.library.to_string(),
-            _ => String::new(),
-        });
-        items.push(Item { labels: labels.collect(), costs: Vec::new(), function: routine.host, routine: Some(index) });
-    }
-    items
 }

@@ -74,7 +74,7 @@ impl<'a> Contents<'a> {
     pub fn slot_name(&self, slot: u64) -> Option<String> {
         match *self.slots.get_or_init(|| plt::slots(&self.file)).get(&slot)? {
             Target::Import(name) => Some(demangle(name)),
-            Target::Indirect(resolver) => self.symbol_name(resolver),
+            Target::Indirect(resolver) => self.symbol_name(resolver)?.split('@').next().map(String::from),
         }
     }
 

@@ -56,7 +56,7 @@ impl Host {
         if !missing.is_empty() {
             let (named, rest) = missing.split_at(missing.len().min(MISSING_NAMED));
             let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-            notes.push(format!("cannot find {}{more}; name a folder of binaries with --symbols", named.join(", ")));
+            notes.push(format!("cannot find {}{more}; name a folder of binaries with --symbol-dir", named.join(", ")));
         }
         notes
     }
@@ -83,7 +83,7 @@ pub(super) fn owner_of(metadata: &Metadata) -> Option<u32> {
 }
 
 #[cfg(unix)]
-fn current_user() -> Option<u32> {
+pub(super) fn current_user() -> Option<u32> {
     // SAFETY: `geteuid` takes nothing and cannot fail.
     Some(unsafe { libc::geteuid() })
 }
@@ -94,6 +94,6 @@ pub(super) fn owner_of(_: &Metadata) -> Option<u32> {
 }
 
 #[cfg(not(unix))]
-fn current_user() -> Option<u32> {
+pub(super) fn current_user() -> Option<u32> {
     None
 }

@@ -1,17 +1,16 @@
 //! The Linux kernel's symbols, from `kallsyms`.
 
 use std::fs;
-use std::path::PathBuf;
 
 use foldhash::HashMap;
 use object::LittleEndian;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 
-use super::Host;
 use super::identity::same_build_id;
 use super::locate::perf_cache;
 use super::table::{TextTable, take_hex};
+use super::{Host, kernel_cache};
 
 /// The listing has no sizes. A symbol reaches to the next, and this far at most.
 const LONGEST_FUNCTION: u64 = 1 << 20;
@@ -25,6 +24,7 @@ pub(crate) struct RecordedKernel {
     pub anchor: Option<(String, u64)>,
     /// Where its mapping ended.
     pub end: u64,
+    pub has_samples_in_modules: bool,
 }
 
 impl RecordedKernel {
@@ -74,9 +74,14 @@ impl KernelSymbols {
         const OTHER_KERNEL: &str = "another kernel was recorded; give a copy of its /proc/kallsyms with --kallsyms";
         let kernel = &host.kernel;
         let saved = || perf_cache(&kernel.build_id, "kallsyms").filter(|path| path.is_file());
-        let running = || (kernel.is_running() || kernel.is_unnamed()).then(|| PathBuf::from("/proc/kallsyms"));
-        let path = host.options.kallsyms.clone().or_else(saved).or_else(running).ok_or(OTHER_KERNEL)?;
-        let text = fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let (text, path) = match host.options.kallsyms.clone().or_else(saved) {
+            Some(path) => (fs::read(&path), path),
+            None if kernel.is_running() || kernel.is_unnamed() => {
+                (kernel_cache::read(kernel.has_samples_in_modules), kernel_cache::LISTING.into())
+            }
+            None => return Err(OTHER_KERNEL.into()),
+        };
+        let text = text.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         // A truncated recording has lost its kernel's name. Both ends of the code tell one boot from another.
         if kernel.is_unnamed() && host.options.kallsyms.is_none() && !kernel.has_bounds_of(&text) {
             return Err(OTHER_KERNEL.into());
@@ -108,15 +113,20 @@ impl KernelSymbols {
 }
 
 fn lines(listing: &[u8]) -> impl Iterator<Item = Line<'_>> {
-    listing.split(|&byte| byte == b'\n').filter_map(parse_line)
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', listing).chain([listing.len()]);
+    ends.filter_map(move |end| parse_line(&listing[std::mem::replace(&mut start, end + 1)..end]))
 }
 
 /// `ffffffffc0a01000 t name\t[module]`, if it is code and its address is not hidden.
 fn parse_line(mut line: &[u8]) -> Option<Line<'_>> {
     let address = take_hex(&mut line).filter(|&address| address != 0)?;
     let [b't' | b'T' | b'w' | b'W', _, rest @ ..] = line else { return None };
-    let mut words = rest.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    Some(Line { address, name: words.next().filter(|name| !name.starts_with(b"$"))?, module: words.next() })
+    let (name, module) = match memchr::memchr(b'\t', rest) {
+        Some(tab) => (&rest[..tab], Some(rest[tab..].trim_ascii())),
+        None => (rest.trim_ascii(), None),
+    };
+    (!name.starts_with(b"$")).then_some(Line { address, name, module })
 }
 
 #[cfg(test)]

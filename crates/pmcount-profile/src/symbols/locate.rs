@@ -44,7 +44,7 @@ pub(super) fn find_binary(module: &Module, host: &Host) -> Option<Image> {
         )),
         (Some(path), None) => host.note(format!(
             "{} has changed since the recording (rebuilt or replaced), so its functions are not named; \
-             record again, or name a folder with the old file with --symbols",
+             record again, or name a folder with the old file with --symbol-dir",
             path.display()
         )),
         (None, None) => host.note_missing(&module.path),
@@ -72,7 +72,7 @@ fn recorded_paths(path: &str) -> Vec<PathBuf> {
     Vec::from_iter(path.starts_with(r"\Device\HarddiskVolume").then(|| format!(r"\\?\GLOBALROOT{path}").into()))
 }
 
-/// Where `--symbols` folders could hold a file: under its whole path, or just its name.
+/// Where `--symbol-dir` folders could hold a file: under its whole path, or just its name.
 fn copies<'a>(path: &'a str, host: &'a Host) -> impl Iterator<Item = PathBuf> + 'a {
     let whole = path.strip_prefix('/').filter(|rest| !rest.starts_with('/'));
     let names = move || whole.into_iter().chain([file_name(path)]);

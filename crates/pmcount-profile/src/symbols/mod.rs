@@ -8,6 +8,7 @@ mod identity;
 mod image;
 mod jit;
 mod kernel;
+mod kernel_cache;
 mod locate;
 mod pdb;
 mod plt;
@@ -87,6 +88,10 @@ impl Module {
 
     pub fn single_function(name: &str, length: u64) -> Self {
         Self::new(name, "", Kind::Function(length))
+    }
+
+    pub fn is_kernel_module(&self) -> bool {
+        matches!(self.kind, Kind::KernelModule)
     }
 
     pub fn is_file(&self) -> bool {

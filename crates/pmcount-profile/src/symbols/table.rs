@@ -71,7 +71,13 @@ impl TextTable {
 /// Splits a hexadecimal number, and the blanks after it, off the start of a line.
 pub(super) fn take_hex(line: &mut &[u8]) -> Option<u64> {
     let digits = line.strip_prefix(b"0x").unwrap_or(line);
-    let length = digits.iter().position(u8::is_ascii_whitespace)?;
-    *line = digits[length..].trim_ascii_start();
-    u64::from_str_radix(str::from_utf8(&digits[..length]).ok()?, 16).ok()
+    let mut number = 0_u64;
+    for (length, &digit) in digits.iter().enumerate().take(17) {
+        let Some(value) = char::from(digit).to_digit(16) else {
+            *line = digits[length..].trim_ascii_start();
+            return (length > 0 && digit.is_ascii_whitespace()).then_some(number);
+        };
+        number = number << 4 | u64::from(value);
+    }
+    None
 }

@@ -8,11 +8,11 @@ use super::{Column, Escaped, begin_page, source_table};
 use crate::intern::Interner;
 use crate::output::percent;
 use crate::output::text::Listing;
-use crate::{Annotation, CallTree, Event, FunctionId, Profile, Role, Row, SortKey};
+use crate::{Annotation, CallTree, Event, OverviewRow, Profile, Role, Row, SortKey};
 
 /// The flame graph leaves out frames below this share, which keeps a page small however large the profile.
 const SMALLEST_FRAME: f64 = 0.0001;
-const MOST_ROWS: usize = 2000;
+const SMALLEST_ROW: f64 = 0.0005;
 /// Source is shown for so many functions at most, each with at least this share of some event.
 const ANNOTATED: (usize, f64) = (25, 0.005);
 /// A line is hot from this share of its function.
@@ -33,24 +33,26 @@ pub struct Report<'a> {
     pub source: bool,
 }
 
-/// The period of each function together with all that it calls.
-type Totals = foldhash::HashMap<FunctionId, u64>;
-
 impl Report<'_> {
-    fn graphs(&self) -> (Vec<Value>, Totals) {
-        let (mut graphs, mut totals) = (Vec::new(), Totals::default());
-        let mut events: Vec<_> = self.profile.sampled_events().collect();
-        events.sort_by_key(|&(index, _)| index != self.event);
-        for (index, event) in events {
-            let tree = CallTree::new(self.profile, index, self.inline);
-            graphs.push(graph(&tree, event));
-            for routine in tree.routines.iter().filter(|_| index == self.event) {
-                if let Role::Function(id) = routine.role {
-                    totals.insert(id, routine.total);
-                }
-            }
-        }
-        (graphs, totals)
+    /// Each event's flame graph, and the rows of the table.
+    fn graphs_and_rows(&self) -> (Vec<Value>, Vec<OverviewRow>) {
+        let Self { profile, keys, event, inline, .. } = *self;
+        let tree = CallTree::new(profile, event, inline);
+        let mut rows = profile.overview(keys, event, self.shows_totals().then_some(&tree));
+        let is_visible = |row: &OverviewRow| {
+            let own = profile.sampled_events().map(|(index, event)| event.share(row.costs[index].period));
+            own.chain([profile.events[event].share(row.total)]).any(|share| share >= SMALLEST_ROW)
+        };
+        rows.retain(is_visible);
+        let mut graphs = vec![graph(&tree, &profile.events[event])];
+        drop(tree);
+        let others = profile.sampled_events().filter(|&(index, _)| index != event);
+        graphs.extend(others.map(|(index, other)| graph(&CallTree::new(profile, index, inline), other)));
+        (graphs, rows)
+    }
+
+    fn shows_totals(&self) -> bool {
+        self.profile.has_stacks && self.keys.contains(&SortKey::Function)
     }
 
     fn annotations(&self) -> Vec<Annotation> {
@@ -64,46 +66,36 @@ impl Report<'_> {
         annotated.filter(|annotation| !annotation.lines.is_empty()).take(ANNOTATED.0).collect()
     }
 
-    fn write_table(&self, f: &mut impl Write, totals: &Totals, annotations: &[Annotation]) -> fmt::Result {
+    fn write_table(&self, f: &mut impl Write, rows: &[OverviewRow], annotations: &[Annotation]) -> fmt::Result {
         let Self { profile, keys, event, .. } = *self;
-        let rows = profile.rows(keys, event);
-        let shows_totals = profile.has_stacks && keys.contains(&SortKey::Function);
-        f.write_str("<h2>Own cost</h2>\n<div class=\"scroll\" id=\"table-view\"><table id=\"functions\"><thead><tr>")?;
+        f.write_str("<h2>Cost</h2>\n<div class=\"scroll\" id=\"table-view\"><table id=\"functions\"><thead><tr>")?;
         for (index, described) in profile.sampled_events() {
             let sorted = if index == event { " aria-sort=\"descending\"" } else { "" };
             write!(f, "<th class=\"number\"{sorted}><button>{}</button></th>", Escaped(&described.name))?;
         }
-        if shows_totals {
+        if self.shows_totals() {
             f.write_str("<th class=\"number\" title=\"The function and all it calls, in all commands\"><button>With callees</button></th>")?;
         }
         keys.iter().try_for_each(|key| write!(f, "<th><button>{}</button></th>", key.heading()))?;
         f.write_str("</tr></thead><tbody>\n")?;
-        for row in rows.iter().take(MOST_ROWS) {
+        for row in rows {
             f.write_str("<tr>")?;
             profile.sampled_events().try_for_each(|(index, event)| write_figure(f, event, row.costs[index].period))?;
-            if let Some(function) = row.key.function.filter(|_| shows_totals) {
-                write_figure(f, &profile.events[event], totals.get(&function).copied().unwrap_or(0))?;
+            if self.shows_totals() {
+                write_figure(f, &profile.events[event], row.total)?;
             }
-            for &key in keys {
-                let label = profile.label(&row.key, key);
-                let label = Escaped(&label);
-                match annotations.iter().position(|it| Some(it.function) == row.key.function) {
-                    Some(at) if key == SortKey::Function => {
+            for (key, label) in keys.iter().zip(row.labels.iter().map(|label| Escaped(label))) {
+                match (key, annotations.iter().position(|it| Some(it.function) == row.function)) {
+                    (SortKey::Function, Some(at)) => {
                         write!(f, "<td class=\"code\"><a href=\"#f{at}\">{label}</a></td>")
                     }
-                    _ if matches!(key, SortKey::Function | SortKey::Inlined) => {
-                        write!(f, "<td class=\"code\">{label}</td>")
-                    }
+                    (SortKey::Function | SortKey::Inlined, _) => write!(f, "<td class=\"code\">{label}</td>"),
                     _ => write!(f, "<td>{label}</td>"),
                 }?;
             }
             f.write_str("</tr>\n")?;
         }
-        f.write_str("</tbody></table></div>\n")?;
-        if rows.len() > MOST_ROWS {
-            writeln!(f, "<p class=\"faint\">{} cheaper rows are left out.</p>", rows.len() - MOST_ROWS)?;
-        }
-        Ok(())
+        writeln!(f, "</tbody></table></div>\n<p class=\"faint\">Rows under {} are left out.</p>", percent(SMALLEST_ROW))
     }
 
     fn write_source(&self, f: &mut impl Write, annotations: &[Annotation]) -> fmt::Result {
@@ -158,13 +150,13 @@ fn graph(tree: &CallTree, event: &Event) -> Value {
 
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (profile, (graphs, totals), annotations) = (self.profile, self.graphs(), self.annotations());
+        let (profile, (graphs, rows), annotations) = (self.profile, self.graphs_and_rows(), self.annotations());
         let busiest = profile.rows(&[SortKey::Command], self.event).into_iter().next().and_then(|row| row.key.command);
         begin_page(f, &format!("Profile of {}", busiest.as_deref().unwrap_or("nothing")), include_str!("report.css"))?;
         profile.events.iter().try_for_each(|event| writeln!(f, "<p>{}</p>", Escaped(&event.summary())))?;
         annotations.iter().filter(|_| self.source).for_each(|annotation| profile.check_sources(annotation));
         profile.notes().iter().try_for_each(|note| writeln!(f, "<p class=\"note\">{}</p>", Escaped(note)))?;
-        if graphs.is_empty() {
+        if profile.sampled_events().next().is_none() {
             return Ok(());
         }
         let hint =
@@ -175,7 +167,7 @@ impl Display for Report<'_> {
              <input id=\"search\" type=\"search\" placeholder=\"Search functions\" aria-label=\"Search functions\"></div>\n\
              <p id=\"detail\" class=\"faint\"></p>\n<div class=\"scroll\" id=\"flame-view\"><div id=\"flame\"></div></div>"
         )?;
-        self.write_table(f, &totals, &annotations)?;
+        self.write_table(f, &rows, &annotations)?;
         self.write_source(f, &annotations)?;
         // Inside a script element only `<` can begin markup.
         let graphs = Value::from(graphs).to_string().replace('<', "\\u003c");
