@@ -1,0 +1,93 @@
+//! A program does under the simulator just what it does natively.
+
+use pmcount_sim::model::{Counter, CounterSet};
+
+use crate::support::{Built, Guest, build, simulation};
+
+/// What `CHECK` ends a case with.
+const CHECK_FAILED: i32 = 99;
+
+/// How the simulated runs, with and without the models, differ from the native one.
+fn differences(name: &str, guest: &Guest) -> Vec<String> {
+    let native = guest.native();
+    assert_ne!(native.status.code(), Some(CHECK_FAILED), "{name} fails natively: {native:?}");
+    let differs = |counters: CounterSet| {
+        let (seen, outcome) = guest.simulated(simulation(counters));
+        (seen != native || outcome.totals[Counter::Instructions] == 0)
+            .then(|| format!("{name}, exact {}:\n  native    {native:?}\n  simulated {seen:?}", counters.is_exact()))
+    };
+    [CounterSet::EXACT, CounterSet::ALL].into_iter().filter_map(differs).collect()
+}
+
+fn assert_same(guest: &Guest) {
+    assert_eq!(differences("the guest", guest).join("\n"), "");
+}
+
+fn assert_every_case_same(program: &Built) {
+    let failures: Vec<_> = program.cases().iter().flat_map(|case| differences(case, &program.guest(&[case]))).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn signals() {
+    assert_every_case_same(&build("signals.c", &["-mno-red-zone"]));
+}
+
+#[test]
+fn threads() {
+    assert_every_case_same(&build("threads.c", &[]));
+}
+
+#[test]
+fn processes() {
+    assert_every_case_same(&build("processes.c", &[]));
+}
+
+#[test]
+fn changing_code() {
+    assert_every_case_same(&build("code.c", &["-no-pie"]));
+}
+
+#[test]
+#[ignore = "needs a static libc"]
+fn static_programs() {
+    assert_every_case_same(&build("processes.c", &["-static"]));
+    assert_every_case_same(&build("threads.c", &["-static-pie"]));
+}
+
+#[test]
+fn libraries_are_preloaded_loaded_and_closed() {
+    let plugins = ["-DVALUE=100", "-DVALUE=200"].map(|value| build("plugin.c", &["-shared", "-fPIC", value]));
+    let [first, second] = plugins.each_ref().map(|plugin| plugin.path.to_str().unwrap());
+    let preloaded = build("plugin.c", &["-shared", "-fPIC", "-DVALUE=7"]);
+    let program = build("plugins.c", &["-ldl"]);
+    let guest = program.guest(&[first, second, first]).with("LD_PRELOAD", preloaded.path.to_str().unwrap());
+    assert_eq!(guest.native().output, "7 100 101 200 201 100 101");
+    assert_same(&guest);
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn exceptions_unwind() {
+    assert_same(&build("exceptions.cpp", &[]).guest(&[]));
+}
+
+#[test]
+fn panics_unwind() {
+    let this = std::env::current_exe().unwrap();
+    let guest = Guest::new(this, &["--exact", "behaviour::a_panic_is_caught"]);
+    let (seen, _) = guest.simulated(simulation(CounterSet::ALL));
+    assert!(seen.output.contains("1 passed"), "{seen:?}");
+}
+
+/// The guest of `panics_unwind`.
+#[test]
+fn a_panic_is_caught() {
+    let payload = std::thread::spawn(|| std::panic::panic_any(7)).join().unwrap_err();
+    assert_eq!(payload.downcast_ref(), Some(&7));
+}
+
+#[test]
+fn a_pipeline_keeps_its_environment() {
+    assert_same(&Guest::new("/bin/sh", &["-c", "env | grep -v PWD= | sort | tr a-z A-Z; exit 3"]).with("A", "b c"));
+}

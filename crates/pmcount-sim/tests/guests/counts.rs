@@ -1,0 +1,39 @@
+//! Counts cover the whole tree of processes, repeat exactly, and can be read from inside.
+
+use pmcount_sim::model::{Counter, CounterSet};
+
+use crate::support::{build, simulation};
+
+#[test]
+fn work_is_counted_once_wherever_it_is_done() {
+    let program = build("work.c", &[]);
+    for case in program.cases() {
+        for counters in [CounterSet::EXACT, CounterSet::ALL] {
+            let totals = |times| program.guest(&[&case, times]).simulated(simulation(counters)).1.totals;
+            let more = totals("3000000") - totals("1000000");
+            assert_eq!([more[Counter::Instructions], more[Counter::Branches]], [4_000_000, 2_000_000], "{case}");
+        }
+    }
+}
+
+#[test]
+fn every_run_gives_the_same_counts_whatever_else_is_counted() {
+    let program = build("library.c", &["-lm"]);
+    let totals = |counters| program.guest(&[]).simulated(simulation(counters)).1.totals;
+    let first = totals(CounterSet::ALL);
+    assert!(first.0.iter().all(|&count| count > 0), "{first:?}");
+    for _ in 0..3 {
+        assert_eq!(totals(CounterSet::ALL), first);
+    }
+    for counter in Counter::ALL {
+        assert_eq!(totals(CounterSet::of(&[counter]))[counter], first[counter], "{counter:?} alone");
+    }
+}
+
+#[test]
+fn a_program_counts_itself() {
+    let program = build("pmu.c", &[]);
+    let run = |case: String| (program.guest(&[&case]).simulated(simulation(CounterSet::ALL)).0, case);
+    let failures: Vec<_> = program.cases().into_iter().map(run).filter(|(seen, _)| !seen.status.success()).collect();
+    assert!(failures.is_empty(), "{failures:#?}");
+}

@@ -1,0 +1,59 @@
+//! The exact counts equal those of single-stepping the program natively.
+
+mod classify;
+mod generate;
+mod step;
+
+use pmcount_sim::model::CounterSet;
+
+use crate::support::{Guest, build, simulation};
+
+fn assert_exact(name: &str, guest: &Guest) {
+    let (expected, native) = (step::count(guest.command()), guest.native());
+    assert!(native.status.success(), "{name} fails natively: {native:?}");
+    for counters in [CounterSet::EXACT, CounterSet::ALL] {
+        let (seen, outcome) = guest.simulated(simulation(counters));
+        assert_eq!(seen, native, "{name}");
+        let values = |counts: pmcount_sim::model::Counts| {
+            CounterSet::EXACT.iter().map(move |counter| (counter, counts[counter]))
+        };
+        assert_eq!(Vec::from_iter(values(outcome.totals)), Vec::from_iter(values(expected)), "{name}");
+    }
+}
+
+fn assert_generated_exact(seeds: std::ops::Range<u64>) {
+    let folder = tempfile::tempdir().unwrap();
+    for seed in seeds {
+        let source = folder.path().join("generated.s");
+        let low = seed % 2 == 0;
+        std::fs::write(&source, generate::program(seed, low)).unwrap();
+        let base = if low { "-Wl,-Ttext-segment=0x400000" } else { "-Wl,-Ttext-segment=0x123400000000" };
+        assert_exact(&format!("seed {seed}"), &build(&source, &["-nostdlib", "-static", base]).guest(&[]));
+    }
+}
+
+#[test]
+fn generated_programs() {
+    assert_generated_exact(0..8);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn many_generated_programs() {
+    assert_generated_exact(8..400);
+}
+
+#[test]
+#[ignore = "needs a static libc"]
+fn a_static_c_program() {
+    assert_exact("library.c", &build("library.c", &["-static", "-lm"]).guest(&[]));
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn system_programs() {
+    let text = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/plugin.c");
+    for program in ["/usr/bin/tac", "/usr/bin/sha256sum", "/usr/bin/od"] {
+        assert_exact(program, &Guest::new(program, &[text]));
+    }
+}
