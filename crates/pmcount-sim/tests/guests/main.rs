@@ -4,4 +4,5 @@
 mod behaviour;
 mod counts;
 mod oracle;
+mod perf_event;
 mod support;
