@@ -7,16 +7,21 @@ use crate::support::{Built, Guest, build, simulation};
 /// What `CHECK` ends a case with.
 const CHECK_FAILED: i32 = 99;
 
-/// How the simulated runs, with and without the models, differ from the native one.
+/// How the simulated runs, with and without the models and with a code cache that keeps filling, differ from the native one.
 fn differences(name: &str, guest: &Guest) -> Vec<String> {
     let native = guest.native();
     assert_ne!(native.status.code(), Some(CHECK_FAILED), "{name} fails natively: {native:?}");
-    let differs = |counters: CounterSet| {
-        let (seen, outcome) = guest.simulated(simulation(counters));
-        (seen != native || outcome.totals[Counter::Instructions] == 0)
-            .then(|| format!("{name}, exact {}:\n  native    {native:?}\n  simulated {seen:?}", counters.is_exact()))
+    let flushing = simulation(CounterSet::ALL).code_cache(50_000);
+    let ways =
+        [("exact", simulation(CounterSet::EXACT)), ("models", simulation(CounterSet::ALL)), ("flushing", flushing)];
+    let differs = |(way, simulation)| {
+        let (seen, outcome) = guest.simulated(simulation);
+        (seen != native
+            || outcome.totals[Counter::Instructions] == 0
+            || outcome.gap.is_some() && !name.contains("kill"))
+        .then(|| format!("{name}, {way}:\n  native    {native:?}\n  simulated {seen:?} {:?}", outcome.gap))
     };
-    [CounterSet::EXACT, CounterSet::ALL].into_iter().filter_map(differs).collect()
+    ways.into_iter().filter_map(differs).collect()
 }
 
 fn assert_same(guest: &Guest) {

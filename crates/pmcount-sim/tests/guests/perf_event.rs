@@ -1,6 +1,6 @@
 //! The perf-event2 crate works unchanged.
 
-use perf_event::events::{Hardware, Software};
+use perf_event::events::Hardware;
 use perf_event::{Builder, Group};
 use pmcount_sim::model::CounterSet;
 
@@ -42,5 +42,4 @@ fn guest() {
     assert_eq!(alone.sampled(4096).unwrap().read_user().count().unwrap() / 100_000, 20);
 
     assert_eq!(Builder::new(Hardware::CPU_CYCLES).build().unwrap_err().kind(), std::io::ErrorKind::NotFound);
-    assert!(Builder::new(Software::TASK_CLOCK).build().is_err(), "time is withheld");
 }

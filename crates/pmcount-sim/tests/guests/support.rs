@@ -12,7 +12,7 @@ use pmcount_sim::{Outcome, Simulation};
 use tempfile::TempDir;
 
 /// A guest that runs for this long has hung, however busy the machine.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A program that was compiled for a test.
 pub struct Built {

@@ -128,7 +128,10 @@ impl Thread {
         if period != 0 || attributes.exclude_user() != 0 && matches!(source, Source::Simulated(_)) {
             return Err(Errno(libc::EOPNOTSUPP));
         }
-        if group != -1 && leader.is_none() || attributes.read_format >= perf::PERF_FORMAT_MAX.into() {
+        if group != -1 && leader.is_none() {
+            return Err(Errno(libc::EBADF));
+        }
+        if attributes.read_format >= perf::PERF_FORMAT_MAX.into() {
             return Err(INVALID);
         }
 

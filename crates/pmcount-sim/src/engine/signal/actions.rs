@@ -106,6 +106,15 @@ impl Actions {
         self.get(signal).handler == IGNORE
     }
 
+    /// Runs `exec` with the faults that the guest ignores really ignored, for another program to inherit.
+    pub fn exposed_for<T>(&self, exec: impl FnOnce() -> T) -> T {
+        let ignored = || (1..=64).filter(|&signal| bit(signal) & FAULTS != 0 && self.ignores(signal));
+        ignored().for_each(|signal| set_real(signal, Action::plain(IGNORE)));
+        let result = exec();
+        ignored().for_each(|signal| set_real(signal, self.get(signal).real(signal)));
+        result
+    }
+
     /// `CLONE_CLEAR_SIGHAND`.
     pub fn clear_handlers(&mut self) {
         for signal in 1..=64 {

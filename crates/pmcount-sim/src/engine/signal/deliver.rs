@@ -76,15 +76,29 @@ impl Thread {
         let ready = deliverable(self.context());
         // One that the kernel has let through goes first, before another's handler can block it.
         let first = if ready & !FAULTS != 0 { ready & !FAULTS } else { ready };
-        if first != 0 {
-            let info = self.context().caught_info[first.trailing_zeros() as usize].get();
-            self.context().caught.fetch_and(!bit(info.number), SeqCst);
-            match self.action(info.number) {
-                action if action.has_handler() => self.enter_handler(action, info, Trap::default()),
-                action if action.is_fatal(info.number) => self.die_of(info.number),
-                action if action.handler == DEFAULT && bit(info.number) & STOPS != 0 => raise(info.number),
-                _ => {}
-            }
+        if first == 0 {
+            self.waiting_mask = None;
+            return super::apply_mask(self.context());
+        }
+        self.deliver(first.trailing_zeros() as i32 + 1);
+    }
+
+    /// A fault's signal that was sent while blocked, so that the engine and not the kernel holds it, and that a
+    /// call's own `mask` lets through.
+    pub fn held_fault(&self, mask: Option<u64>) -> Option<i32> {
+        let held = self.context().caught.load(SeqCst) & self.context().blocked.load(SeqCst) & FAULTS & !mask?;
+        (held != 0).then(|| held.trailing_zeros() as i32 + 1)
+    }
+
+    /// Delivers a signal that was caught.
+    pub fn deliver(&mut self, signal: i32) {
+        let info = self.context().caught_info[signal as usize - 1].get();
+        self.context().caught.fetch_and(!bit(signal), SeqCst);
+        match self.action(signal) {
+            action if action.has_handler() => self.enter_handler(action, info, Trap::default()),
+            action if action.is_fatal(signal) => self.die_of(signal),
+            action if action.handler == DEFAULT && bit(signal) & STOPS != 0 => raise(signal),
+            _ => {}
         }
         self.waiting_mask = None;
         super::apply_mask(self.context());

@@ -122,10 +122,11 @@ impl Thread {
         let arguments = &*self.exec_arguments.insert(ExecArguments::new(invocation));
         let context = &self.seat.context;
         let stopped = self.seat.hand_in_process();
+        let actions = lock(&self.seat.process.actions).clone();
         let execve = |arguments| {
             signal::expose_mask(context)?;
             // SAFETY: the arguments are alive, and on success nothing of this program is.
-            unsafe { switch::interruptible_syscall(libc::SYS_execve, &arguments) }
+            actions.exposed_for(|| unsafe { switch::interruptible_syscall(libc::SYS_execve, &arguments) })
         };
         let error = match native_because {
             Some(reason) => arguments.run_natively(&self.engine.ledger, reason, execve),

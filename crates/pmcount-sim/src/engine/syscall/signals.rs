@@ -10,6 +10,7 @@ use crate::engine::thread::Thread;
 use crate::engine::translate::Reg;
 
 const INVALID: Errno = Errno(libc::EINVAL);
+const INTERRUPTED: Errno = Errno(libc::EINTR);
 
 impl Thread {
     pub(super) fn sigaction(&self, call: Call) -> SysResult {
@@ -69,16 +70,26 @@ impl Thread {
 
     /// A call that waits under a mask of its own, which then applies to the handler that ends it.
     pub(super) fn wait_with_mask(&mut self, call: Call) -> SysResult {
-        let only_polls = call.number == libc::SYS_epoll_pwait && call.int(3) == 0;
-        let result = if only_polls { self.pass(call) } else { self.sleep_in(call) };
-        if result == Err(Errno(libc::EINTR)) && self.context().attention.load(SeqCst) != 0 {
-            let mask = match call.number {
-                libc::SYS_rt_sigsuspend => call.arguments[0],
-                libc::SYS_ppoll => call.arguments[3],
-                libc::SYS_pselect6 => guest::read_optional(call.arguments[5])?.unwrap_or(0),
-                _ => call.arguments[4],
-            };
-            self.waiting_mask = guest::read_optional(mask)?;
+        let address = match call.number {
+            libc::SYS_rt_sigsuspend => call.arguments[0],
+            libc::SYS_ppoll => call.arguments[3],
+            libc::SYS_pselect6 => guest::read_optional(call.arguments[5])?.unwrap_or(0),
+            _ => call.arguments[4],
+        };
+        let mask = guest::read_optional(address)?;
+        let result = match self.held_fault(mask) {
+            Some(_) => Err(INTERRUPTED),
+            None if call.number == libc::SYS_epoll_pwait && call.int(3) == 0 => self.pass(call),
+            None => self.sleep_in(call),
+        };
+        if result == Err(INTERRUPTED) && self.context().attention.load(SeqCst) != 0 {
+            self.waiting_mask = mask;
+        } else if let (Err(INTERRUPTED), Some(number)) = (result, self.held_fault(mask)) {
+            signal::hold()?;
+            self.context().set(Reg::RAX, -i64::from(libc::EINTR) as u64);
+            self.waiting_mask = mask;
+            self.deliver(number);
+            return Ok(self.context().get(Reg::RAX));
         }
         result
     }
