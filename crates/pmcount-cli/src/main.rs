@@ -3,6 +3,7 @@
 mod browser;
 mod commands;
 mod output;
+mod simulation;
 mod recording;
 
 use std::io::ErrorKind;
@@ -30,6 +31,7 @@ Examples:
   pmcount stat -e instructions -r 5 ./app    five runs, with their spread";
 
 fn main() -> ExitCode {
+    pmcount_sim::enter();
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => {

@@ -3,6 +3,7 @@
 mod annotate;
 mod list;
 mod report;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -11,6 +12,7 @@ use anyhow::Result;
 #[derive(clap::Subcommand)]
 pub enum Command {
     List(list::Arguments),
+    Simulate(simulate::Arguments),
     Report(report::Arguments),
     Annotate(annotate::Arguments),
 }
@@ -19,6 +21,7 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::List(arguments) => list::run(arguments),
+            Self::Simulate(arguments) => simulate::run(arguments),
             Self::Report(arguments) => report::run(arguments),
             Self::Annotate(arguments) => annotate::run(arguments),
         }
