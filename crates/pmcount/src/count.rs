@@ -183,6 +183,11 @@ impl Absence {
         Self { status: Status::Lost, reason: reason.into() }
     }
 
+    /// Some hypervisors offer counters that never move.
+    pub fn broken_pmu() -> Self {
+        Self::unsupported("the PMU opens it but counts nothing, as some virtual ones do; `pmcount doctor` tests it")
+    }
+
     /// Time and the kernel's counts would describe the simulator, not the program.
     pub fn withheld() -> Self {
         Self::not_counted("withheld under simulation; `pmcount stat -r 3` adds native runs and gives both")

@@ -50,6 +50,36 @@ impl Reading {
         })
     }
 
+    /// Both stretches, one after the other.
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            value: self.value.wrapping_add(more.value),
+            enabled: self.enabled.wrapping_add(more.enabled),
+            running: self.running.wrapping_add(more.running),
+        }
+    }
+
+    /// Undoes [`plus`](Self::plus).
+    pub fn minus(self, part: Self) -> Self {
+        Self {
+            value: self.value.wrapping_sub(part.value),
+            enabled: self.enabled.wrapping_sub(part.enabled),
+            running: self.running.wrapping_sub(part.running),
+        }
+    }
+
+    /// As [`since`](Self::since), for readings from which an estimate of overhead has been taken: it may be a little
+    /// too large.
+    pub fn difference_from(self, earlier: Self) -> Self {
+        let difference = self.minus(earlier);
+        Self { value: (difference.value as i64).max(0) as u64, ..difference }
+    }
+
+    /// This difference without `overhead` events of the measuring code, if it is sure to hold them.
+    pub fn less(self, overhead: u64) -> Self {
+        Self { value: self.value.saturating_sub(if self.ran_throughout() { overhead } else { 0 }), ..self }
+    }
+
     /// Joins one thread's counts on two kinds of core. They take turns, so each one's idle time is the other's
     /// running time, and scaling each would count twice.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
@@ -61,7 +91,7 @@ impl Reading {
         }
     }
 
-    fn ran_throughout(self) -> bool {
+    pub fn ran_throughout(self) -> bool {
         // The parts of a joined reading are taken microseconds apart.
         self.running >= self.enabled - self.enabled / 2000
     }
@@ -100,14 +130,27 @@ impl Sum {
     }
 
     /// `blank` with this total, multiplied by `unit_scale` if the event has one.
+    #[cfg(target_os = "linux")]
     pub fn fill(self, blank: Count, unit_scale: Option<f64>) -> Count {
-        match (self.total(), unit_scale) {
-            _ if blank.reason.is_some() => blank,
-            (None, _) => blank.absent(never_scheduled()),
-            (Some((value, status)), None) => blank.with_value(value).weakened(status),
-            (Some((value, status)), Some(scale)) => blank.with_value(value as f64 * scale).weakened(status),
-        }
+        fill(blank, self.total().ok_or_else(never_scheduled), unit_scale)
     }
+}
+
+/// `blank` with a figure, multiplied by `unit_scale` if the event has one.
+pub(crate) fn fill(blank: Count, figure: Result<(u64, Status), Absence>, unit_scale: Option<f64>) -> Count {
+    match (figure, unit_scale) {
+        _ if blank.reason.is_some() => blank,
+        (Err(absence), _) => blank.absent(absence),
+        (Ok((value, status)), None) => blank.with_value(value).weakened(status),
+        (Ok((value, status)), Some(scale)) => blank.with_value(value as f64 * scale).weakened(status),
+    }
+}
+
+/// The middle one of `values`, which interruptions and a coarse clock both leave alone.
+pub(crate) fn median(values: impl Iterator<Item = u64>) -> u64 {
+    let mut values: Vec<u64> = values.collect();
+    values.sort_unstable();
+    values.get(values.len() / 2).copied().unwrap_or(0)
 }
 
 /// `value` times `numerator` over `denominator`.

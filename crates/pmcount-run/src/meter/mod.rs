@@ -85,7 +85,12 @@ impl Meter {
     pub fn total(&self, finished: Option<&Finished>) -> Vec<Count> {
         let now = self.now();
         let elapsed = finished.map_or(now.at - self.start.at, |finished| finished.elapsed);
-        self.counts(&self.start, &now, elapsed, finished.filter(|_| self.is_command).map(|finished| &finished.usage))
+        let usage = finished.filter(|_| self.is_command).map(|finished| &finished.usage);
+        let believable = |(count, event): (Count, &Event)| match count.whole() {
+            Some(0) if usage.is_some() && event.always_occurs(count.mode) => count.absent(Absence::broken_pmu()),
+            _ => count,
+        };
+        self.counts(&self.start, &now, elapsed, usage).into_iter().zip(&self.events).map(believable).collect()
     }
 
     fn counts(&self, earlier: &Moment, later: &Moment, elapsed: Duration, usage: Option<&Usage>) -> Vec<Count> {

@@ -89,6 +89,12 @@ impl Event {
         self.definition.encodings.iter().any(|encoding| matches!(encoding.reach, Reach::Machine(_)))
     }
 
+    /// Whether any program that runs at all causes it in `mode`, so that a count of 0 shows a broken PMU.
+    pub fn always_occurs(&self, mode: Mode) -> bool {
+        let on_every_core = !self.name.contains('/');
+        on_every_core && mode != Mode::Kernel && (self.is("instructions") || self.is("cycles"))
+    }
+
     /// This event's [`Count`] before it has a value: name, source, unit and what the name means on this CPU.
     pub fn blank(&self, mode: Mode) -> Count {
         let software = self.definition.encodings.iter().all(|e| matches!(e.kind, TYPE_SOFTWARE | TYPE_TRACEPOINT));

@@ -1,10 +1,14 @@
 //! The few things that every operating system is asked for.
 
+#[cfg_attr(target_os = "linux", path = "shared_linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "shared_none.rs")]
+mod shared;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
 mod windows;
 
+pub(crate) use shared::SharedMemory;
 #[cfg(unix)]
 pub(crate) use unix::*;
 #[cfg(windows)]

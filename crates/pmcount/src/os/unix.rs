@@ -105,6 +105,15 @@ pub fn reserve(size: usize) -> Option<NonNull<u8>> {
     map(size, libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANON, -1).ok()
 }
 
+/// Gives a reservation back.
+///
+/// # Safety
+/// It is a whole reservation that nothing refers to.
+pub unsafe fn release(start: NonNull<u8>, size: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::munmap(start.as_ptr().cast(), size) };
+}
+
 /// Makes reserved memory usable.
 ///
 /// # Safety

@@ -47,14 +47,19 @@ pub fn lift_descriptor_budget() {
 struct Allowance;
 
 impl Allowance {
-    fn take() -> io::Result<Self> {
+    fn take() -> Self {
+        HELD.fetch_add(1, Relaxed);
+        Self
+    }
+
+    /// Whether all that are held now, and `spare` more, stay within the budget.
+    fn leaves(spare: u64) -> bool {
         let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: the pointer is to a live `rlimit`.
         unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-        let (held, allowance) = (HELD.fetch_add(1, Relaxed), Self);
         #[allow(clippy::useless_conversion, reason = "`rlim_t` has 32 bits on some targets")]
-        let within = held < u64::from(limit.rlim_cur) / 4 || UNBUDGETED.load(Relaxed);
-        within.then_some(allowance).ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))
+        let budget = u64::from(limit.rlim_cur) / 4;
+        HELD.load(Relaxed) + spare <= budget || UNBUDGETED.load(Relaxed)
     }
 }
 
@@ -90,7 +95,30 @@ fn id_of(fd: RawFd) -> io::Result<u64> {
 impl Descriptor {
     /// Calls `perf_event_open`.
     pub fn open(attr: &perf_event_attr, target: Target, leader: Option<&Self>) -> io::Result<Self> {
-        let allowance = Allowance::take()?;
+        let allowance = Allowance::take();
+        if !Allowance::leaves(0) {
+            return Err(io::Error::from_raw_os_error(libc::EMFILE));
+        }
+        Self::open_with(allowance, attr, target, leader)
+    }
+
+    /// Opens an event beyond the budget if need be, for a caller who maps it and then closes it.
+    pub(crate) fn open_briefly(attr: &perf_event_attr, target: Target) -> io::Result<Self> {
+        Self::open_with(Allowance::take(), attr, target, None)
+    }
+
+    /// Whether half of the budget is still free. What is merely faster with a descriptor leaves that half to
+    /// counters, which cannot do without.
+    pub(crate) fn plentiful() -> bool {
+        Allowance::leaves(HELD.load(Relaxed) + 2)
+    }
+
+    fn open_with(
+        allowance: Allowance,
+        attr: &perf_event_attr,
+        target: Target,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
         let fd = open_fd(attr, target, leader.map_or(-1, |leader| leader.fd.as_raw_fd()))?;
         Ok(Self { id: id_of(fd.as_raw_fd())?, fd: ManuallyDrop::new(fd), _allowance: allowance })
     }
@@ -116,6 +144,12 @@ impl Descriptor {
             24 => Ok(Reading { value, enabled, running }),
             _ => Err(Unreadable::Closed),
         }
+    }
+
+    /// Enables an event that was opened disabled.
+    pub(crate) fn enable(&self) -> Result<(), Unreadable> {
+        // SAFETY: the request takes its argument by value.
+        if unsafe { ioctls::ENABLE(self.still_ours()?, 0) } < 0 { Err(Unreadable::Closed) } else { Ok(()) }
     }
 
     /// Enables a sampling event for `overflows` more samples, after which it disables itself.

@@ -192,6 +192,15 @@ impl Watch {
         Snapshot(self.descriptors.iter().map(Descriptor::read).collect())
     }
 
+    /// The first event's targets as if they were one counter.
+    pub(crate) fn pooled_reading(&self) -> Result<Reading, Unreadable> {
+        self.events.iter().take(1).flat_map(|event| &event.tallies).try_fold(Reading::default(), |pooled, tally| {
+            let mut parts = self.descriptors[tally.descriptors.clone()].iter();
+            Ok(pooled
+                .plus(parts.try_fold(Reading::default(), |joined, part| Ok(joined.alternating_with(part.read()?)))?))
+        })
+    }
+
     /// What all targets together did between two snapshots, in the order of the events.
     pub fn between(&self, earlier: &Snapshot, later: &Snapshot) -> Vec<Count> {
         self.events.iter().map(|event| event.count(&event.tallies, earlier, later)).collect()

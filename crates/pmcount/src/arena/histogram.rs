@@ -1,0 +1,106 @@
+//! Durations in buckets a sixteenth of a power of two wide, so that a bucket's middle is within 3% of all in it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::{Arena, Node};
+
+/// The exponent and the first four fraction bits of a duration as a float, which one instruction gives on every CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Bucket(u32);
+
+impl Bucket {
+    pub const PER_OCTAVE: usize = 16;
+    const SHIFT: u32 = 48;
+
+    /// `ticks` is below 2^62. Adding 2 makes the smallest exponent a multiple of 64.
+    #[inline(always)]
+    pub fn of(ticks: u64) -> Self {
+        Self(((ticks.wrapping_add(2) as i64 as f64).to_bits() >> Self::SHIFT) as u32)
+    }
+
+    #[inline(always)]
+    pub fn octave(self) -> usize {
+        self.0 as usize / Self::PER_OCTAVE % 64
+    }
+
+    #[inline(always)]
+    pub fn step(self) -> usize {
+        self.0 as usize % Self::PER_OCTAVE
+    }
+
+    fn at(octave: usize, step: usize) -> Self {
+        Self(Self::of(0).0 + (octave * Self::PER_OCTAVE + step) as u32)
+    }
+
+    /// The middle of the whole numbers of ticks that it holds.
+    fn middle(self) -> f64 {
+        let start = |bucket: u32| (f64::from_bits(u64::from(bucket) << Self::SHIFT) - 2.0).ceil();
+        f64::midpoint(start(self.0), start(self.0 + 1) - 1.0)
+    }
+}
+
+/// How many calls fell in each bucket that has any.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Histogram(BTreeMap<Bucket, u64>);
+
+impl Histogram {
+    pub fn read(node: &Node, arena: &Arena) -> Self {
+        let blocks = node.octaves.iter().map(|block| arena.slice::<AtomicU64>(block.load(Acquire), Bucket::PER_OCTAVE));
+        let buckets = blocks.enumerate().flat_map(|(octave, block)| {
+            let steps = block.unwrap_or_default().iter().enumerate();
+            steps.map(move |(step, calls)| (Bucket::at(octave, step), calls.load(Relaxed)))
+        });
+        Self(buckets.filter(|&(_, calls)| calls > 0).collect())
+    }
+
+    pub fn add(&mut self, bucket: Bucket, calls: u64) {
+        let total = self.0.entry(bucket).or_default();
+        *total = total.saturating_add(calls);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|(&bucket, &calls)| self.add(bucket, calls));
+    }
+
+    pub fn subtract(&mut self, earlier: &Self) {
+        self.0.retain(|bucket, calls| {
+            *calls = calls.saturating_sub(earlier.0.get(bucket).copied().unwrap_or(0));
+            *calls > 0
+        });
+    }
+
+    /// The ticks that `share` of the calls stayed within.
+    pub fn quantile(&self, share: f64) -> Option<f64> {
+        let rank = (self.0.values().map(|&calls| calls as f64).sum::<f64>() * share).ceil();
+        let mut passed = 0.0;
+        self.0.iter().find_map(|(bucket, &calls)| {
+            passed += calls as f64;
+            (passed >= rank).then(|| bucket.middle())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_duration_lies_within_about_three_percent_of_its_buckets_middle() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for ticks in (0..100).chain((0..10_000).map(|_| random.u64(..1 << 62) >> random.u32(..62))) {
+            let bucket = Bucket::of(ticks);
+            assert_eq!(Bucket::at(bucket.octave(), bucket.step()), bucket);
+            assert!((bucket.middle() - ticks as f64).abs() <= ticks as f64 * 0.032, "{ticks}");
+        }
+    }
+
+    #[test]
+    fn quantiles_follow_the_calls() {
+        let mut histogram = Histogram::default();
+        histogram.add(Bucket::of(10), 98);
+        histogram.add(Bucket::of(20), 2);
+        assert_eq!([0.0, 0.5, 0.98, 0.99].map(|share| histogram.quantile(share).unwrap()), [10.0, 10.0, 10.0, 20.0]);
+    }
+}

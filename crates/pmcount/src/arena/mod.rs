@@ -1,0 +1,193 @@
+//! Where region totals live: one stretch of memory without pointers, each part of which is written by one thread
+//! and may be read by anyone at any time. Under `stat` it is shared, and outlives a crash.
+
+mod histogram;
+mod parts;
+mod shared;
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+
+pub(crate) use histogram::{Bucket, Histogram};
+pub(crate) use parts::{CounterCell, Extras, Node, Record, RecordInfo, Text, add};
+pub use shared::Collector;
+
+use crate::os;
+
+/// A place in the arena, in bytes. 0 is none.
+pub(crate) type Offset = u32;
+
+/// Changes whenever the layout of any part does, so that a program and a `stat` of different ages never misread
+/// each other.
+const VERSION: u64 = u64::from_le_bytes(*b"pmcount1");
+const SIZE: usize = if usize::BITS == 64 { 1 << 30 } else { 1 << 26 };
+/// Parts start on cache lines. Pages are at most this large.
+const ALIGNMENT: usize = 64;
+const LARGEST_PAGE: usize = 1 << 16;
+const SMALLEST_PAGE: usize = 1 << 12;
+
+/// A type that may lie in the arena.
+///
+/// # Safety
+/// It consists of atomics alone, so that any bytes are a valid value and anyone may change them.
+pub(crate) unsafe trait Part {}
+// SAFETY: atomics.
+unsafe impl Part for AtomicU8 {}
+// SAFETY: atomics.
+unsafe impl Part for AtomicU64 {}
+
+/// Its first three fields never move, whatever the version.
+#[repr(C, align(64))]
+pub(crate) struct Header {
+    version: AtomicU64,
+    /// Tells this arena from whatever else its path may lead to later.
+    identity: AtomicU64,
+    /// Processes that found another version here, and kept their regions to themselves.
+    pub strangers: AtomicU64,
+    used: AtomicU64,
+    pub processes: AtomicU64,
+    /// Calls that found no room, or came while their thread was ending.
+    pub unrecorded: AtomicU64,
+    pub newest_record: AtomicU32,
+}
+
+pub(crate) struct Arena {
+    base: NonNull<u8>,
+    size: usize,
+    /// How much of it this process has made accessible.
+    committed: AtomicUsize,
+    /// Unmaps itself.
+    shared: Option<os::SharedMemory>,
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        if self.shared.is_none() {
+            // SAFETY: it is a whole reservation, and all references into it borrow from `self`.
+            unsafe { os::release(self.base, self.size) };
+        }
+    }
+}
+
+// SAFETY: the memory is only ever seen as atomics.
+unsafe impl Send for Arena {}
+// SAFETY: as above.
+unsafe impl Sync for Arena {}
+
+/// As much as may be mapped without crowding a process whose address space is limited.
+fn affordable_size() -> usize {
+    SIZE.min(os::address_space_limit() / 16 / LARGEST_PAGE * LARGEST_PAGE).max(LARGEST_PAGE)
+}
+
+impl Arena {
+    /// One for this process alone.
+    pub fn private() -> Option<Self> {
+        let size = affordable_size();
+        Some(Self::at(os::reserve(size)?, size, None)?.initialised())
+    }
+
+    fn at(base: NonNull<u8>, size: usize, shared: Option<os::SharedMemory>) -> Option<Self> {
+        let arena = Self { base, shared, size: size / LARGEST_PAGE * LARGEST_PAGE, committed: AtomicUsize::new(0) };
+        arena.reach(size_of::<Header>()).then_some(arena)
+    }
+
+    fn initialised(self) -> Self {
+        use std::hash::BuildHasher;
+        let header = self.header();
+        header.identity.store(std::hash::RandomState::new().hash_one(std::process::id()), Relaxed);
+        header.used.store(size_of::<Header>() as u64, Relaxed);
+        header.version.store(VERSION, Release);
+        self
+    }
+
+    /// Makes the first `end` bytes accessible, if the arena has that many.
+    #[inline]
+    fn reach(&self, end: usize) -> bool {
+        let committed = self.committed.load(Acquire);
+        end <= committed || end <= self.size && self.commit(committed, end.next_multiple_of(LARGEST_PAGE))
+    }
+
+    #[cold]
+    fn commit(&self, start: usize, end: usize) -> bool {
+        // SAFETY: both are multiples of the page size, and at most `size`.
+        let done = unsafe { os::commit(self.base.as_ptr().add(start), end - start) };
+        self.committed.fetch_max(if done { end } else { 0 }, Release);
+        done
+    }
+
+    pub fn base(&self) -> *const u8 {
+        self.base.as_ptr()
+    }
+
+    pub fn header(&self) -> &Header {
+        // SAFETY: every arena starts with a committed header, which consists of atomics.
+        unsafe { self.base.cast().as_ref() }
+    }
+
+    pub fn identity(&self) -> u64 {
+        self.header().identity.load(Relaxed)
+    }
+
+    /// `count` parts at `offset`. A program may scribble on shared memory, so an offset is never trusted.
+    pub fn slice<T: Part>(&self, offset: Offset, count: usize) -> Option<&[T]> {
+        let end = count.checked_mul(size_of::<T>())?.checked_add(offset as usize)?;
+        let valid = offset != 0 && (offset as usize).is_multiple_of(align_of::<T>()) && self.reach(end);
+        // SAFETY: the range is aligned and accessible, and any bytes are a valid `Part`.
+        valid.then(|| unsafe { std::slice::from_raw_parts(self.base().add(offset as usize).cast(), count) })
+    }
+
+    pub fn get<T: Part>(&self, offset: Offset) -> Option<&T> {
+        self.slice(offset, 1)?.first()
+    }
+
+    /// Takes `size` bytes for one thread and touches them, so that using them causes no page fault.
+    fn take(&self, size: usize) -> Option<usize> {
+        let grown = |used: u64| used.checked_add(size as u64).filter(|&end| end <= self.size as u64);
+        let start = self.header().used.fetch_update(Release, Relaxed, grown).ok()? as usize;
+        let bytes = self.slice::<AtomicU8>(start as Offset, size)?;
+        bytes.iter().step_by(SMALLEST_PAGE).chain(bytes.last()).for_each(|byte| byte.store(0, Relaxed));
+        Some(start)
+    }
+
+    /// Makes a finished record visible to readers.
+    pub fn publish(&self, offset: Offset, record: &Record) {
+        let _ = self.header().newest_record.fetch_update(Release, Relaxed, |older| {
+            record.older.store(older, Relaxed);
+            Some(offset)
+        });
+    }
+}
+
+/// One thread's supply of arena memory, taken in growing chunks.
+pub(crate) struct Supply {
+    pub arena: &'static Arena,
+    free: std::ops::Range<usize>,
+    next_chunk: usize,
+}
+
+impl Supply {
+    pub fn new(arena: &'static Arena) -> Self {
+        Self { arena, free: 0..0, next_chunk: SMALLEST_PAGE }
+    }
+
+    /// `count` zeroed parts. Later allocations have greater offsets.
+    pub fn allocate<T: Part>(&mut self, count: usize) -> Option<(Offset, &'static [T])> {
+        let size = (count * size_of::<T>()).next_multiple_of(ALIGNMENT);
+        if self.free.len() < size || self.free.start == 0 {
+            let chunk = size.max(self.next_chunk);
+            let start = self.arena.take(chunk)?;
+            (self.free, self.next_chunk) = (start..start + chunk, (2 * self.next_chunk).min(LARGEST_PAGE));
+        }
+        let offset = self.free.start as Offset;
+        self.free.start += size;
+        Some((offset, self.arena.slice(offset, count)?))
+    }
+
+    pub fn write_text(&mut self, text: &str, place: &Text) -> Option<()> {
+        let (offset, bytes) = self.allocate::<AtomicU8>(text.len())?;
+        bytes.iter().zip(text.bytes()).for_each(|(stored, byte)| stored.store(byte, Relaxed));
+        place.set(offset, text.len());
+        Some(())
+    }
+}

@@ -1,0 +1,63 @@
+//! An arena that `stat` supplies and the processes of its command join.
+
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::{Arena, LARGEST_PAGE, VERSION, affordable_size};
+use crate::Report;
+use crate::os::SharedMemory;
+
+/// Gathers the regions of other processes, however they end.
+///
+/// ```no_run
+/// let collector = pmcount::Collector::new()?;
+/// std::process::Command::new("./app").env(pmcount::Collector::VARIABLE, collector.address()).status()?;
+/// println!("{}", collector.report());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct Collector {
+    arena: Arena,
+}
+
+impl Collector {
+    /// The environment variable that gives a process the [`address`](Self::address).
+    pub const VARIABLE: &str = "PMCOUNT_ARENA";
+
+    /// Creates memory that only this user's processes can join. It is gone when the last of them is.
+    pub fn new() -> io::Result<Self> {
+        let memory = SharedMemory::create(affordable_size())?;
+        let arena = Arena::at(memory.base(), memory.size(), Some(memory)).ok_or_else(io::Error::last_os_error)?;
+        Ok(Self { arena: arena.initialised() })
+    }
+
+    /// Where to find it. Its length never varies, so that neither does a command's stack.
+    pub fn address(&self) -> String {
+        format!(
+            "{:016x}:{}",
+            self.arena.identity(),
+            self.arena.shared.as_ref().map(SharedMemory::name).unwrap_or_default()
+        )
+    }
+
+    /// The regions of all processes so far.
+    pub fn report(&self) -> Report {
+        Report::read(&self.arena, None)
+    }
+}
+
+impl Arena {
+    /// Joins a [`Collector`]'s arena.
+    pub(crate) fn join(address: &str) -> Option<Self> {
+        let (identity, name) = address.split_once(':')?;
+        let memory = SharedMemory::open(name, LARGEST_PAGE..=affordable_size())?;
+        let arena = Self::at(memory.base(), memory.size(), Some(memory))?;
+        if u64::from_str_radix(identity, 16) != Ok(arena.identity()) {
+            return None;
+        }
+        if arena.header().version.load(Acquire) != VERSION {
+            arena.header().strangers.fetch_add(1, Relaxed);
+            return None;
+        }
+        Some(arena)
+    }
+}

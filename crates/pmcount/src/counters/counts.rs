@@ -1,0 +1,170 @@
+//! What a span counted.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{DIRECT, Readings};
+use crate::once::Once;
+use crate::probe::{Feed, Figure, Layout, Measured, Pending, Tallies};
+use crate::reading::{Reading, Unreadable, fill};
+use crate::text::CountTable;
+use crate::{Count, Scope, Status};
+
+/// How long [`Counts::value`] waits for counts that arrive late.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// All that turns a span's raw differences into counts.
+#[derive(Clone, PartialEq)]
+pub(super) struct Description {
+    pub layout: Layout,
+    /// What an empty span adds to each exact counter, on the two ways of reading.
+    pub direct_overhead: Vec<u64>,
+    pub overhead: Vec<u64>,
+}
+
+impl Description {
+    /// A copy that lives for ever, so that ending a span touches no reference count. Equal ones are kept once.
+    pub fn interned(&self) -> &'static Self {
+        struct Link(Description, Once<Link>);
+        static FIRST: Once<Link> = Once::new();
+        let mut place = &FIRST;
+        loop {
+            let Link(known, next) = place.get_or_init(|| Link(self.clone(), Once::new()));
+            if known == self {
+                return known;
+            }
+            place = next;
+        }
+    }
+}
+
+#[allow(clippy::large_enum_variant, reason = "a box would allocate in `end`")]
+pub(super) enum Differences {
+    Direct([u64; DIRECT]),
+    General(General),
+}
+
+pub(super) struct General {
+    pub tallies: Tallies,
+    pub time_lost: Option<Unreadable>,
+    pub accounting_lost: Option<Unreadable>,
+    pub readings: Readings,
+    pub pending: Option<Box<dyn Pending>>,
+}
+
+/// The counts of one span. It can be sent to another thread and outlives its [`Counters`](super::Counters).
+///
+/// `{}` shows a table and `{:#}` adds colour.
+pub struct Counts {
+    pub(super) description: &'static Description,
+    pub(super) differences: Differences,
+}
+
+impl Counts {
+    /// Whether all counts have arrived. Only on Windows do they arrive late.
+    pub fn is_ready(&self) -> bool {
+        self.wait(Duration::ZERO)
+    }
+
+    /// Waits for the counts, and says whether they have arrived.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        self.pending().is_none_or(|pending| pending.wait(timeout).is_some())
+    }
+
+    /// An event's count with its status, without waiting. `None` if the event was not in the list.
+    pub fn get(&self, event: &str) -> Option<Count> {
+        self.slot(event).map(|slot| self.count(slot))
+    }
+
+    /// An event's number, after waiting up to ten seconds for it. `None` if there is none; [`get`](Self::get) says why.
+    pub fn value(&self, event: &str) -> Option<u64> {
+        let (slot, layout) = (self.slot(event)?, &self.description.layout);
+        match layout.feeds[slot] {
+            Feed::Absent => return None,
+            Feed::Late(_) => _ = self.wait(PATIENCE),
+            _ => {}
+        }
+        let (value, _) = self.figure(slot).ok()?;
+        Some(layout.scale(slot).map_or(value, |scale| (value as f64 * scale).round() as u64))
+    }
+
+    /// Every count, in the order of the list, after waiting as [`value`](Self::value) does.
+    pub fn all(&self) -> Vec<Count> {
+        self.wait(PATIENCE);
+        (0..self.description.layout.blanks.len()).map(|slot| self.count(slot)).collect()
+    }
+
+    /// Whose work was counted.
+    pub fn scope(&self) -> Scope {
+        self.description.layout.scope
+    }
+
+    fn slot(&self, event: &str) -> Option<usize> {
+        crate::event::position(self.description.layout.blanks.iter().map(|blank| blank.event.as_str()), event)
+    }
+
+    fn pending(&self) -> Option<&dyn Pending> {
+        match &self.differences {
+            Differences::General(general) => general.pending.as_deref(),
+            Differences::Direct(_) => None,
+        }
+    }
+
+    fn count(&self, slot: usize) -> Count {
+        let layout = &self.description.layout;
+        fill(layout.blanks[slot].clone(), self.figure(slot), layout.scale(slot))
+    }
+
+    /// A counter's difference with the overhead still in it, if it ran throughout.
+    pub(super) fn raw_value(&self, index: usize) -> Option<u64> {
+        match &self.differences {
+            Differences::Direct(values) => Some(values[index]),
+            Differences::General(general) => {
+                general.readings[index].ok().filter(|r| r.ran_throughout()).map(|r| r.value)
+            }
+        }
+    }
+
+    fn figure(&self, slot: usize) -> Figure {
+        let Description { layout, direct_overhead, overhead } = self.description;
+        if let (Feed::Late(index), Some(pending)) = (layout.feeds[slot], self.pending())
+            && let Some(late) = pending.wait(Duration::ZERO).and_then(|counts| counts.into_iter().nth(index))
+        {
+            return late.map(|value| (value, Status::Counted));
+        }
+        let nothing = Measured { tallies: Tallies::default(), time_lost: None, accounting_lost: None, counters: &[] };
+        let (mut readings, overhead, measured): (Readings, _, _) = match &self.differences {
+            Differences::Direct(values) => {
+                (values.iter().map(|&value| Ok(Reading::of(value))).collect(), direct_overhead, nothing)
+            }
+            &Differences::General(General { tallies, time_lost, accounting_lost, ref readings, .. }) => {
+                (readings.clone(), overhead, Measured { tallies, time_lost, accounting_lost, ..nothing })
+            }
+        };
+        for (reading, &overhead) in readings.iter_mut().zip(overhead) {
+            *reading = reading.map(|reading| reading.less(overhead));
+        }
+        layout.figure(slot, &Measured { counters: &readings, ..measured })
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", if self.scope() == Scope::Thread { "This thread:" } else { "All threads of the process:" })?;
+        CountTable(&self.all()).fmt(f)
+    }
+}
+
+impl fmt::Debug for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts: Vec<Count> = (0..self.description.layout.blanks.len()).map(|slot| self.count(slot)).collect();
+        f.debug_struct("Counts").field("scope", &self.scope()).field("counts", &counts).finish()
+    }
+}
+
+/// `{"scope": ..., "counts": [...]}`, after waiting as [`Counts::value`] does.
+impl serde::Serialize for Counts {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::json!({ "scope": self.scope(), "counts": self.all() }).serialize(serializer)
+    }
+}

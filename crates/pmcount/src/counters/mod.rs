@@ -1,0 +1,294 @@
+//! Explicit counters: begin and end anywhere.
+
+mod counts;
+
+use std::marker::PhantomData;
+
+pub use counts::Counts;
+use counts::{Description, Differences, General};
+use smallvec::SmallVec;
+
+use crate::clock::counter::fence;
+use crate::event::Event;
+use crate::probe::system::Direct;
+use crate::probe::{Accounting, Choice, Feed, Probe, Tallies};
+use crate::reading::{Reading, Unreadable, median};
+use crate::{Count, Error, Scope};
+
+/// Up to this many hardware counters are read by code that is inlined into the caller.
+const DIRECT: usize = 4;
+
+type Readings = SmallVec<[Result<Reading, Unreadable>; 6]>;
+
+/// Events that count freely, to be read around any piece of code. Spans may nest and overlap.
+///
+/// Reads are fenced, and the instructions and branches of the reading code are subtracted. Hardware events cover
+/// user mode unless they say `:k` or `:uk`.
+///
+/// ```
+/// let counters = pmcount::Counters::open("time,page-faults,instructions")?;
+/// let span = counters.begin();
+/// let memory = std::hint::black_box(vec![1u8; 1 << 20]);
+/// let counts = span.end();
+///
+/// assert!(counts.value("time").unwrap() > 0);
+/// match counts.value("instructions") {
+///     Some(instructions) => println!("{instructions} instructions for {} bytes", memory.len()),
+///     None => println!("{}", counts.get("instructions").unwrap().reason.unwrap()),
+/// }
+/// # Ok::<(), pmcount::Error>(())
+/// ```
+///
+/// It stays on the thread that opened it, since a register holds the count of whoever reads it:
+///
+/// ```compile_fail
+/// let counters = pmcount::Counters::open("instructions").unwrap();
+/// std::thread::spawn(move || counters.begin().end());
+/// ```
+pub struct Counters {
+    /// The registers of all counters, in their order, when nothing else has to be read. Otherwise none.
+    direct: [Option<Direct>; DIRECT],
+    description: &'static Description,
+    probe: Probe,
+    this_thread_only: PhantomData<*const ()>,
+}
+
+/// A stretch of code that is being counted.
+#[must_use = "a span gives its counts when it is ended"]
+pub struct Span<'a> {
+    counters: &'a Counters,
+    start: Start,
+}
+
+#[allow(clippy::large_enum_variant, reason = "a box would allocate in `begin`")]
+enum Start {
+    Direct([u64; DIRECT]),
+    General(GeneralStart),
+}
+
+struct GeneralStart {
+    accounting: (Tallies, Option<Unreadable>),
+    readings: Readings,
+    ticket: u64,
+}
+
+impl Counters {
+    /// Opens a list of events in perf's syntax for the calling thread. It fails on a name that it does not know.
+    /// An event that this machine cannot count opens, and is absent with its reason.
+    pub fn open(events: &str) -> Result<Self, Error> {
+        Ok(Self::of(&crate::event::parse(events)?, Scope::Thread))
+    }
+
+    /// As [`open`](Self::open), for all threads of the process, as a span around a parallel loop needs. Each read
+    /// makes system calls for every thread that exists now.
+    pub fn open_process(events: &str) -> Result<Self, Error> {
+        Ok(Self::of(&crate::event::parse(events)?, Scope::Process))
+    }
+
+    /// Opens events that are already resolved.
+    pub fn of(events: &[Event], scope: Scope) -> Self {
+        Self::from_probe(Probe::open(events, scope, Choice::Named))
+    }
+
+    fn from_probe(probe: Probe) -> Self {
+        let mut description =
+            Description { layout: probe.layout.clone(), direct_overhead: Vec::new(), overhead: Vec::new() };
+        let mut counters =
+            Self { direct: [None; DIRECT], description: description.interned(), probe, this_thread_only: PhantomData };
+        description.overhead = counters.measure_overhead();
+        counters.direct = counters.registers().unwrap_or([None; DIRECT]);
+        description.direct_overhead = counters.measure_overhead();
+        counters.description = description.interned();
+        counters
+    }
+
+    fn registers(&self) -> Option<[Option<Direct>; DIRECT]> {
+        let only_counters =
+            self.probe.layout.feeds.iter().all(|feed| matches!(feed, Feed::Absent | Feed::Counter { .. }));
+        let mut registers = only_counters.then_some([None; DIRECT])?;
+        for (index, counter) in self.probe.counters.iter().enumerate() {
+            *registers.get_mut(index)? = Some(counter.direct()?);
+        }
+        Some(registers)
+    }
+
+    /// What an empty span adds to each exact counter. It also takes the reading code's first page faults.
+    #[inline(never)]
+    fn measure_overhead(&self) -> Vec<u64> {
+        // A late source's markers are not free, and it takes out their cost itself.
+        let trials = if self.probe.late.is_some() { 0 } else { 5 };
+        let empty: Vec<Counts> = (0..trials).map(|_| std::hint::black_box(self).begin().end()).collect();
+        let of_counter = |index| median(empty.iter().filter_map(|counts| counts.raw_value(index)));
+        (0..self.probe.layout.exact_counters).map(of_counter).collect()
+    }
+
+    /// Whose work is counted.
+    pub fn scope(&self) -> Scope {
+        self.probe.layout.scope
+    }
+
+    /// Whether its hardware counts are read without a system call. False if it has none.
+    pub fn reads_in_user_space(&self) -> bool {
+        !self.probe.counters.is_empty() && self.probe.counters.iter().all(|counter| counter.is_readable_here())
+    }
+
+    /// Each event's count without a value: what is being counted, or why not.
+    pub fn events(&self) -> &[Count] {
+        &self.probe.layout.blanks
+    }
+
+    /// Starts a span.
+    #[inline(always)]
+    pub fn begin(&self) -> Span<'_> {
+        let start = match self.read_direct() {
+            Some(values) => Start::Direct(values),
+            None => Start::General(self.begin_general()),
+        };
+        fence();
+        Span { counters: self, start }
+    }
+
+    #[inline(always)]
+    fn read_direct(&self) -> Option<[u64; DIRECT]> {
+        let mut values = [0; DIRECT];
+        for (index, value) in values.iter_mut().enumerate() {
+            let Some(register) = self.direct[index] else { return (index > 0).then_some(values) };
+            // SAFETY: the probe keeps the counter alive, and `self` stays on its thread.
+            *value = unsafe { register.read() }?;
+        }
+        Some(values)
+    }
+
+    fn reads_accounting(&self) -> bool {
+        !matches!(self.probe.accounting, Accounting::Clock) || self.probe.layout.feeds.contains(&Feed::Time)
+    }
+
+    /// The exact counters are read last here and first at the end, so that the code between them never varies.
+    #[inline(never)]
+    fn begin_general(&self) -> GeneralStart {
+        let Probe { counters, layout, accounting, late } = &self.probe;
+        let mut start = GeneralStart {
+            accounting: Default::default(),
+            readings: smallvec::smallvec![Ok(Reading::default()); counters.len()],
+            ticket: 0,
+        };
+        let mut read =
+            |range: std::ops::Range<usize>| range.for_each(|index| start.readings[index] = counters[index].read());
+        read(layout.exact_counters..counters.len());
+        if self.reads_accounting() {
+            start.accounting = accounting.read();
+        }
+        read(0..layout.exact_counters);
+        start.ticket = late.as_ref().map_or(0, |late| late.begin());
+        start
+    }
+
+    #[inline(never)]
+    fn end_general(&self, mut start: GeneralStart) -> General {
+        let Probe { counters, layout, accounting, late } = &self.probe;
+        let pending = late.as_ref().map(|late| late.end(start.ticket));
+        let mut read = |range: std::ops::Range<usize>| {
+            range.for_each(|index| {
+                let (now, then) = (counters[index].read(), &mut start.readings[index]);
+                *then = then.and_then(|then| now?.since(then));
+            });
+        };
+        read(0..layout.exact_counters);
+        let ((now, lost_now), (then, lost_then)) =
+            (if self.reads_accounting() { accounting.read() } else { Default::default() }, start.accounting);
+        read(layout.exact_counters..counters.len());
+        General {
+            tallies: now.since(then),
+            time_lost: (now.ticks < then.ticks).then_some(Unreadable::Backwards),
+            accounting_lost: lost_then.or(lost_now),
+            readings: start.readings,
+            pending,
+        }
+    }
+
+    /// Ends a span whose registers could be read at its start, but not at the first try now.
+    #[cold]
+    fn end_interrupted(&self, values: [u64; DIRECT]) -> Differences {
+        if let Some(now) = self.read_direct() {
+            return Differences::Direct(std::array::from_fn(|index| now[index].wrapping_sub(values[index])));
+        }
+        let readings = values.iter().take(self.probe.counters.len()).map(|&value| Ok(Reading::of(value))).collect();
+        Differences::General(self.end_general(GeneralStart { accounting: Default::default(), readings, ticket: 0 }))
+    }
+}
+
+impl Span<'_> {
+    /// Ends the span. It never waits, though on Windows the counts themselves arrive later.
+    #[inline(always)]
+    pub fn end(self) -> Counts {
+        fence();
+        let differences = match self.start {
+            Start::Direct(then) => match self.counters.read_direct() {
+                Some(now) => Differences::Direct(std::array::from_fn(|index| now[index].wrapping_sub(then[index]))),
+                None => self.counters.end_interrupted(then),
+            },
+            Start::General(start) => Differences::General(self.counters.end_general(start)),
+        };
+        Counts { description: self.counters.description, differences }
+    }
+}
+
+impl std::fmt::Debug for Counters {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Counters").field("scope", &self.scope()).field("events", &self.events()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Condvar, Mutex};
+    use std::time::Duration;
+
+    use super::*;
+    use crate::probe::{LateSource, Pending};
+    use crate::{Absence, Mode, Source, Status};
+
+    /// Gives a span its counts only once the test has opened the gate.
+    #[derive(Clone, Default)]
+    struct Gate(Arc<(Mutex<bool>, Condvar)>);
+
+    impl LateSource for Gate {
+        fn begin(&self) -> u64 {
+            7
+        }
+
+        fn end(&self, ticket: u64) -> Box<dyn Pending> {
+            assert_eq!(ticket, 7);
+            Box::new(self.clone())
+        }
+    }
+
+    impl Pending for Gate {
+        fn wait(&self, timeout: Duration) -> Option<Vec<Result<u64, Absence>>> {
+            let open = *self.0.1.wait_timeout_while(self.0.0.lock().unwrap(), timeout, |open| !*open).unwrap().0;
+            open.then(|| vec![Ok(1234), Err(Absence::lost("a buffer was dropped"))])
+        }
+    }
+
+    #[test]
+    fn late_counts_are_absent_until_they_arrive_and_can_be_awaited_elsewhere() {
+        let gate = Gate::default();
+        let mut probe = Probe::open(&crate::event::parse("time").unwrap(), Scope::Thread, Choice::Named);
+        for (index, name) in ["instructions", "cycles"].into_iter().enumerate() {
+            probe.layout.push(Count::new(name, Source::Hardware, Mode::All), Feed::Late(index));
+        }
+        probe.late = Some(Box::new(gate.clone()));
+        let counts = Counters::from_probe(probe).begin().end();
+
+        assert!(!counts.is_ready() && !counts.wait(Duration::from_millis(1)));
+        assert_eq!(counts.get("instructions").unwrap().status, Status::NotCounted);
+        assert!(counts.get("time").unwrap().value.is_some());
+
+        let waiter = std::thread::spawn(move || (counts.value("instructions"), counts));
+        *gate.0.0.lock().unwrap() = true;
+        gate.0.1.notify_all();
+        let (instructions, counts) = waiter.join().unwrap();
+        assert_eq!((instructions, counts.is_ready()), (Some(1234), true));
+        assert_eq!(counts.get("cycles").unwrap().status, Status::Lost);
+    }
+}

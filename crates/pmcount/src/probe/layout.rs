@@ -1,0 +1,123 @@
+//! Where each event's number comes from, and how raw differences become counts.
+
+use serde::{Deserialize, Serialize};
+
+use super::Tallies;
+use crate::event::Event;
+use crate::reading::{Reading, Sum, Unreadable, never_scheduled};
+use crate::{Absence, Count, Scope, Status};
+
+/// What gives an event its number.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Feed {
+    Absent,
+    Time,
+    CpuTime,
+    WaitTime,
+    Faults,
+    Switches,
+    /// One of the probe's counters, and what one of its counts is worth.
+    Counter {
+        index: usize,
+        scale: Option<f64>,
+    },
+    /// One of the late source's counts.
+    Late(usize),
+}
+
+impl Feed {
+    /// The feed of an event that the clock or the system's accounting can serve.
+    pub fn accounted(event: &Event) -> Option<Self> {
+        match event.generic_name() {
+            "time" => Some(Self::Time),
+            "task-clock" | "cpu-clock" => Some(Self::CpuTime),
+            "wait-time" => Some(Self::WaitTime),
+            "page-faults" => Some(Self::Faults),
+            "context-switches" => Some(Self::Switches),
+            _ => None,
+        }
+    }
+}
+
+/// The description of a probe's events. It travels with the raw numbers, also to another process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    pub blanks: Vec<Count>,
+    pub feeds: Vec<Feed>,
+    pub scope: Scope,
+    /// Ticks are the processor's, not nanoseconds.
+    pub counter_ticks: bool,
+    /// Context switches are watched, whether or not they are among the events.
+    pub sees_switches: bool,
+    /// This many counters count things that the measuring code does a known number of, which is subtracted.
+    pub exact_counters: usize,
+}
+
+/// Raw differences, of one span or summed over a region's calls.
+pub(crate) struct Measured<'a> {
+    pub tallies: Tallies,
+    pub time_lost: Option<Unreadable>,
+    pub accounting_lost: Option<Unreadable>,
+    pub counters: &'a [Result<Reading, Unreadable>],
+}
+
+/// An event's number before its unit's scale, or why there is none.
+pub(crate) type Figure = Result<(u64, Status), Absence>;
+
+impl Layout {
+    pub fn new(scope: Scope, counter_ticks: bool) -> Self {
+        Self { blanks: Vec::new(), feeds: Vec::new(), scope, counter_ticks, sees_switches: false, exact_counters: 0 }
+    }
+
+    pub fn push(&mut self, blank: Count, feed: Feed) {
+        self.blanks.push(blank);
+        self.feeds.push(feed);
+    }
+
+    pub fn remove_if_absent(&mut self, slot: usize) {
+        if self.feeds[slot] == Feed::Absent {
+            self.blanks.remove(slot);
+            self.feeds.remove(slot);
+        }
+    }
+
+    pub fn nanoseconds(&self, ticks: f64) -> f64 {
+        ticks * 1e9 / crate::clock::hz_of(self.counter_ticks)
+    }
+
+    pub fn figure(&self, slot: usize, measured: &Measured) -> Figure {
+        let blank = &self.blanks[slot];
+        let tallies = &measured.tallies;
+        let unless = |lost: Option<Unreadable>| lost.map_or(Ok(()), Err);
+        let time = || unless(measured.time_lost).map(|()| self.nanoseconds(tallies.ticks as f64).round() as u64);
+        let cpu_time = || {
+            let time = unless(measured.accounting_lost).and(time())?;
+            let unswitched = self.nanoseconds(tallies.ticks.wrapping_sub(tallies.asked_ticks) as i64 as f64);
+            let cpu_time = (unswitched + tallies.asked_cpu_time as f64).round() as u64;
+            Ok::<_, Unreadable>(if self.scope == Scope::Thread { cpu_time.min(time) } else { cpu_time })
+        };
+        let value = match self.feeds[slot] {
+            Feed::Time => time()?,
+            Feed::CpuTime => cpu_time()?,
+            Feed::WaitTime => time()? - cpu_time()?,
+            Feed::Faults => unless(measured.accounting_lost).map(|()| tallies.faults)?,
+            Feed::Switches => unless(measured.accounting_lost).map(|()| tallies.switches)?,
+            Feed::Counter { index, .. } => {
+                let reading = measured.counters.get(index).copied().unwrap_or(Err(Unreadable::Closed))?;
+                let (value, status) = Sum::default().add(reading).total().ok_or_else(never_scheduled)?;
+                return Ok((value, status.max(blank.status)));
+            }
+            Feed::Absent | Feed::Late(_) => {
+                return Err(blank
+                    .absence()
+                    .unwrap_or_else(|| Absence::not_counted("it has not arrived yet; wait for it")));
+            }
+        };
+        Ok((value, blank.status))
+    }
+
+    /// What one count of an event is worth, if not 1.
+    pub fn scale(&self, slot: usize) -> Option<f64> {
+        if let Feed::Counter { scale, .. } = self.feeds[slot] { scale } else { None }
+    }
+}

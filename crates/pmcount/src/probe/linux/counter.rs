@@ -1,0 +1,198 @@
+//! One event, counting freely for the calling thread or for its whole process.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::{Rc, Weak};
+
+use super::Opened;
+use super::page::{Page, generation, load};
+use super::register::{self, Direct};
+use crate::event::{Encoding, Event, Reach};
+use crate::perf::{Descriptor, Following, Target, Watch, attributes, open_in_allowed_mode};
+use crate::reading::{Reading, Unreadable};
+use crate::{Absence, Mode};
+
+/// Neither `Send` nor `Sync`: on another thread, a register would hold somebody else's count.
+pub(crate) struct Counter {
+    kind: Kind,
+    generation: u64,
+}
+
+enum Kind {
+    /// Always counting, on one part for each kind of core.
+    Pinned(Vec<Part>),
+    /// Taking turns with other events, so each read needs the kernel's times.
+    Flexible(Vec<Part>),
+    /// For other threads too.
+    Watched(Watch),
+}
+
+struct Part {
+    pmu: String,
+    descriptor: Descriptor,
+    page: Option<Page>,
+    direct: Option<Direct>,
+    /// The page's lock and the count, when the kernel was last asked.
+    asked: Cell<Option<(u32, u64)>>,
+}
+
+/// A pinned counter that others on its thread may read too, since nobody ever resets it.
+struct Shared {
+    encodings: Vec<Encoding>,
+    mode: Mode,
+    counter: Weak<Counter>,
+}
+
+thread_local! {
+    static SHARED: RefCell<Vec<Shared>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Counter {
+    pub(super) fn for_thread(event: &Event, pinned: bool, leader: Option<&Self>) -> Opened {
+        if event.is_machine_wide() {
+            let reason =
+                "it counts for the whole machine, not for a thread; count it for the process, or with `pmcount stat`";
+            return (Mode::All, Err(Absence::unsupported(reason)));
+        }
+        let encodings = &event.definition.encodings;
+        // Interrupts would make the kernel's share of a hardware count differ from call to call.
+        let preferred = if event.needs_pmu() { Mode::User } else { Mode::All };
+        open_in_allowed_mode(event, preferred, Target::THIS_THREAD, |mode| {
+            if let Some(counter) = event.group.is_none().then(|| find_shared(encodings, mode)).flatten() {
+                return Ok(counter);
+            }
+            let pinned = pinned || !event.needs_pmu();
+            let parts = encodings
+                .iter()
+                .map(|encoding| Part::open(encoding, mode, pinned, leader))
+                .collect::<io::Result<_>>()?;
+            let kind = if pinned { Kind::Pinned(parts) } else { Kind::Flexible(parts) };
+            let counter = Rc::new(Self { kind, generation: generation() });
+            if pinned && event.group.is_none() {
+                let shared = Shared { encodings: encodings.clone(), mode, counter: Rc::downgrade(&counter) };
+                let _ = SHARED.try_with(|list| list.borrow_mut().push(shared));
+            }
+            Ok(counter)
+        })
+    }
+
+    pub(super) fn for_process(event: &Event) -> Opened {
+        let preferred = if event.needs_pmu() { Mode::User } else { Mode::All };
+        let watch = Watch::of_process(std::slice::from_ref(event), std::process::id(), Following::Threads, preferred);
+        let (Some(blank), Some(watch)) = (watch.as_ref().and_then(|watch| watch.blanks().next()).cloned(), watch)
+        else {
+            return (preferred, Err(Absence::unsupported("the process's threads cannot be listed; mount /proc")));
+        };
+        let counter = Self { kind: Kind::Watched(watch), generation: generation() };
+        (blank.mode, blank.absence().map_or_else(|| Ok(Rc::new(counter)), Err))
+    }
+
+    /// False for a pinned event that found no free counter.
+    pub(super) fn is_placed(&self) -> bool {
+        self.parts().iter().all(|part| part.descriptor.read().is_ok())
+    }
+
+    pub fn is_readable_here(&self) -> bool {
+        self.parts().iter().any(|part| part.read_register().or_else(|| part.read_register()).is_some())
+    }
+
+    fn parts(&self) -> &[Part] {
+        match &self.kind {
+            Kind::Pinned(parts) | Kind::Flexible(parts) => parts,
+            Kind::Watched(_) => &[],
+        }
+    }
+
+    /// The reader of its register, if that alone gives the count. Valid while this counter lives.
+    #[inline]
+    pub fn direct(&self) -> Option<Direct> {
+        match &self.kind {
+            Kind::Pinned(parts) if parts.len() == 1 => parts[0].direct,
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn read(&self) -> Result<Reading, Unreadable> {
+        // SAFETY: `self` keeps the page mapped and stays on its thread.
+        match self.direct().and_then(|direct| unsafe { direct.read() }) {
+            Some(value) => Ok(Reading::of(value)),
+            None => self.read_slowly(),
+        }
+    }
+
+    #[inline(never)]
+    fn read_slowly(&self) -> Result<Reading, Unreadable> {
+        if self.generation != generation() {
+            return Err(Unreadable::Forked);
+        }
+        match &self.kind {
+            Kind::Pinned(parts) => {
+                let running = parts.iter().enumerate().find_map(|(index, part)| Some((index, part.read_register()?)));
+                let value = |(index, part): (usize, &Part)| match running {
+                    Some((running, value)) if running == index => Ok(value),
+                    Some(_) => part.read_resting(),
+                    None => part.descriptor.read().map(|reading| reading.value),
+                };
+                parts.iter().enumerate().map(value).sum::<Result<u64, _>>().map(Reading::of)
+            }
+            Kind::Flexible(parts) => parts
+                .iter()
+                .try_fold(Reading::default(), |joined, part| Ok(joined.alternating_with(part.descriptor.read()?))),
+            Kind::Watched(watch) => watch.pooled_reading(),
+        }
+    }
+}
+
+fn find_shared(encodings: &[Encoding], mode: Mode) -> Option<Rc<Counter>> {
+    let find = |list: &RefCell<Vec<Shared>>| {
+        let mut list = list.borrow_mut();
+        list.retain(|shared| shared.counter.strong_count() > 0);
+        let same = list.iter().filter(|shared| shared.encodings == encodings && shared.mode == mode);
+        same.filter_map(|shared| shared.counter.upgrade())
+            .find(|counter| counter.generation == generation() && counter.is_placed())
+    };
+    SHARED.try_with(find).ok().flatten()
+}
+
+impl Part {
+    fn open(encoding: &Encoding, mode: Mode, pinned: bool, leader: Option<&Counter>) -> io::Result<Self> {
+        let leader = leader.and_then(|leader| leader.parts().iter().find(|part| part.pmu == encoding.pmu));
+        let mut outcome = Err(io::ErrorKind::Unsupported.into());
+        for (config1, readable) in register::requests(encoding) {
+            let mut attr = attributes(encoding, mode);
+            attr.config1 = config1;
+            attr.set_pinned((pinned && leader.is_none()).into());
+            outcome = Descriptor::open(&attr, Target::THIS_THREAD, leader.map(|part| &part.descriptor))
+                .map(|fd| (fd, readable));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        let (descriptor, readable) = outcome?;
+        // Mapped before any read: on ARM64 a read first would leave the page's offset 2^32 too low. Without a page,
+        // as when locked memory is spent, read(2) serves.
+        let wants_page = pinned && readable && matches!(encoding.reach, Reach::Core(_));
+        let page = wants_page.then(|| Page::map(&descriptor, 0).ok()).flatten();
+        // SAFETY: the page has just been mapped.
+        let direct = page.as_ref().and_then(|page| unsafe { Direct::new(page.header()) });
+        Ok(Self { pmu: encoding.pmu.clone(), descriptor, page, direct, asked: Cell::new(None) })
+    }
+
+    fn read_register(&self) -> Option<u64> {
+        // SAFETY: `self` keeps the page mapped and stays on its thread.
+        self.direct.and_then(|direct| unsafe { direct.read() })
+    }
+
+    /// The count of a part whose kind of core the thread is not on. It stands still until the page moves.
+    fn read_resting(&self) -> Result<u64, Unreadable> {
+        // SAFETY: `self` keeps the page mapped.
+        let lock = self.page.as_ref().map(|page| unsafe { load!(page.header(), lock) });
+        if let Some((_, value)) = self.asked.get().filter(|&(then, _)| Some(then) == lock) {
+            return Ok(value);
+        }
+        let value = self.descriptor.read()?.value;
+        self.asked.set(lock.map(|lock| (lock, value)));
+        Ok(value)
+    }
+}

@@ -1,0 +1,82 @@
+//! An event's mapped page, and what becomes of it at `fork`.
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::once::Once;
+use crate::os;
+use crate::perf::Descriptor;
+use crate::perf::bindings::perf_event_mmap_page;
+
+/// The kernel changes it at any time, so it is only ever read through volatile loads.
+pub(super) type Header = perf_event_mmap_page;
+
+/// Reads one field of the page that a raw pointer points to.
+macro_rules! load {
+    ($page:expr, $($field:ident).+) => { (&raw const (*$page).$($field).+).read_volatile() };
+}
+pub(super) use load;
+
+pub(super) struct Page {
+    start: NonNull<u8>,
+    size: usize,
+}
+
+thread_local! {
+    static MAPPED: RefCell<Vec<(NonNull<u8>, usize)>> = const { RefCell::new(Vec::new()) };
+}
+
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+/// Changes in the child of a `fork`.
+pub(super) fn generation() -> u64 {
+    static WATCHING: Once<()> = Once::new();
+    WATCHING.get_or_init(|| os::after_fork(fill_holes));
+    FORKS.load(Relaxed)
+}
+
+/// A child inherits no such mapping. Zeros in its place say "not readable here" to every reader, at no cost to them.
+extern "C" fn fill_holes() {
+    FORKS.fetch_add(1, Relaxed);
+    let _ = MAPPED.try_with(|mapped| {
+        for &(start, size) in mapped.try_borrow().iter().flat_map(|mapped| mapped.iter()) {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+            // SAFETY: this replaces nothing.
+            unsafe { libc::mmap(start.as_ptr().cast(), size, libc::PROT_READ, flags, -1, 0) };
+        }
+    });
+}
+
+pub(super) fn page_size() -> usize {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+impl Page {
+    /// Maps the header and `data_pages` of ring. Being read-only makes the ring overwrite itself.
+    pub fn map(descriptor: &Descriptor, data_pages: usize) -> io::Result<Self> {
+        generation();
+        let size = (1 + data_pages) * page_size();
+        let page =
+            Self { start: os::map(size, libc::PROT_READ, libc::MAP_SHARED, descriptor.as_fd().as_raw_fd())?, size };
+        let _ = MAPPED.try_with(|mapped| mapped.borrow_mut().push((page.start, size)));
+        // SAFETY: it is mapped. Touching it now keeps its fault out of every measurement.
+        unsafe { load!(page.header(), lock) };
+        Ok(page)
+    }
+
+    pub fn header(&self) -> *const Header {
+        self.start.as_ptr().cast()
+    }
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        let _ = MAPPED.try_with(|mapped| mapped.borrow_mut().retain(|&(start, _)| start != self.start));
+        // SAFETY: this mapping, or the zeros that replaced it, is ours, and its readers borrow from its owner.
+        unsafe { os::release(self.start, self.size) };
+    }
+}

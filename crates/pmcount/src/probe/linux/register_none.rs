@@ -1,0 +1,21 @@
+//! Architectures whose counters are read through `read(2)` alone.
+
+use super::page::Header;
+use crate::event::Encoding;
+
+pub(super) fn requests(encoding: &Encoding) -> Vec<(u64, bool)> {
+    vec![(encoding.config1, false)]
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Direct {}
+
+impl Direct {
+    pub(super) unsafe fn new(_: *const Header) -> Option<Self> {
+        None
+    }
+
+    pub unsafe fn read(self) -> Option<u64> {
+        match self {}
+    }
+}

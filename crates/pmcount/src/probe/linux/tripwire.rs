@@ -1,0 +1,239 @@
+//! CPU time, page faults and context switches without a system call.
+//!
+//! A page-fault event that samples every fault into a mapped ring moves `data_head` by 8 for each, and the kernel
+//! moves the page's `lock` whenever it switches the thread in. While both stand still, CPU time is the clock. Other
+//! things move `lock` too, so then the kernel is asked.
+//!
+//! A sample makes a fault about a third dearer. So the ring switches itself off after a few, a plain counting event
+//! takes over, and the next reader arms the ring again.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use super::page::{Header, Page, generation, load, page_size};
+use crate::clock::Instant;
+use crate::event::Event;
+use crate::once::Once;
+use crate::perf::{Descriptor, Target, attributes, open_in_allowed_mode};
+use crate::probe::{Moves, Tallies};
+use crate::reading::Unreadable;
+use crate::{Absence, Mode, Scope, os};
+
+const RECORD_SIZE: u64 = 8;
+/// The faults that an armed ring serves. Some kernels write no record for the last of them.
+const ARMED_FOR: u64 = 8;
+
+/// The part of a tripwire that a region's fast path looks at.
+#[derive(Clone, Copy)]
+pub(crate) struct Wire(*const Header);
+
+impl Wire {
+    /// A wire that nothing trips.
+    // SAFETY: all zeros is a valid page.
+    pub const STILL: Self = Self(&unsafe { std::mem::zeroed::<Header>() });
+
+    /// # Safety
+    /// The tripwire that gave this wire is alive.
+    #[inline(always)]
+    unsafe fn lock_and_head(self) -> (u32, u64) {
+        // SAFETY: the caller's promise.
+        unsafe { (load!(self.0, lock), load!(self.0, data_head)) }
+    }
+
+    /// A number that grows with every fault and switch.
+    ///
+    /// # Safety
+    /// The tripwire that gave this wire is alive.
+    #[inline(always)]
+    pub unsafe fn position(self) -> u64 {
+        // SAFETY: the caller's promise.
+        let (lock, head) = unsafe { self.lock_and_head() };
+        head.wrapping_add(lock.into())
+    }
+}
+
+pub(crate) struct Tripwire {
+    page: Page,
+    /// Without descriptors to spare, the ring serves every fault and the thread's clock gives CPU time.
+    bound: Option<Bound>,
+    mode: Mode,
+    generation: u64,
+    seen: Cell<Seen>,
+    moves: Moves,
+}
+
+struct Bound {
+    ring: Descriptor,
+    counting: Descriptor,
+    faults_when_armed: Cell<u64>,
+}
+
+/// The state at the last read.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    lock: u32,
+    head: u64,
+    tallies: Tallies,
+    ticks_when_asked: u64,
+    cpu_time_when_asked: u64,
+}
+
+thread_local! {
+    static SHARED: RefCell<Weak<Tripwire>> = const { RefCell::new(Weak::new()) };
+}
+
+impl Tripwire {
+    /// The calling thread's, opened if need be.
+    pub fn shared() -> Option<Result<Rc<Self>, Absence>> {
+        let known = SHARED.try_with(|shared| shared.borrow().upgrade()).ok().flatten();
+        if let Some(tripwire) = known.filter(|tripwire| tripwire.ask_kernel().is_ok()) {
+            return Some(Ok(tripwire));
+        }
+        Some(Self::open().map(Rc::new).inspect(|tripwire| {
+            let _ = SHARED.try_with(|shared| shared.replace(Rc::downgrade(tripwire)));
+        }))
+    }
+
+    fn open() -> Result<Self, Absence> {
+        static FAULTS: Once<Vec<Event>> = Once::new();
+        static WORKS: Once<bool> = Once::new();
+        let event = &FAULTS.get_or_init(|| crate::event::parse("page-faults").unwrap_or_default())[0];
+        let (mode, opened) = open_in_allowed_mode(event, Mode::All, Target::THIS_THREAD, |mode| {
+            let counting = attributes(&event.definition.encodings[0], mode);
+            let mut sampling = counting;
+            sampling.sample_period = 1;
+            sampling.set_disabled(1);
+            let ring = Descriptor::open_briefly(&sampling, Target::THIS_THREAD)?;
+            Ok((
+                ring,
+                Descriptor::plentiful().then(|| Descriptor::open(&counting, Target::THIS_THREAD, None).ok()).flatten(),
+            ))
+        });
+        let (ring, counting) = opened?;
+        let page = Page::map(&ring, 1).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => Absence::denied("locked memory is spent; raise `ulimit -l`"),
+            _ => Absence::denied(format!("the kernel's page cannot be mapped ({error})")),
+        })?;
+        if counting.is_some() {
+            ring.refresh(ARMED_FOR as i32)?
+        } else {
+            ring.enable()?
+        }
+        let bound = counting.map(|counting| Bound { ring, counting, faults_when_armed: Cell::new(0) });
+        let tripwire =
+            Self { page, bound, mode, generation: generation(), seen: Cell::default(), moves: Moves::default() };
+        tripwire.ask_kernel()?;
+        match WORKS.get_or_init(|| tripwire.follows_faults_and_switches()) {
+            true => Ok(tripwire),
+            false => Err(Absence::unsupported("this kernel's mapped page does not follow faults and switches")),
+        }
+    }
+
+    /// That the page moves so is how Linux behaves, not what it promises.
+    fn follows_faults_and_switches(&self) -> bool {
+        let switches = || os::usage(Scope::Thread).switches;
+        let Ok(fresh) = os::map(page_size(), libc::PROT_READ, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1) else {
+            return true;
+        };
+        let fault_moves_head = || {
+            let (faults, head) = (os::usage(Scope::Thread).faults, self.lock_and_head().1);
+            // SAFETY: the page was just mapped for this.
+            unsafe { fresh.read_volatile() };
+            self.lock_and_head().1 != head || os::usage(Scope::Thread).faults == faults
+        };
+        let switch_moves_lock = || {
+            let (lock, before) = (self.lock_and_head().0, switches());
+            std::thread::sleep(Duration::from_micros(10));
+            switches() == before || self.lock_and_head().0 != lock
+        };
+        let follows =
+            self.ask_kernel().is_ok() && fault_moves_head() && self.ask_kernel().is_ok() && switch_moves_lock();
+        // SAFETY: nothing refers to the page any more.
+        unsafe { os::release(fresh, page_size()) };
+        follows
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The wire, and its position at the last read.
+    pub fn wire(&self) -> (Wire, u64) {
+        let seen = self.seen.get();
+        (Wire(self.page.header()), seen.head.wrapping_add(seen.lock.into()))
+    }
+
+    #[inline(always)]
+    fn lock_and_head(&self) -> (u32, u64) {
+        // SAFETY: `self` is alive.
+        unsafe { Wire(self.page.header()).lock_and_head() }
+    }
+
+    #[inline]
+    pub fn read(&self) -> Result<Tallies, Unreadable> {
+        // The clock comes first, so that a switch before it cannot be missed.
+        let (ticks, (lock, head), mut seen) = (Instant::now().ticks(), self.lock_and_head(), self.seen.get());
+        if lock != seen.lock {
+            return self.ask_kernel();
+        }
+        if head != seen.head {
+            seen.tallies.faults += head.wrapping_sub(seen.head) / RECORD_SIZE;
+            seen.head = head;
+            if self.bound.as_ref().is_some_and(|bound| bound.may_be_spent(seen.tallies.faults)) {
+                return self.ask_kernel();
+            }
+            self.seen.set(seen);
+        }
+        Ok(Tallies { ticks, ..seen.tallies })
+    }
+
+    #[cold]
+    fn ask_kernel(&self) -> Result<Tallies, Unreadable> {
+        if self.generation != generation() {
+            return Err(Unreadable::Forked);
+        }
+        let before = self.seen.get();
+        // All answers must describe one moment. A tracer switches the thread at every system call, so give up in
+        // the end: the stale position then makes the next read ask again.
+        let mut attempts = 0..3;
+        loop {
+            let (lock, head) = self.lock_and_head();
+            let (faults, cpu_time) = match &self.bound {
+                Some(bound) => {
+                    let reading = bound.counting.read()?;
+                    if bound.may_be_spent(reading.value) {
+                        bound.arm(reading.value)?;
+                        continue;
+                    }
+                    (reading.value, reading.running)
+                }
+                None => (head / RECORD_SIZE, os::cpu_nanoseconds(Scope::Thread)),
+            };
+            let ticks = Instant::now().ticks();
+            let switches = os::usage(Scope::Thread).switches.unwrap_or(before.tallies.switches);
+            if self.lock_and_head() != (lock, head) && attempts.next().is_some() {
+                continue;
+            }
+            let mut tallies = Tallies { ticks, faults, switches, moves: self.moves.look(), ..before.tallies };
+            if switches != before.tallies.switches {
+                tallies.asked_ticks += ticks.saturating_sub(before.ticks_when_asked);
+                tallies.asked_cpu_time += cpu_time.saturating_sub(before.cpu_time_when_asked);
+            }
+            self.seen.set(Seen { lock, head, tallies, ticks_when_asked: ticks, cpu_time_when_asked: cpu_time });
+            return Ok(tallies);
+        }
+    }
+}
+
+impl Bound {
+    fn may_be_spent(&self, faults: u64) -> bool {
+        faults - self.faults_when_armed.get() >= ARMED_FOR - 1
+    }
+
+    /// A refresh adds to what is left, so it asks for just what was used.
+    fn arm(&self, faults: u64) -> Result<(), Unreadable> {
+        self.ring.refresh((faults - self.faults_when_armed.replace(faults)).min(ARMED_FOR) as i32)
+    }
+}

@@ -1,0 +1,112 @@
+//! A list of events, opened for the calling thread or its process. [`Counters`](crate::Counters) and regions both
+//! read through it.
+
+mod accounting;
+mod layout;
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+pub(crate) mod system;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+#[cfg(target_os = "linux")]
+use accounting::Moves;
+pub(crate) use accounting::{Accounting, Tallies};
+pub(crate) use layout::{Feed, Figure, Layout, Measured};
+use system::Counter;
+
+use crate::event::Event;
+use crate::{Absence, Mode, Scope};
+
+/// Whether the user named the events. Defaults must stay cheap and must fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Choice {
+    Named,
+    Default,
+}
+
+/// Counts that arrive after a span has ended, as those of a kernel trace do.
+pub(crate) trait LateSource {
+    /// Marks the start of a span.
+    fn begin(&self) -> u64;
+    /// Marks the end of the span that `begin` gave `ticket` for. Never waits.
+    fn end(&self, ticket: u64) -> Box<dyn Pending>;
+}
+
+/// One span's late counts.
+pub(crate) trait Pending: Send + Sync {
+    /// The counts, one for each [`Feed::Late`], or `None` if they have not arrived within `timeout`.
+    fn wait(&self, timeout: Duration) -> Option<Vec<Result<u64, Absence>>>;
+}
+
+pub(crate) struct Probe {
+    pub layout: Layout,
+    pub accounting: Accounting,
+    /// What [`Feed::Counter`] indexes. Those whose overhead is [known](Layout::exact_counters) come first.
+    pub counters: Vec<Rc<Counter>>,
+    pub late: Option<Box<dyn LateSource>>,
+}
+
+impl Probe {
+    pub fn open(events: &[Event], scope: Scope, choice: Choice) -> Self {
+        let simulated = system::is_simulated();
+        let wants_accounting = events.iter().any(|event| !matches!(Feed::accounted(event), None | Some(Feed::Time)));
+        let (accounting, shortfall) = match simulated {
+            true => (Accounting::Withheld, None),
+            false if wants_accounting => Accounting::open(scope, choice),
+            false => (Accounting::Clock, None),
+        };
+        let sees_switches = matches!(accounting, Accounting::Tripwire(_) | Accounting::SystemCalls(..))
+            && accounting.mode_of(Feed::Switches).is_some();
+        let layout = Layout { sees_switches, ..Layout::new(scope, !simulated && crate::clock::uses_counter()) };
+        let mut probe = Self { layout, accounting, counters: Vec::new(), late: None };
+        let mut for_counters = Vec::new();
+        for event in events {
+            match probe.settle_without_counter(event, shortfall.as_ref()) {
+                Some(Ok((feed, mode))) => probe.layout.push(event.blank(mode), feed),
+                Some(Err(absence)) => probe.layout.push(event.blank(Mode::All).absent(absence), Feed::Absent),
+                None => {
+                    for_counters.push((probe.layout.blanks.len(), event));
+                    probe.layout.push(event.blank(Mode::User), Feed::Absent);
+                }
+            }
+        }
+        system::attach_counters(&mut probe, &for_counters, choice);
+        if choice == Choice::Default {
+            for (slot, _) in for_counters.into_iter().rev() {
+                probe.layout.remove_if_absent(slot);
+            }
+        }
+        probe
+    }
+
+    /// How an event is served, or why not. `None` if it is left to a counter.
+    fn settle_without_counter(
+        &self,
+        event: &Event,
+        shortfall: Option<&Absence>,
+    ) -> Option<Result<(Feed, Mode), Absence>> {
+        if let Some(absence) = &event.definition.missing {
+            return Some(Err(absence.clone()));
+        }
+        if matches!(self.accounting, Accounting::Withheld) && !event.needs_pmu() {
+            return Some(Err(Absence::withheld()));
+        }
+        if event.is("user-time") || event.is("system-time") {
+            let reason = "the system splits CPU time too coarsely for a piece of code; task-clock gives the sum";
+            return Some(Err(Absence::unsupported(reason)));
+        }
+        let feed = Feed::accounted(event)?;
+        let mode = match (feed, shortfall) {
+            (Feed::Time, _) => Mode::All,
+            (_, Some(absence)) => return Some(Err(absence.clone())),
+            (Feed::WaitTime, _) if self.layout.scope == Scope::Process => {
+                return Some(Err(Absence::unsupported("threads wait side by side; count it for each thread")));
+            }
+            _ => self.accounting.mode_of(feed)?,
+        };
+        let mode_matters = matches!(feed, Feed::Faults | Feed::Switches);
+        (!mode_matters || event.modifiers.mode.is_none_or(|wanted| wanted == mode)).then_some(Ok((feed, mode)))
+    }
+}

@@ -1,0 +1,81 @@
+//! Systems on which a thread has no counters of its own to read.
+
+use std::rc::Rc;
+
+use super::{Choice, Probe, Tallies};
+use crate::event::Event;
+use crate::reading::{Reading, Unreadable};
+use crate::{Absence, Mode};
+
+pub(crate) enum Counter {}
+
+impl Counter {
+    pub fn read(&self) -> Result<Reading, Unreadable> {
+        match *self {}
+    }
+
+    pub fn is_readable_here(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn direct(&self) -> Option<Direct> {
+        match *self {}
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Direct {}
+
+impl Direct {
+    pub unsafe fn read(self) -> Option<u64> {
+        match self {}
+    }
+}
+
+pub(crate) enum Tripwire {}
+
+impl Tripwire {
+    pub fn shared() -> Option<Result<Rc<Self>, Absence>> {
+        None
+    }
+
+    pub fn mode(&self) -> Mode {
+        match *self {}
+    }
+
+    pub fn read(&self) -> Result<Tallies, Unreadable> {
+        match *self {}
+    }
+
+    pub fn wire(&self) -> (Wire, u64) {
+        match *self {}
+    }
+}
+
+/// A wire that nothing trips.
+#[derive(Clone, Copy)]
+pub(crate) struct Wire;
+
+impl Wire {
+    pub const STILL: Self = Self;
+
+    pub unsafe fn position(self) -> u64 {
+        0
+    }
+}
+
+pub(crate) fn is_simulated() -> bool {
+    false
+}
+
+/// The hardware events that regions count unasked.
+pub(crate) fn default_hardware_events() -> &'static str {
+    ""
+}
+
+pub(super) fn attach_counters(probe: &mut Probe, events: &[(usize, &Event)], _: Choice) {
+    for &(slot, event) in events {
+        probe.layout.blanks[slot] =
+            event.blank(Mode::All).absent(Absence::unsupported("this system does not count it"));
+    }
+}

@@ -1,0 +1,131 @@
+//! `PMCOUNT_OUTPUT`: the report in a file at exit, without one process overwriting another's.
+//!
+//! A program that is started by another cannot tell by itself whether it is "the child": its parent may be a mere
+//! shell. So each report says who wrote it. Of the processes of one run the eldest gets the plain name, and the
+//! others have their id added.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::process::{report, variable_os};
+use crate::once::Once;
+use crate::report::Summary;
+use crate::{Document, os};
+
+const VARIABLE: &str = "PMCOUNT_OUTPUT";
+
+/// A process that no other can be mistaken for. Elder ones sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Identity {
+    started: u64,
+    pid: u32,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Writer {
+    process: Identity,
+    /// The eldest of its ancestors that was given the same file name.
+    run: Identity,
+}
+
+#[derive(Serialize)]
+struct Signed {
+    writer: Writer,
+    #[serde(flatten)]
+    report: Summary,
+}
+
+struct Plan {
+    folder: PathBuf,
+    name: PathBuf,
+    writer: Writer,
+    made: SystemTime,
+}
+
+static PLAN: Once<Plan> = Once::new();
+
+pub(super) fn arrange() {
+    static ARRANGED: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+    let Some(name) = variable_os(VARIABLE).map(PathBuf::from) else { return };
+    if !ARRANGED.swap(true, std::sync::atomic::Ordering::Relaxed) {
+        // The program may change its folder before it exits.
+        let folder = std::env::current_dir().unwrap_or_default();
+        PLAN.get_or_init(|| Plan { folder, writer: Writer::this(&name), name, made: SystemTime::now() });
+        os::at_exit(write_at_exit);
+    }
+}
+
+extern "C" fn write_at_exit() {
+    // A guest does not print, and nobody is left to return an error to.
+    let _ = std::panic::catch_unwind(|| PLAN.get().map(Plan::write));
+}
+
+/// The start time and the parent of a process, where `/proc` tells.
+fn lineage(pid: u32) -> Option<(Identity, u32)> {
+    let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
+    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    Some((Identity { started: fields.get(19)?.parse().ok()?, pid }, fields.get(1)?.parse().ok()?))
+}
+
+impl Writer {
+    fn this(name: &Path) -> Self {
+        let setting = [VARIABLE.as_bytes(), b"=", name.as_os_str().as_encoded_bytes()].concat();
+        let was_given = |pid| {
+            fs::read(format!("/proc/{pid}/environ")).is_ok_and(|all| all.split(|&b| b == 0).any(|one| one == setting))
+        };
+        let pid = std::process::id();
+        let ancestors =
+            std::iter::successors(lineage(pid), |&(_, parent)| lineage(parent).filter(|_| was_given(parent)));
+        let line: Vec<Identity> = ancestors.map(|(identity, _)| identity).take(1000).collect();
+        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let process = line.first().copied().unwrap_or(Identity { started, pid });
+        Self { process, run: line.last().copied().unwrap_or(process) }
+    }
+}
+
+/// `out.json` becomes `out.123.json`.
+fn with_id(path: &Path, pid: u32) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(format!(".{pid}"));
+    path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
+}
+
+impl Plan {
+    fn write(&self) -> io::Result<()> {
+        let pid = std::process::id();
+        let writer = Writer { process: Identity { pid, ..self.writer.process }, ..self.writer };
+        let text = serde_json::to_string_pretty(&Document::new(Signed { writer, report: report().summary() }))? + "\n";
+        let path = self.folder.join(&self.name);
+        if let Some(template) = self.name.to_str().filter(|name| name.contains("%p")) {
+            return fs::write(self.folder.join(template.replace("%p", &pid.to_string())), text);
+        }
+        if fs::metadata(&path).is_ok_and(|about| !about.is_file()) {
+            return fs::write(path, text);
+        }
+        if pid != self.writer.process.pid {
+            return fs::write(with_id(&path, pid), text);
+        }
+        // Processes that exit together take turns.
+        let _turn = path.parent().and_then(|folder| File::open(folder).ok()).inspect(|folder| _ = folder.lock());
+        match self.rival(&path) {
+            Some(rival) if rival < writer.process => fs::write(with_id(&path, pid), text),
+            Some(rival) => fs::rename(&path, with_id(&path, rival.pid)).and_then(|()| fs::write(&path, text)),
+            None => fs::write(&path, text),
+        }
+    }
+
+    /// Who wrote the report at `path`, if that was in this run or while this process ran.
+    fn rival(&self, path: &Path) -> Option<Identity> {
+        #[derive(Deserialize)]
+        struct Signature {
+            writer: Writer,
+        }
+        let Signature { writer } = serde_json::from_reader(io::BufReader::new(File::open(path).ok()?)).ok()?;
+        let meanwhile = fs::metadata(path).and_then(|about| about.modified()).is_ok_and(|written| written > self.made);
+        (writer.run == self.writer.run || meanwhile).then_some(writer.process)
+    }
+}

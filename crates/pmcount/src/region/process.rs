@@ -1,0 +1,113 @@
+//! What the threads of one process share.
+
+use std::ptr::null_mut;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+
+use super::tree::Tree;
+use super::{exit_report, hot};
+use crate::arena::{Arena, Collector, add};
+use crate::once::Once;
+use crate::{Report, os};
+
+/// This many ended threads keep a record each. Later ones hand theirs on, so that memory follows the number of live
+/// threads.
+const ENDED_THREADS_KEPT: u64 = 256;
+
+pub(super) struct Process {
+    pub arena: &'static Arena,
+    /// Its place among the processes that use the arena.
+    pub number: u64,
+    ended_threads: AtomicU64,
+    /// Never locked across `fork`, since the child starts a `Process` of its own.
+    spare_trees: Mutex<Vec<Tree>>,
+}
+
+// SAFETY: a tree's pointers lead to the arena and to its own allocations, not to anything of one thread.
+unsafe impl Send for Tree {}
+
+static ARENA: Once<Option<Arena>> = Once::new();
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
+static UNRECORDED: AtomicU64 = AtomicU64::new(0);
+
+/// A `PMCOUNT_*` variable that is set to something. A setuid program must not obey whoever started it.
+pub(super) fn variable(name: &str) -> Option<String> {
+    let value = variable_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+pub(super) fn variable_os(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty() && !os::is_privileged_by_exec())
+}
+
+fn existing() -> Option<&'static Process> {
+    // SAFETY: it is null or a leaked box.
+    unsafe { CURRENT.load(Acquire).as_ref() }
+}
+
+/// `None` if there is no memory for regions at all.
+pub(super) fn current() -> Option<&'static Process> {
+    if existing().is_none() {
+        let arena = ARENA.get_or_init(|| {
+            os::after_fork(hot::forget_parent);
+            exit_report::arrange();
+            variable(Collector::VARIABLE).and_then(|address| Arena::join(&address)).or_else(Arena::private)
+        });
+        let arena = arena.as_ref()?;
+        let number = arena.header().processes.fetch_add(1, Relaxed);
+        let process = Process { arena, number, ended_threads: AtomicU64::new(0), spare_trees: Mutex::default() };
+        let _ = CURRENT.compare_exchange(null_mut(), Box::into_raw(Box::new(process)), AcqRel, Acquire);
+    }
+    existing()
+}
+
+pub(super) fn forget_parent() {
+    CURRENT.store(null_mut(), Release);
+    UNRECORDED.store(0, Relaxed);
+}
+
+pub(super) fn is_main_thread() -> bool {
+    os::thread_id() == u64::from(std::process::id())
+}
+
+pub(super) fn count_unrecorded() {
+    UNRECORDED.fetch_add(1, Relaxed);
+    if let Some(Some(arena)) = ARENA.get() {
+        arena.header().unrecorded.fetch_add(1, Relaxed);
+    }
+}
+
+impl Process {
+    pub fn retire(&self, trees: impl Iterator<Item = Tree>) {
+        if self.ended_threads.fetch_add(1, Relaxed) >= ENDED_THREADS_KEPT
+            && let Ok(mut spare) = self.spare_trees.lock()
+        {
+            spare.extend(trees);
+        }
+    }
+
+    /// An ended thread's tree for the same events, to add to.
+    pub fn adopt(&self, layout: &str) -> Option<Tree> {
+        let mut spare = self.spare_trees.lock().ok()?;
+        let index = spare.iter().rposition(|tree| tree.layout == layout)?;
+        add(&spare[index].record.threads, 1);
+        Some(spare.swap_remove(index))
+    }
+}
+
+/// The regions of this process so far, those of ended threads too. Other threads run on meanwhile.
+///
+/// ```
+/// {
+///     pmcount::region!("load");
+/// }
+/// let report = pmcount::report();
+/// # #[cfg(not(feature = "disable-regions"))]
+/// assert_eq!(report.regions()[0].calls, 1);
+/// println!("{report}");
+/// ```
+pub fn report() -> Report {
+    let report = existing().map_or_else(Report::default, |process| Report::read(process.arena, Some(process.number)));
+    report.with_unrecorded(UNRECORDED.load(Relaxed))
+}

@@ -1,0 +1,338 @@
+//! The general path of a region: counters, a tripwire that has moved, first calls, and calls that end out of turn.
+//!
+//! Faults, switches and CPU time are not noted at each `begin`. Whenever they have changed, the change is charged to
+//! the innermost open call, which passes it up when it ends.
+//!
+//! Exact counters are read on entering and on leaving this code, so that whatever it does in between is left out of
+//! every region. What remains is a constant, which calibration finds.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Site;
+use super::hot::{Call, View};
+use super::process::{self, Process};
+use super::settings::{self, Settings};
+use super::tree::Tree;
+use crate::arena::{Bucket, Node, Offset, add};
+use crate::clock::counter::fence;
+use crate::event::Event;
+use crate::probe::system::Wire;
+use crate::probe::{Accounting, Probe, Tallies};
+use crate::reading::{Reading, Unreadable};
+
+type Read = Result<Reading, Unreadable>;
+
+/// What has been charged to one open call.
+#[derive(Clone, Copy, Default)]
+struct Charges {
+    tallies: Tallies,
+    incomplete: bool,
+}
+
+/// One counter whose overhead is subtracted.
+#[derive(Clone, Copy)]
+pub(super) struct Exact {
+    at_pause: Read,
+    /// What the measuring code has caused so far.
+    excluded: Reading,
+    /// What the way in and out of the measuring code adds to a call itself, and to the call around it.
+    pub inner: u64,
+    pub outer: u64,
+}
+
+impl Exact {
+    const NEW: Self = Self { at_pause: Ok(Reading::of(0)), excluded: Reading::of(0), inner: 0, outer: 0 };
+
+    /// The count as if the measuring code had never run.
+    fn program_count(&self) -> Read {
+        self.at_pause.map(|reading| reading.minus(self.excluded))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Health {
+    Good,
+    /// Its settings are out of date or its events have failed. It is replaced when no region is open.
+    Stale,
+    /// It is the parent's, in the child of a `fork`.
+    Orphaned,
+}
+
+pub(super) struct Recorder {
+    pub current: Offset,
+    pub tree: Tree,
+    pub exact: Vec<Exact>,
+    /// This thread's own events, if it has asked for some.
+    own_events: Option<Vec<Event>>,
+    process: &'static Process,
+    probe: Probe,
+    settings: &'static Settings,
+    epoch: u64,
+    health: Health,
+    /// The accounting's totals when they were last charged.
+    charged: Tallies,
+    /// By depth. The root's are never read.
+    charges: Vec<Charges>,
+    /// By depth and counter: the reading when the open call began.
+    starts: Vec<Read>,
+    /// Trees of the other events that this thread has used.
+    parked: Vec<Tree>,
+}
+
+impl Recorder {
+    /// Opens the thread's events, in place of those of `old`.
+    pub fn open(old: Option<Box<Self>>, new_events: Option<Vec<Event>>) -> Option<Box<Self>> {
+        let process = process::current()?;
+        let (epoch, settings) = (settings::epoch(), settings::current());
+        // The old events close first, to free their counters.
+        let (old_events, mut parked) = old.map_or_else(Default::default, |old| {
+            let Self { own_events, mut parked, tree, health, .. } = *old;
+            parked.push(tree);
+            (own_events, if health == Health::Orphaned { Vec::new() } else { parked })
+        });
+        let own_events = new_events.or(old_events);
+        let probe = settings.open_probe(own_events.as_deref());
+        let layout = serde_json::to_string(&probe.layout).ok()?;
+        let tree = match parked.iter().position(|tree| tree.layout == layout) {
+            Some(index) => parked.swap_remove(index),
+            None => process.adopt(&layout).or_else(|| Tree::new(process, layout, probe.counters.len()))?,
+        };
+        let mut recorder = Box::new(Self {
+            current: tree.root,
+            exact: vec![Exact::NEW; probe.layout.exact_counters],
+            charged: Tallies::default(),
+            charges: Vec::new(),
+            starts: Vec::new(),
+            health: Health::Good,
+            tree,
+            own_events,
+            process,
+            probe,
+            settings,
+            epoch,
+            parked,
+        });
+        recorder.make_room(recorder.tree.depth());
+        Some(recorder)
+    }
+
+    pub fn retire(mut self: Box<Self>) {
+        if self.health != Health::Orphaned {
+            self.abandon_calls_inside(self.tree.root);
+            self.process.retire(self.parked.into_iter().chain([self.tree]));
+        }
+    }
+
+    pub fn orphan(&mut self) {
+        (self.health, self.current) = (Health::Orphaned, self.tree.root);
+    }
+
+    pub fn is_outside_regions(&self) -> bool {
+        self.current == self.tree.root
+    }
+
+    /// Has it replaced before the next outermost region.
+    fn expire(&mut self) {
+        if self.health == Health::Good {
+            self.health = Health::Stale;
+        }
+    }
+
+    /// The current node and the view, if calls that leave the tripwire alone need nothing but the processor's clock.
+    #[inline]
+    pub fn fast_path(&self) -> Option<(Offset, View)> {
+        let plain = self.probe.counters.is_empty() && self.probe.layout.counter_ticks && !self.settings.fenced;
+        (plain && self.health == Health::Good && !matches!(self.probe.accounting, Accounting::SystemCalls(..))).then(
+            || {
+                let (wire, position) = self.wire();
+                (self.current, View { base: self.tree.base(), slots: self.tree.slots(), wire, position })
+            },
+        )
+    }
+
+    fn wire(&self) -> (Wire, u64) {
+        let (wire, position) = match &self.probe.accounting {
+            Accounting::Tripwire(tripwire) => tripwire.wire(),
+            _ => (Wire::STILL, 0),
+        };
+        (wire, position.wrapping_add(self.epoch))
+    }
+
+    /// Begins a call. `None` if the recorder must be replaced first.
+    #[inline]
+    pub fn enter(&mut self, site: &Site) -> Option<Call> {
+        self.pause();
+        if self.epoch != settings::epoch() {
+            self.expire();
+        }
+        if self.health != Health::Good && self.is_outside_regions() {
+            return None;
+        }
+        let call = self.begin_call(site);
+        self.resume();
+        Some(call)
+    }
+
+    #[inline]
+    pub fn leave(&mut self, call: Call) {
+        self.pause();
+        if call != Call::IGNORED && self.tree.path(self.current).any(|open| open == call.0) {
+            self.end_call(call.0);
+        }
+        for exact in &mut self.exact {
+            exact.excluded.value +=
+                if exact.at_pause.is_ok_and(|reading| reading.enabled == 0) { exact.outer } else { 0 };
+        }
+        self.resume();
+    }
+
+    #[inline(always)]
+    fn pause(&mut self) {
+        if self.settings.fenced {
+            fence();
+        }
+        for (exact, counter) in self.exact.iter_mut().zip(&self.probe.counters) {
+            exact.at_pause = counter.read();
+        }
+    }
+
+    #[inline(always)]
+    fn resume(&mut self) {
+        for (exact, counter) in self.exact.iter_mut().zip(&self.probe.counters) {
+            if let (Ok(now), Ok(then)) = (counter.read(), exact.at_pause) {
+                exact.excluded = exact.excluded.plus(now.minus(then));
+            }
+        }
+        if self.settings.fenced {
+            fence();
+        }
+    }
+
+    fn begin_call(&mut self, site: &Site) -> Call {
+        let parent = self.current;
+        let slot = self.tree.find(parent, site).or_else(|| {
+            self.without_faults(|recorder| {
+                let slot = recorder.tree.add(parent, site);
+                recorder.make_room(recorder.tree.depth());
+                slot
+            })
+        });
+        let Some(slot) = slot else {
+            process::count_unrecorded();
+            return Call::IGNORED;
+        };
+        let node = self.tree.node(slot.node);
+        if slot.folded {
+            add(&node.extras.folded_calls, 1);
+            return Call::IGNORED;
+        }
+        let first = depth(node) * self.probe.counters.len();
+        for index in 0..self.probe.counters.len() {
+            self.starts[first + index] = self.read_counter(index);
+        }
+        let start = self.charge();
+        node.start.store(start.max(1), Relaxed);
+        node.position.store(self.wire().1, Relaxed);
+        self.current = slot.node;
+        Call(slot.node)
+    }
+
+    fn end_call(&mut self, offset: Offset) {
+        let end = self.charge();
+        self.abandon_calls_inside(offset);
+        let node = self.tree.node(offset);
+        let counters = self.probe.counters.len();
+        let differences = depth(node) * counters..(depth(node) + 1) * counters;
+        for (index, place) in differences.clone().enumerate() {
+            let overhead = self.exact.get(index).map_or(0, |exact| exact.inner);
+            let now = self.read_counter(index);
+            self.starts[place] = self.starts[place].and_then(|then| Ok(now?.difference_from(then).less(overhead)));
+        }
+        if self.starts[differences.clone()].iter().any(Result::is_err) {
+            self.expire();
+        }
+        let Charges { tallies, incomplete } = self.close(node);
+
+        let timed = !matches!(self.probe.accounting, Accounting::Withheld);
+        if timed && node.calls() > 0 {
+            let bucket = Bucket::of(node.latest.load(Relaxed));
+            let calls = self.tree.bucket(node, bucket);
+            if let Some(calls) =
+                calls.or_else(|| self.without_faults(|recorder| recorder.tree.add_bucket(node, bucket)))
+            {
+                add(calls, 1);
+            }
+        }
+        let duration = if timed { end.checked_sub(node.start.load(Relaxed)) } else { Some(0) };
+        node.add_call(duration.unwrap_or(0), || {
+            let extras = &node.extras;
+            extras.tallies.iter().zip(tallies.words()).for_each(|(total, more)| add(total, more));
+            add(&extras.switched_calls, (tallies.switches > 0).into());
+            add(&extras.migrated_calls, (tallies.moves > 0).into());
+            add(&extras.backward_calls, duration.is_none().into());
+            add(&extras.unaccounted_calls, incomplete.into());
+            self.tree.cells(node).iter().zip(&self.starts[differences]).for_each(|(cell, &call)| cell.add(call));
+        });
+    }
+
+    #[inline]
+    fn read_counter(&self, index: usize) -> Read {
+        self.exact.get(index).map_or_else(|| self.probe.counters[index].read(), Exact::program_count)
+    }
+
+    /// Makes the parent of the current node current, and passes the charges up.
+    fn close(&mut self, node: &Node) -> Charges {
+        let own = std::mem::take(&mut self.charges[depth(node)]);
+        let parent = &mut self.charges[depth(node) - 1];
+        *parent = Charges { tallies: parent.tallies.plus(own.tallies), incomplete: parent.incomplete | own.incomplete };
+        self.current = node.parent.load(Relaxed);
+        own
+    }
+
+    /// Drops the open calls below `outer`, whose guards were leaked or will be dropped too late.
+    fn abandon_calls_inside(&mut self, outer: Offset) {
+        while self.current != outer {
+            let node = self.tree.node(self.current);
+            add(&node.extras.unfinished_calls, 1);
+            node.start.store(0, Relaxed);
+            self.close(node);
+        }
+    }
+
+    /// Charges the current call with what has been accounted since the last time. Gives the clock.
+    fn charge(&mut self) -> u64 {
+        self.charge_faults_if(true)
+    }
+
+    fn charge_faults_if(&mut self, with_faults: bool) -> u64 {
+        let (now, failure) = self.probe.accounting.read();
+        let charges = &mut self.charges[depth(self.tree.node(self.current))];
+        if failure.is_some() {
+            charges.incomplete = true;
+            self.expire();
+        } else {
+            let change = now.since(std::mem::replace(&mut self.charged, now));
+            let faults = if with_faults { change.faults } else { 0 };
+            charges.tallies = charges.tallies.plus(Tallies { ticks: 0, faults, ..change });
+        }
+        now.ticks
+    }
+
+    /// Runs bookkeeping that may touch fresh memory, whose faults are no region's.
+    #[cold]
+    fn without_faults<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.charge();
+        let result = work(self);
+        self.charge_faults_if(false);
+        result
+    }
+
+    fn make_room(&mut self, deepest: usize) {
+        self.charges.resize(deepest + 1, Charges::default());
+        self.starts.resize((deepest + 1) * self.probe.counters.len(), Ok(Reading::default()));
+    }
+}
+
+fn depth(node: &Node) -> usize {
+    node.depth.load(Relaxed) as usize
+}

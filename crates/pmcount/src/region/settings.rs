@@ -1,0 +1,132 @@
+//! Which events regions count, and how. Code overrules the environment, which overrules the defaults.
+
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+
+use super::{ENABLED, hot, process};
+use crate::event::{self, Definition, Event};
+use crate::probe::{Choice, Probe, system};
+use crate::{Absence, Error, Scope};
+
+const DEFAULT_EVENTS: &str = "time,task-clock,page-faults,context-switches";
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    events: Vec<Event>,
+    choice: Choice,
+    pub fenced: bool,
+}
+
+/// Each version is leaked, so that threads can use it without a lock.
+static CURRENT: AtomicPtr<Settings> = AtomicPtr::new(null_mut());
+static EPOCH: AtomicU64 = AtomicU64::new(0);
+
+/// Grows with each change. The fast path adds it to the tripwire's position, and so notices at no further cost.
+#[inline(always)]
+pub(super) fn epoch() -> u64 {
+    EPOCH.load(Relaxed)
+}
+
+pub(super) fn current() -> &'static Settings {
+    if CURRENT.load(Acquire).is_null() {
+        let _ = CURRENT.compare_exchange(
+            null_mut(),
+            Box::into_raw(Box::new(Settings::from_environment())),
+            AcqRel,
+            Acquire,
+        );
+    }
+    // SAFETY: it is set, and only ever to leaked boxes.
+    unsafe { &*CURRENT.load(Acquire) }
+}
+
+fn change(edit: impl Fn(&mut Settings)) {
+    loop {
+        let old = current();
+        let mut new = Box::new(old.clone());
+        edit(&mut new);
+        if CURRENT.compare_exchange(std::ptr::from_ref(old).cast_mut(), Box::into_raw(new), AcqRel, Acquire).is_ok() {
+            EPOCH.fetch_add(1, Release);
+            return;
+        }
+    }
+}
+
+impl Settings {
+    fn from_environment() -> Self {
+        let fenced = process::variable("PMCOUNT_FENCE")
+            .is_some_and(|value| !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off"));
+        let Some(list) = process::variable("PMCOUNT_EVENTS") else {
+            let events =
+                event::parse(&format!("{DEFAULT_EVENTS},{}", system::default_hardware_events())).unwrap_or_default();
+            return Self { events, choice: Choice::Default, fenced };
+        };
+        // The library never prints, so a mistake shows in the report, in place of the events.
+        let events = event::parse(&list).unwrap_or_else(|error| {
+            let definition = Definition::absent(Absence::unsupported(format!("PMCOUNT_EVENTS: {error}")));
+            vec![Event {
+                name: list.chars().take(200).collect(),
+                modifiers: Default::default(),
+                group: None,
+                definition,
+            }]
+        });
+        Self { events: with_time(events), choice: Choice::Named, fenced }
+    }
+
+    pub fn open_probe(&self, own_events: Option<&[Event]>) -> Probe {
+        Probe::open(
+            own_events.unwrap_or(&self.events),
+            Scope::Thread,
+            own_events.map_or(self.choice, |_| Choice::Named),
+        )
+    }
+}
+
+/// Regions always have their time.
+fn with_time(mut events: Vec<Event>) -> Vec<Event> {
+    if !events.iter().any(|event| event.is("time")) {
+        events.splice(0..0, event::parse("time").unwrap_or_default());
+    }
+    events
+}
+
+/// Sets the events that regions count beside `time`, in place of `PMCOUNT_EVENTS` or the defaults. Each thread
+/// switches when it next begins an outermost region.
+///
+/// ```
+/// pmcount::set_events("instructions,branch-misses")?;
+/// # Ok::<(), pmcount::Error>(())
+/// ```
+pub fn set_events(events: &str) -> Result<(), Error> {
+    let events = with_time(event::parse(events)?);
+    change(|settings| (settings.events, settings.choice) = (events.clone(), Choice::Named));
+    Ok(())
+}
+
+/// As [`set_events`], for the calling thread alone and at once. It fails inside a region.
+///
+/// Where only some of a region's calls counted an event, the report scales it to all of them and says so.
+///
+/// ```
+/// for events in ["cycles,instructions", "branches,branch-misses"] {
+///     pmcount::set_thread_events(events)?;
+///     pmcount::region!("step");
+/// }
+/// # Ok::<(), pmcount::Error>(())
+/// ```
+pub fn set_thread_events(events: &str) -> Result<(), Error> {
+    let events = with_time(event::parse(events)?);
+    if ENABLED && !hot::switch_events(events) { Err(Error::InsideRegion) } else { Ok(()) }
+}
+
+/// Makes regions wait for earlier instructions before they read the clock, as `PMCOUNT_FENCE=1` does. They cost more,
+/// but a short region no longer overlaps the code around it. It takes effect as [`set_events`] does.
+///
+/// ```
+/// pmcount::set_fenced(true);
+/// ```
+pub fn set_fenced(fenced: bool) {
+    change(|settings| settings.fenced = fenced);
+}

@@ -1,0 +1,275 @@
+//! Adds the nodes of threads up into regions.
+
+use std::collections::HashMap;
+
+use super::raw::{NodeTotals, ThreadTotals};
+use super::{Durations, RegionReport};
+use crate::arena::Histogram;
+use crate::probe::{Feed, Figure, Layout};
+use crate::reading::{fill, scale};
+use crate::{Absence, Count, Status};
+
+/// Unfenced, a call shorter than this can overlap the code around it by most of its length.
+const RESOLUTION_NANOSECONDS: f64 = 200.0;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    Tree,
+    Flat,
+}
+
+/// A sum of figures, which is absent if one of them is.
+#[derive(Clone)]
+struct Sum {
+    figure: Figure,
+    calls: u64,
+}
+
+impl Sum {
+    const EMPTY: Self = Self { figure: Ok((0, Status::Counted)), calls: 0 };
+
+    fn add(&mut self, more: &Figure, calls: u64) {
+        self.calls = self.calls.saturating_add(calls);
+        match (&mut self.figure, more) {
+            (Ok((total, status)), Ok((value, other))) => {
+                (*total, *status) = (total.saturating_add(*value), (*status).max(*other))
+            }
+            (Ok(_), Err(_)) => self.figure = more.clone(),
+            (Err(_), _) => {}
+        }
+    }
+
+    /// The figure for one of `runs`, in which `calls` calls were made in all. Some may have counted other events.
+    fn over(&self, calls: u64, runs: u64) -> Figure {
+        let (value, status) = self.figure.clone()?;
+        let (value, status) = match self.calls {
+            0 if calls == 0 => return Err(Absence::not_counted("no call has ended yet")),
+            0 => return Err(Absence::not_counted("its calls were counting other events")),
+            covered if covered < calls => (scale(value, calls, covered), status.max(Status::Scaled)),
+            _ => (value, status),
+        };
+        Ok((value.saturating_add(runs / 2) / runs, status))
+    }
+}
+
+#[derive(Clone)]
+struct EventSums {
+    total: Sum,
+    own: Sum,
+    overhead: Option<f64>,
+}
+
+#[derive(Default)]
+struct Merged<'a> {
+    name: &'a str,
+    children: Vec<usize>,
+    /// Finished calls that are not inside another of the same entry, and all finished calls.
+    outermost_calls: u64,
+    timed_calls: u64,
+    folded_calls: u64,
+    open_calls: u64,
+    unfinished_calls: u64,
+    switched_calls: Option<u64>,
+    migrated_calls: Option<u64>,
+    events: Vec<EventSums>,
+    histogram: Histogram,
+    extremes: Vec<Option<[u64; 2]>>,
+    nanoseconds_per_tick: f64,
+}
+
+struct Column<'a> {
+    blank: Count,
+    layout: &'a Layout,
+    slot: usize,
+}
+
+struct Merger<'a> {
+    columns: Vec<Column<'a>>,
+    /// The first stands above the outermost regions.
+    entries: Vec<Merged<'a>>,
+    places: HashMap<(usize, &'a str), usize>,
+    shape: Shape,
+    runs: u64,
+}
+
+pub(super) fn merge<'a>(
+    threads: impl IntoIterator<Item = &'a ThreadTotals>,
+    shape: Shape,
+    runs: u64,
+) -> Vec<RegionReport> {
+    let mut merger =
+        Merger { columns: Vec::new(), entries: vec![Merged::default()], places: HashMap::new(), shape, runs };
+    threads.into_iter().for_each(|thread| merger.add_thread(thread));
+    merger.finish()
+}
+
+/// For each node, what its children's finished calls hold, and how many calls were made inside it.
+fn inside(thread: &ThreadTotals, figures: &[Vec<Figure>]) -> Vec<(Vec<Sum>, u64)> {
+    let mut inside = vec![(vec![Sum::EMPTY; thread.layout.feeds.len()], 0u64); thread.nodes.len()];
+    for (index, node) in thread.nodes.iter().enumerate().rev() {
+        inside[index].1 = inside[index].1.saturating_add(node.extras.folded_calls);
+        if let Some(parent) = node.parent {
+            inside[parent].1 = inside[parent].1.saturating_add(inside[index].1).saturating_add(node.calls);
+            if node.calls > 0 {
+                inside[parent].0.iter_mut().zip(&figures[index]).for_each(|(sum, figure)| sum.add(figure, node.calls));
+            }
+        }
+    }
+    inside
+}
+
+/// A node's total less its children's. Children of a call that has not ended are in no total of their parent's.
+fn own_part(node: &NodeTotals, total: &Figure, children: &Sum) -> Figure {
+    let ((total, status), (inside, inside_status)) = (total.clone()?, children.figure.clone()?);
+    let uneven = children.calls > 0 && (node.is_open || node.straddles || node.extras.unfinished_calls > 0);
+    Ok((
+        total.saturating_sub(inside),
+        status.max(inside_status).max(if uneven { Status::Estimated } else { Status::Counted }),
+    ))
+}
+
+impl<'a> Merger<'a> {
+    /// The column of each of a layout's events.
+    fn columns_of(&mut self, layout: &'a Layout) -> Vec<usize> {
+        let mut taken = Vec::new();
+        for (slot, blank) in layout.blanks.iter().enumerate() {
+            let same = |&index: &usize| self.columns[index].blank.event == blank.event && !taken.contains(&index);
+            let index = (0..self.columns.len()).find(same).unwrap_or_else(|| {
+                self.columns.push(Column { blank: blank.clone(), layout, slot });
+                self.columns.len() - 1
+            });
+            // Whether it is absent is decided for each region.
+            let column = &mut self.columns[index];
+            if column.blank.reason.is_some() && blank.reason.is_none() {
+                *column = Column { blank: blank.clone(), layout, slot };
+            } else if blank.reason.is_none() {
+                column.blank.mode = column.blank.mode.min(blank.mode);
+            }
+            taken.push(index);
+        }
+        taken
+    }
+
+    fn add_thread(&mut self, thread: &'a ThreadTotals) {
+        if thread.nodes.is_empty() {
+            return;
+        }
+        let columns = self.columns_of(&thread.layout);
+        let figures: Vec<Vec<Figure>> = thread.nodes.iter().map(|node| thread.figures(node)).collect();
+        let mut entry_of_node: Vec<usize> = Vec::with_capacity(thread.nodes.len());
+        for ((node, figures), (children, calls_inside)) in
+            thread.nodes.iter().zip(&figures).zip(inside(thread, &figures))
+        {
+            let parent = node.parent.filter(|_| self.shape == Shape::Tree).map_or(0, |parent| entry_of_node[parent]);
+            let index = self.entry(parent, &node.name);
+            let mut ancestors = std::iter::successors(node.parent, |&parent| thread.nodes[parent].parent);
+            let outermost = self.shape == Shape::Tree || !ancestors.any(|ancestor| entry_of_node[ancestor] == index);
+            entry_of_node.push(index);
+
+            let entry = &mut self.entries[index];
+            entry.add_calls(node, &thread.layout, outermost);
+            entry.events.resize(self.columns.len(), EventSums { total: Sum::EMPTY, own: Sum::EMPTY, overhead: None });
+            for (slot, &column) in columns.iter().enumerate().filter(|_| node.calls > 0) {
+                let sums = &mut entry.events[column];
+                sums.own.add(&own_part(node, &figures[slot], &children[slot]), node.calls);
+                if outermost {
+                    sums.total.add(&figures[slot], node.calls);
+                    let overhead = thread.overhead(slot, node.calls, calls_inside);
+                    sums.overhead = overhead.map(|more| more + sums.overhead.unwrap_or(0.0)).or(sums.overhead);
+                }
+            }
+        }
+    }
+
+    fn entry(&mut self, parent: usize, name: &'a str) -> usize {
+        *self.places.entry((parent, name)).or_insert_with(|| {
+            let index = self.entries.len();
+            self.entries.push(Merged { name, switched_calls: Some(0), migrated_calls: Some(0), ..Merged::default() });
+            self.entries[parent].children.push(index);
+            index
+        })
+    }
+
+    /// Children come after their parents, so building from the back needs no recursion.
+    fn finish(self) -> Vec<RegionReport> {
+        let mut built: Vec<Option<RegionReport>> = vec![None; self.entries.len()];
+        for (index, entry) in self.entries.iter().enumerate().rev() {
+            let children: Vec<RegionReport> = entry.children.iter().filter_map(|&child| built[child].take()).collect();
+            if index == 0 {
+                return children;
+            }
+            let happened =
+                entry.timed_calls > 0 || entry.open_calls > 0 || entry.unfinished_calls > 0 || !children.is_empty();
+            built[index] = happened.then(|| self.region(entry, children));
+        }
+        Vec::new()
+    }
+
+    fn region(&self, entry: &Merged, children: Vec<RegionReport>) -> RegionReport {
+        let per_run = |number: u64| number.div_ceil(self.runs);
+        let calls = entry.timed_calls.saturating_add(entry.folded_calls);
+        let mut region = RegionReport {
+            name: entry.name.into(),
+            calls: per_run(calls),
+            open_calls: per_run(entry.open_calls),
+            unfinished_calls: per_run(entry.unfinished_calls),
+            switched_calls: entry.switched_calls.map(per_run),
+            migrated_calls: entry.migrated_calls.map(per_run),
+            children,
+            ..RegionReport::default()
+        };
+        let unused = EventSums { total: Sum::EMPTY, own: Sum::EMPTY, overhead: None };
+        for (index, Column { blank, layout, slot }) in self.columns.iter().enumerate() {
+            let sums = entry.events.get(index).unwrap_or(&unused);
+            let count = |figure| fill(blank.clone(), figure, layout.scale(*slot));
+            let total = count(sums.total.over(entry.outermost_calls, self.runs));
+            if let Some(overhead) = sums.overhead.filter(|_| total.value.is_some()) {
+                region.overhead.push(count(Ok(((overhead / self.runs as f64).round() as u64, Status::Estimated))));
+            }
+            if let (Feed::Time, Some(time)) = (layout.feeds[*slot], total.real()) {
+                region.durations = entry.durations();
+                region.below_resolution =
+                    time * (self.runs as f64) < RESOLUTION_NANOSECONDS * entry.outermost_calls as f64;
+            }
+            region.self_counts.push(count(sums.own.over(entry.timed_calls, self.runs)));
+            region.counts.push(total);
+        }
+        region.derive();
+        region
+    }
+}
+
+impl Merged<'_> {
+    fn add_calls(&mut self, node: &NodeTotals, layout: &Layout, outermost: bool) {
+        let grow = |total: &mut u64, more: u64| *total = total.saturating_add(more);
+        grow(&mut self.timed_calls, node.calls);
+        grow(&mut self.folded_calls, node.extras.folded_calls);
+        grow(&mut self.open_calls, node.is_open.into());
+        grow(&mut self.unfinished_calls, node.extras.unfinished_calls);
+        if node.calls == 0 {
+            return;
+        }
+        let known = layout.sees_switches && node.extras.unaccounted_calls == 0;
+        let more = |total: Option<u64>, more: u64| total.filter(|_| known).map(|total| total.saturating_add(more));
+        self.switched_calls = more(self.switched_calls, node.extras.switched_calls);
+        self.migrated_calls = more(self.migrated_calls, node.extras.migrated_calls);
+        if outermost {
+            grow(&mut self.outermost_calls, node.calls);
+            self.histogram.merge(&node.histogram);
+            self.extremes.push(node.extremes);
+            self.nanoseconds_per_tick = layout.nanoseconds(1.0);
+        }
+    }
+
+    fn durations(&self) -> Option<Durations> {
+        let exact: Option<Vec<[u64; 2]>> = self.extremes.iter().copied().collect();
+        let (min, max) = match exact {
+            Some(all) => (all.iter().map(|ends| ends[0]).min()? as f64, all.iter().map(|ends| ends[1]).max()? as f64),
+            None => (self.histogram.quantile(0.0)?, self.histogram.quantile(1.0)?),
+        };
+        let within = |share| Some(self.histogram.quantile(share)?.min(max).max(min));
+        let [min, median, p99, max] =
+            [min, within(0.5)?, within(0.99)?, max].map(|ticks| (ticks * self.nanoseconds_per_tick).round() as u64);
+        Some(Durations { min, median, p99, max })
+    }
+}

@@ -1,0 +1,146 @@
+//! Region totals at one moment, and the ways of looking at them.
+
+mod merge;
+mod raw;
+mod summary;
+mod table;
+
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use merge::Shape;
+use raw::ThreadTotals;
+pub use summary::{Durations, RegionReport, Summary, ThreadReport};
+pub use table::RegionTable;
+
+use crate::arena::Arena;
+use crate::{Document, text};
+
+/// Region totals at one moment. `{}` shows the tree as tables, and `{:#}` adds colour.
+///
+/// ```
+/// # #[cfg(not(feature = "disable-regions"))] {
+/// fn frame() {
+///     pmcount::region!("frame");
+/// }
+/// frame();
+/// let earlier = pmcount::report();
+/// frame();
+/// let since = pmcount::report().since(&earlier);
+/// assert_eq!(since.regions()[0].calls, 1);
+/// assert!(since.to_json().contains(r#""name": "frame""#));
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// Oldest first.
+    threads: Vec<ThreadTotals>,
+    unrecorded: u64,
+    strangers: u64,
+    /// Runs beyond the first, if this is the mean of several.
+    more_runs: u64,
+}
+
+impl Report {
+    /// The records of one process, or of all.
+    pub(crate) fn read(arena: &Arena, process: Option<u64>) -> Self {
+        let header = arena.header();
+        Self {
+            threads: raw::read(arena, process),
+            unrecorded: header.unrecorded.load(Relaxed),
+            strangers: if process.is_none() { header.strangers.load(Relaxed) } else { 0 },
+            more_runs: 0,
+        }
+    }
+
+    pub(crate) fn with_unrecorded(self, unrecorded: u64) -> Self {
+        Self { unrecorded, ..self }
+    }
+
+    /// What one of several runs of a program did on average. Durations cover the calls of all runs.
+    pub fn mean(runs: impl IntoIterator<Item = Self>) -> Self {
+        let joined = runs.into_iter().reduce(|mut all, run| {
+            all.threads.extend(run.threads);
+            Self { unrecorded: all.unrecorded.max(run.unrecorded), more_runs: all.more_runs + 1, ..all }
+        });
+        joined.unwrap_or_default()
+    }
+
+    /// The calls that ended after `earlier` was taken. Their minimum and maximum are then as coarse as their median.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let known: std::collections::HashMap<_, _> = earlier.threads.iter().map(|thread| (thread.id, thread)).collect();
+        let mut later = self.clone();
+        for thread in &mut later.threads {
+            if let Some(earlier) = known.get(&thread.id) {
+                thread.subtract(earlier);
+            }
+        }
+        later.with_unrecorded(self.unrecorded.saturating_sub(earlier.unrecorded))
+    }
+
+    /// The outermost regions with their children, over all threads.
+    pub fn regions(&self) -> Vec<RegionReport> {
+        merge::merge(&self.threads, Shape::Tree, 1 + self.more_runs)
+    }
+
+    /// One entry for each name, wherever it was called. A call inside another of the same name is not added twice.
+    pub fn flat(&self) -> Vec<RegionReport> {
+        merge::merge(&self.threads, Shape::Flat, 1 + self.more_runs)
+    }
+
+    /// The tree of each thread.
+    pub fn by_thread(&self) -> Vec<ThreadReport> {
+        let mut order = Vec::new();
+        let mut records = std::collections::HashMap::<_, Vec<&ThreadTotals>>::new();
+        for thread in &self.threads {
+            let key = (thread.id.0, thread.process, thread.info.tid, thread.threads > 1);
+            records.entry(key).or_insert_with(|| (order.push(key), Vec::new()).1).push(thread);
+        }
+        let report = |records: &Vec<&ThreadTotals>| ThreadReport {
+            pid: records[0].info.pid,
+            tid: records[0].info.tid,
+            name: records[0].info.name.clone(),
+            threads: records[0].threads,
+            regions: merge::merge(records.iter().copied(), Shape::Tree, 1),
+        };
+        order.iter().map(|key| report(&records[key])).filter(|thread| !thread.regions.is_empty()).collect()
+    }
+
+    /// What the reader should know about calls that are missing.
+    pub fn warnings(&self) -> Vec<String> {
+        let unrecorded = format!(
+            "{} calls were not recorded (past a limit on names or depth, or while a thread ended); their cost is in the regions around them",
+            text::grouped(self.unrecorded)
+        );
+        let strangers = format!(
+            "{} processes link another version of pmcount, so their regions are missing; use the same version of the library and the command",
+            self.strangers
+        );
+        [(self.unrecorded, unrecorded), (self.strangers, strangers)]
+            .into_iter()
+            .filter(|(n, _)| *n > 0)
+            .map(|(_, text)| text)
+            .collect()
+    }
+
+    /// The tree and the warnings, as they are stored.
+    pub fn summary(&self) -> Summary {
+        Summary { regions: self.regions(), warnings: self.warnings() }
+    }
+
+    /// The tree as a JSON document.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(&Document::new(self.summary())).unwrap_or_default()
+    }
+
+    /// The tree as CSV: see [`RegionTable::csv`].
+    pub fn to_csv(&self) -> String {
+        RegionTable(&self.regions()).csv(&[])
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.summary(), f)
+    }
+}

@@ -1,0 +1,148 @@
+//! Regions as plain data: what tables, JSON and CSV are made from.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::RegionTable;
+use crate::text::Tone;
+use crate::{Count, find_count};
+
+/// One region: its totals over all calls and threads, children included.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RegionReport {
+    /// Its name.
+    pub name: String,
+    /// The calls that have ended, recursive ones too.
+    pub calls: u64,
+    /// The totals of those calls.
+    pub counts: Vec<Count>,
+    /// The same without its children.
+    #[serde(default)]
+    pub self_counts: Vec<Count>,
+    /// The totals over the calls.
+    #[serde(default)]
+    pub per_call: Vec<Count>,
+    /// IPC and miss rates.
+    #[serde(default)]
+    pub ratios: Vec<Count>,
+    /// How much of a total is likely the measuring code's, for events from which that is not subtracted.
+    #[serde(default)]
+    pub overhead: Vec<Count>,
+    /// How long its calls took, if time was measured.
+    #[serde(default)]
+    pub durations: Option<Durations>,
+    /// Its calls are under 200 ns, where time, cycles and misses blur with those of the code around them.
+    #[serde(default)]
+    pub below_resolution: bool,
+    /// Calls in which the thread lost or left its CPU, if that was watched.
+    #[serde(default)]
+    pub switched_calls: Option<u64>,
+    /// Calls in which it was seen on another CPU, if that was watched.
+    #[serde(default)]
+    pub migrated_calls: Option<u64>,
+    /// Calls that have not ended yet. They are in no count.
+    #[serde(default)]
+    pub open_calls: u64,
+    /// Calls that were still open when the region around them, or their thread, ended. They are in no count.
+    #[serde(default)]
+    pub unfinished_calls: u64,
+    /// The regions inside it, in the order of their first calls.
+    #[serde(default)]
+    pub children: Vec<RegionReport>,
+}
+
+/// The spread of a region's calls, in nanoseconds. The median and the 99th percentile are within about 3%.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Durations {
+    /// The shortest.
+    pub min: u64,
+    /// Half were no longer.
+    pub median: u64,
+    /// One in a hundred was longer.
+    pub p99: u64,
+    /// The longest.
+    pub max: u64,
+}
+
+impl RegionReport {
+    /// The total of one event.
+    pub fn get(&self, event: &str) -> Option<&Count> {
+        find_count(&self.counts, event)
+    }
+
+    /// The number of that total, if there is one.
+    pub fn value(&self, event: &str) -> Option<u64> {
+        self.get(event)?.whole()
+    }
+
+    /// The region of this name directly inside it.
+    pub fn child(&self, name: &str) -> Option<&Self> {
+        self.children.iter().find(|child| child.name == name)
+    }
+
+    /// Works out `per_call` and `ratios` from `counts`.
+    pub fn derive(&mut self) {
+        let per_call = |count: &Count| Count {
+            value: count.real().map(|total| (total / self.calls.max(1) as f64).into()),
+            ..count.clone()
+        };
+        self.per_call = self.counts.iter().map(per_call).collect();
+        self.ratios = crate::ratios(&self.counts);
+    }
+
+    /// `regions` and all below them, each parent before its children, with their depths.
+    pub fn walk(regions: &[Self]) -> impl Iterator<Item = (usize, &Self)> {
+        let mut stack = vec![regions.iter()];
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(region) = stack.last_mut()?.next() {
+                    stack.push(region.children.iter());
+                    return Some((stack.len() - 2, region));
+                }
+                stack.pop();
+            }
+        })
+    }
+}
+
+/// One thread's regions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadReport {
+    /// Its process.
+    pub pid: u32,
+    /// The system's id for it.
+    pub tid: u64,
+    /// Its name.
+    pub name: String,
+    /// Once 256 threads have ended, new ones add to the entry of one that ended later. This is how many share it.
+    pub threads: u64,
+    /// Its outermost regions.
+    pub regions: Vec<RegionReport>,
+}
+
+impl fmt::Display for ThreadReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let later = if self.threads > 1 { format!(", and {} later threads", self.threads - 1) } else { String::new() };
+        Tone::Strong.of(format!("Thread {} ({}) of process {}{later}:", self.tid, self.name, self.pid)).fmt(f)?;
+        writeln!(f)?;
+        RegionTable(&self.regions).fmt(f)
+    }
+}
+
+/// A program's report, as it is stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// The outermost regions.
+    pub regions: Vec<RegionReport>,
+    /// About calls that are missing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        RegionTable(&self.regions).fmt(f)?;
+        self.warnings.iter().try_for_each(|warning| Tone::Warn.of(warning).fmt(f).and_then(|()| writeln!(f)))
+    }
+}

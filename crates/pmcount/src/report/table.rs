@@ -1,0 +1,191 @@
+//! Regions as tables and as CSV.
+
+use std::fmt::{self, Display};
+
+use super::RegionReport;
+use crate::text::{self, CSV_COLUMNS, Cell, Table, Tone, count_fields, footnotes, labels};
+use crate::{Count, Mode, Source, Status, find_count};
+
+/// Deeper regions show their depth as a number.
+const DEEPEST_INDENT: usize = 24;
+
+/// Regions as a table of their times and one of their counts, with footnotes. `{:#}` adds colour.
+#[derive(Clone, Copy, Debug)]
+pub struct RegionTable<'a>(pub &'a [RegionReport]);
+
+fn is_time(count: &Count) -> bool {
+    crate::event::generic(&count.event).is_some_and(|generic| generic.name == "time")
+}
+
+/// A count in short. A tilde marks one that was scaled or estimated.
+fn cell(count: Option<&Count>, in_full: bool) -> Cell {
+    let Some(count) = count.filter(|count| count.value.is_some()) else { return Tone::Dim.of("-") };
+    let text = if in_full { count.text() } else { count.short_text() };
+    if matches!(count.status, Status::Scaled | Status::Estimated) {
+        Tone::Warn.of(format!("~{text}"))
+    } else {
+        text.into()
+    }
+}
+
+fn name_and_calls(depth: usize, region: &RegionReport) -> [Cell; 2] {
+    let level = if depth > DEEPEST_INDENT { format!("[{depth}] ") } else { String::new() };
+    let mark = if region.below_resolution { " *" } else { "" };
+    let extra = |number: u64, what: &str| {
+        if number > 0 { format!(" +{} {what}", text::grouped(number)) } else { String::new() }
+    };
+    [
+        format!("{}{level}{}{mark}", "  ".repeat(depth.min(DEEPEST_INDENT)), region.name).into(),
+        (text::grouped(region.calls)
+            + &extra(region.open_calls, "open")
+            + &extra(region.unfinished_calls, "unfinished"))
+            .into(),
+    ]
+}
+
+impl RegionTable<'_> {
+    fn regions(&self) -> impl Iterator<Item = (usize, &RegionReport)> {
+        RegionReport::walk(self.0)
+    }
+
+    /// One count with a value for each name that `pick` gives one for anywhere.
+    fn columns(&self, pick: fn(&RegionReport) -> &[Count]) -> Vec<&Count> {
+        let mut columns: Vec<&Count> = Vec::new();
+        for count in self.regions().flat_map(|(_, region)| pick(region)).filter(|count| count.value.is_some()) {
+            if !columns.iter().any(|column| column.event == count.event) {
+                columns.push(count);
+            }
+        }
+        columns
+    }
+
+    fn times(&self, time: &str) -> Table {
+        let titles =
+            ["calls", "time", "self", "overhead", "per call", "min", "median", "p99", "max", "switched", "moved"];
+        let mut table = titles.iter().fold(Table::new().left("region"), |table, title| table.right(title));
+        for (depth, region) in self.regions() {
+            let lists = [&region.counts, &region.self_counts, &region.overhead, &region.per_call];
+            let spread = region.durations.map(|spread| [spread.min, spread.median, spread.p99, spread.max]);
+            let spread =
+                (0..4).map(|index| spread.map_or(Tone::Dim.of("-"), |all| text::nanoseconds(all[index] as f64).into()));
+            let disturbed = [region.switched_calls, region.migrated_calls]
+                .map(|calls| calls.map(text::grouped).unwrap_or_default().into());
+            let counts = lists.map(|list| cell(find_count(list, time), false));
+            table.row(name_and_calls(depth, region).into_iter().chain(counts).chain(spread).chain(disturbed));
+        }
+        table
+    }
+
+    /// Each event's total and, for a region with children, its own part on a line beneath.
+    fn counts(&self, events: &[&Count]) -> Table {
+        let ratios = self.columns(|region| &region.ratios);
+        let per_call = |event: &Count| event.source != Source::Software;
+        let mut table = Table::new().left("region").right("calls");
+        for event in events {
+            table = table.right(&event.event);
+            table = if per_call(event) { table.right("per call") } else { table };
+        }
+        table = ratios.iter().fold(table, |table, ratio| table.right(&ratio.event));
+        for (depth, region) in self.regions() {
+            let cells = |totals: &[Count], means: Option<&[Count]>| -> Vec<Cell> {
+                let of_event = |event: &&Count| {
+                    let mean = means.map_or_else(Cell::default, |means| cell(find_count(means, &event.event), false));
+                    [cell(find_count(totals, &event.event), true)].into_iter().chain(per_call(event).then_some(mean))
+                };
+                events.iter().flat_map(of_event).collect()
+            };
+            let rates =
+                ratios.iter().map(|ratio| cell(region.ratios.iter().find(|own| own.event == ratio.event), false));
+            table.row(
+                name_and_calls(depth, region)
+                    .into_iter()
+                    .chain(cells(&region.counts, Some(&region.per_call)))
+                    .chain(rates),
+            );
+            if !region.children.is_empty() && region.calls > 0 {
+                let name = Tone::Dim.of("  ".repeat((depth + 1).min(DEEPEST_INDENT)) + "(self)");
+                table.row([name, Cell::default()].into_iter().chain(cells(&region.self_counts, None)));
+            }
+        }
+        table
+    }
+
+    fn notes(&self, events: &[&Count]) -> Vec<String> {
+        let ended = || self.regions().filter(|(_, region)| region.calls > 0).flat_map(|(_, region)| &region.counts);
+        let labelled = |count: &&Count| {
+            let status = if count.status == Status::Modelled { count.status } else { Status::Counted };
+            let label = labels(&Count { status, ..Count::clone(count) });
+            let label = if count.source == Source::Hardware && count.mode == Mode::All {
+                "user and kernel mode".into()
+            } else {
+                label
+            };
+            Count { note: Some(label).filter(|label| !label.is_empty()), model: None, ..Count::clone(count) }
+        };
+        let mut notes = vec![
+            "Totals cover all threads that entered a region, and its children. ~ is scaled or estimated.".to_owned(),
+        ];
+        notes.extend(footnotes(&events.iter().map(labelled).collect::<Vec<_>>()));
+        notes.extend(footnotes(ended()));
+        if self.regions().any(|(_, region)| region.below_resolution) {
+            notes.push("*: below resolution; under 200 ns a call, time and misses blur with the code around it".into());
+        }
+        notes
+    }
+
+    /// A row for each count of each region, with the region's path, after a row for each of `totals`.
+    pub fn csv(&self, totals: &[Count]) -> String {
+        let extra_titles = ["region", "calls", "self", "per_call", "min", "median", "p99", "max"];
+        let mut rows: Vec<Vec<String>> = vec![CSV_COLUMNS.into_iter().chain(extra_titles).map(Into::into).collect()];
+        rows.extend(
+            totals
+                .iter()
+                .map(|count| count_fields(count).into_iter().chain(extra_titles.map(|_| String::new())).collect()),
+        );
+        let mut path: Vec<&str> = Vec::new();
+        for (depth, region) in self.regions() {
+            path.truncate(depth);
+            path.push(&region.name);
+            for count in region.counts.iter().chain(&region.ratios) {
+                let among = |counts: &[Count]| {
+                    counts.iter().find(|other| other.event == count.event)?.value.map(|value| value.to_string())
+                };
+                let spread = region
+                    .durations
+                    .filter(|_| is_time(count))
+                    .map(|spread| [spread.min, spread.median, spread.p99, spread.max]);
+                let extra = [
+                    Some(path.join("/")),
+                    Some(region.calls.to_string()),
+                    among(&region.self_counts),
+                    among(&region.per_call),
+                ];
+                let spread = (0..4).map(|index| spread.map(|all| all[index].to_string()));
+                rows.push(
+                    count_fields(count)
+                        .into_iter()
+                        .chain(extra.into_iter().chain(spread).map(Option::unwrap_or_default))
+                        .collect(),
+                );
+            }
+        }
+        text::csv(rows)
+    }
+}
+
+impl Display for RegionTable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return writeln!(f, "No region has been entered.");
+        }
+        let (time, events): (Vec<&Count>, Vec<&Count>) =
+            self.columns(|region| &region.counts).into_iter().partition(|count| is_time(count));
+        let times = time.first().map(|time| self.times(&time.event));
+        let counts = (!events.is_empty() || times.is_none()).then(|| self.counts(&events));
+        for table in times.iter().chain(&counts) {
+            table.fmt(f)?;
+            writeln!(f)?;
+        }
+        self.notes(&events).iter().try_for_each(|note| Tone::Dim.of(note).fmt(f).and_then(|()| writeln!(f)))
+    }
+}
