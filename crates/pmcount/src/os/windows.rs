@@ -4,7 +4,7 @@ use std::ptr::{NonNull, null};
 
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::Kernel::PROCESSOR_NUMBER;
-use windows_sys::Win32::System::Memory::{MEM_COMMIT, MEM_RESERVE, PAGE_READWRITE, VirtualAlloc};
+use windows_sys::Win32::System::Memory::{MEM_COMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_READWRITE, VirtualAlloc, VirtualFree};
 use windows_sys::Win32::System::Threading::{
     GetCurrentProcess, GetCurrentProcessorNumberEx, GetCurrentThread, GetCurrentThreadId, GetProcessTimes,
     GetThreadTimes,
@@ -64,6 +64,15 @@ pub fn address_space_limit() -> usize {
 pub fn reserve(size: usize) -> Option<NonNull<u8>> {
     // SAFETY: a new reservation disturbs nothing.
     NonNull::new(unsafe { VirtualAlloc(null(), size, MEM_RESERVE, PAGE_READWRITE) }.cast())
+}
+
+/// Gives a reservation back.
+///
+/// # Safety
+/// It is a whole reservation that nothing refers to.
+pub unsafe fn release(start: NonNull<u8>, _: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { VirtualFree(start.as_ptr().cast(), 0, MEM_RELEASE) };
 }
 
 /// Makes reserved memory usable.
