@@ -3,8 +3,8 @@
 mod browser;
 mod commands;
 mod output;
-mod simulation;
 mod recording;
+mod simulation;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

@@ -21,7 +21,7 @@ pub use child::{Child, Finished, LaunchError, Usage, launch};
 pub use meter::{Meter, Moment, Subject, default_events};
 use pmcount::Count;
 use pmcount::event::Event;
-pub use system::{catch_interrupts, exit_code, exit_like, interruption, pause, raise_descriptor_limit};
+pub use system::{catch_interrupts, exit_code, exit_like, interruption, is_running, pause, raise_descriptor_limit};
 
 /// One run of a command.
 #[derive(Debug)]

@@ -89,11 +89,11 @@ pub(crate) fn prepare(command: &mut Command) {
     };
 }
 
-/// Waits until `fd` is readable, a signal arrives or the time is up.
-fn poll(fd: Option<&OwnedFd>, timeout: Duration) {
+/// Waits until `fd` is readable, a signal arrives or the time is up. True in the first case.
+fn poll(fd: Option<&OwnedFd>, timeout: Duration) -> bool {
     let mut wanted = libc::pollfd { fd: fd.map_or(-1, AsRawFd::as_raw_fd), events: libc::POLLIN, revents: 0 };
     // SAFETY: the pointer is to one live `pollfd`.
-    unsafe { libc::poll(&mut wanted, 1, timeout.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)) };
+    unsafe { libc::poll(&mut wanted, 1, timeout.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)) > 0 }
 }
 
 /// Sleeps, unless or until there is an [`interruption`].
@@ -103,12 +103,22 @@ pub fn pause(duration: Duration) {
     }
 }
 
-/// A descriptor that becomes readable when the child ends, on systems that have them.
-fn exit_notifier(_child: &Child) -> Option<OwnedFd> {
+/// Whether a process exists and has not ended. One whose parent has yet to wait for it has.
+pub fn is_running(process: u32) -> bool {
+    if let Some(notifier) = exit_notifier(process) {
+        return !poll(Some(&notifier), Duration::ZERO);
+    }
+    // SAFETY: it takes no pointer, and signal 0 is never sent.
+    let exists = unsafe { libc::kill(process as i32, 0) } == 0;
+    exists || io::Error::last_os_error().kind() == io::ErrorKind::PermissionDenied
+}
+
+/// A descriptor that becomes readable when the process ends, on systems that have them.
+fn exit_notifier(_process: u32) -> Option<OwnedFd> {
     #[cfg(target_os = "linux")]
     // SAFETY: the call takes no pointer, and a result that is not negative is a new descriptor.
     unsafe {
-        let fd = libc::syscall(libc::SYS_pidfd_open, _child.id(), 0) as i32;
+        let fd = libc::syscall(libc::SYS_pidfd_open, _process, 0) as i32;
         (fd >= 0).then(|| std::os::fd::FromRawFd::from_raw_fd(fd))
     }
     #[cfg(not(target_os = "linux"))]
@@ -117,7 +127,7 @@ fn exit_notifier(_child: &Child) -> Option<OwnedFd> {
 
 pub(crate) fn wait(child: &mut Child, timeout: Option<Duration>) -> io::Result<Option<(ExitStatus, Usage)>> {
     let Some(timeout) = timeout else { return reap(child, 0) };
-    let (start, notifier) = (Instant::now(), exit_notifier(child));
+    let (start, notifier) = (Instant::now(), exit_notifier(child.id()));
     loop {
         let left = timeout.saturating_sub(start.elapsed());
         poll(notifier.as_ref(), if notifier.is_some() { left } else { left.min(Duration::from_millis(1)) });

@@ -100,6 +100,32 @@ impl Cpu {
     }
 }
 
+/// Runs a loop of exactly `instructions` instructions (an even number, at least 2), half of them branches, to test a
+/// counter with. False where no such loop is written for the architecture.
+///
+/// ```
+/// let counters = pmcount::Counters::open("instructions")?;
+/// let span = counters.begin();
+/// pmcount::cpu::run_instructions(1000);
+/// println!("{}", span.end());
+/// # Ok::<(), pmcount::Error>(())
+/// ```
+#[inline(always)]
+pub fn run_instructions(instructions: u64) -> bool {
+    let _laps = (instructions / 2).max(1);
+    // SAFETY: it only counts a register of its own down.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("2: dec {0}", "jnz 2b", inout(reg) _laps => _, options(nostack))
+    };
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("2: subs {0}, {0}, #1", "b.ne 2b", inout(reg) _laps => _, options(nostack))
+    };
+    cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
+}
+
 /// What a generic event means on this machine, where that varies.
 pub(crate) fn meaning_of(generic_name: &str) -> Option<String> {
     let varies = cfg!(target_os = "linux") && matches!(generic_name, "cache-misses" | "cache-references");

@@ -1,9 +1,11 @@
 //! One module for each subcommand.
 
 mod annotate;
+mod doctor;
 mod list;
 mod report;
 mod simulate;
+mod stat;
 
 use std::process::ExitCode;
 
@@ -11,6 +13,8 @@ use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Stat(stat::Arguments),
+    Doctor(doctor::Arguments),
     List(list::Arguments),
     Simulate(simulate::Arguments),
     Report(report::Arguments),
@@ -20,6 +24,8 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Stat(arguments) => stat::run(arguments),
+            Self::Doctor(arguments) => doctor::run(arguments),
             Self::List(arguments) => list::run(arguments),
             Self::Simulate(arguments) => simulate::run(arguments),
             Self::Report(arguments) => report::run(arguments),

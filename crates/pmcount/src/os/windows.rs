@@ -4,7 +4,9 @@ use std::ptr::{NonNull, null};
 
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::Kernel::PROCESSOR_NUMBER;
-use windows_sys::Win32::System::Memory::{MEM_COMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_READWRITE, VirtualAlloc, VirtualFree};
+use windows_sys::Win32::System::Memory::{
+    MEM_COMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_READWRITE, VirtualAlloc, VirtualFree,
+};
 use windows_sys::Win32::System::Threading::{
     GetCurrentProcess, GetCurrentProcessorNumberEx, GetCurrentThread, GetCurrentThreadId, GetProcessTimes,
     GetThreadTimes,

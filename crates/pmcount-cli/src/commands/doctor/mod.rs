@@ -1,0 +1,90 @@
+//! `pmcount doctor`: what this machine can count, and for each problem the smallest cure. It changes nothing.
+
+mod clock;
+mod cost;
+mod counters;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use pmcount::text::{Table, Tone};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::output::Output;
+
+/// Check the clock, the counters and the permissions, and say how to get more
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Problem {
+    cause: String,
+    cure: String,
+}
+
+/// What the checks have found, for programs and for people.
+#[derive(Default, Serialize)]
+struct Findings {
+    #[serde(flatten)]
+    fields: Map<String, Value>,
+    problems: Vec<Problem>,
+    #[serde(skip)]
+    lines: Vec<(&'static str, String)>,
+}
+
+impl Findings {
+    fn field(&mut self, name: &str, value: Value) {
+        self.fields.insert(name.into(), value);
+    }
+
+    fn line(&mut self, topic: &'static str, text: impl Into<String>) {
+        self.lines.push((topic, text.into()));
+    }
+
+    fn problem(&mut self, cause: impl Into<String>, cure: impl Into<String>) {
+        self.problems.push(Problem { cause: cause.into(), cure: cure.into() });
+    }
+
+    /// A problem from a count's reason, which gives its cause and then its cure.
+    fn refusal(&mut self, what: &str, reason: &str) {
+        let (cause, cure) = reason.split_once("; ").unwrap_or((reason, "none is known"));
+        self.problem(format!("{what}: {cause}"), cure);
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let mut output = Output::Stdout.or_file(arguments.output.as_deref())?;
+    let mut findings = Findings::default();
+    findings.field("version", env!("CARGO_PKG_VERSION").into());
+    findings.line(
+        "pmcount",
+        format!("{} on {} {}", env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH),
+    );
+    clock::check(&mut findings);
+    counters::check(&mut findings)?;
+    cost::check(&mut findings);
+    if arguments.json {
+        output.json(&findings)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut table = Table::new().left("").left("");
+    findings.lines.iter().for_each(|(topic, text)| table.row([Tone::Strong.of(topic), text.into()]));
+    output.line(table)?;
+    for Problem { cause, cure } in &findings.problems {
+        output.line(Tone::Warn.of(cause))?;
+        output.line(Tone::Plain.of(format!("  Cure: {cure}")))?;
+    }
+    if findings.problems.is_empty() {
+        output.line(Tone::Good.of("No problems."))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

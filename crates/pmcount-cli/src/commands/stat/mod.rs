@@ -1,0 +1,136 @@
+//! `pmcount stat`: the counts of a command, a process or CPUs, and the regions inside the command.
+
+mod outcome;
+mod run;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use outcome::{Format, Outcome, View};
+use pmcount::event::{Resolver, parse_list};
+use pmcount_run::Subject;
+use run::Job;
+
+use crate::output::Output;
+
+/// Count a command, a process or CPUs, and show the command's regions
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Events in perf's syntax, for the command's regions too; may be repeated
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+    /// Run the command N times, and show means and their spread
+    #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    repeat: u32,
+    /// Count this running process, until it or the command ends, or Ctrl-C
+    #[arg(short, long, value_name = "PID", conflicts_with_all = ["all_cpus", "cpu"])]
+    pid: Option<u32>,
+    /// Count everything on all CPUs, until the command ends or Ctrl-C
+    #[arg(short, long)]
+    all_cpus: bool,
+    /// Count everything on these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "CPUS")]
+    cpu: Option<String>,
+    /// Also show the counts of every MS milliseconds
+    #[arg(short = 'I', long = "interval-print", value_name = "MS", conflicts_with = "repeat", value_parser = clap::value_parser!(u64).range(1..=86_400_000))]
+    interval: Option<u64>,
+    /// Stop after this many intervals
+    #[arg(long, value_name = "N", requires = "interval", conflicts_with = "command", value_parser = clap::value_parser!(u64).range(1..))]
+    interval_count: Option<u64>,
+    /// Show each region name once, wherever it was called
+    #[arg(long)]
+    flat: bool,
+    /// Also show the regions of each thread
+    #[arg(long, conflicts_with_all = ["repeat", "csv"])]
+    per_thread: bool,
+    /// Write JSON (with -I, one document a line)
+    #[arg(long, conflicts_with = "csv")]
+    json: bool,
+    /// Write CSV
+    #[arg(long)]
+    csv: bool,
+    /// Write to this file, not to standard error
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(trailing_var_arg = true, required_unless_present_any = ["pid", "all_cpus", "cpu"])]
+    command: Vec<OsString>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  pmcount stat ./app
+  pmcount stat -e instructions,branch-misses -r 5 -- ./app --size 100
+  pmcount stat --json -o result.json ./app
+  pmcount stat -p 1234 -I 1000
+  pmcount stat -a sleep 5";
+
+impl Arguments {
+    fn subject(&self) -> Result<Subject> {
+        if !self.all_cpus && self.cpu.is_none() {
+            return Ok(self.pid.map_or(Subject::Command, Subject::Process));
+        }
+        let numbered = || (0..std::thread::available_parallelism().map_or(1, usize::from) as u32).collect();
+        let online = Resolver::new().online_cpus().unwrap_or_else(numbered);
+        let Some(list) = &self.cpu else { return Ok(Subject::Cpus(online)) };
+        let cpus = parse_list(list).filter(|cpus| !cpus.is_empty());
+        let cpus = cpus.with_context(|| format!("cannot read the CPU list '{list}'; it looks like 0,2-3"))?;
+        for cpu in &cpus {
+            ensure!(online.contains(cpu), "CPU {cpu} is not online; `lscpu` shows those that are");
+        }
+        Ok(Subject::Cpus(cpus))
+    }
+
+    fn format(&self) -> Format {
+        match (self.json, self.csv) {
+            (true, _) if self.interval.is_some() => Format::JsonLines,
+            (true, _) => Format::Json,
+            (_, true) => Format::Csv,
+            _ => Format::Text,
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let subject = arguments.subject()?;
+    let lists: Vec<&str> = arguments.events.iter().map(|list| list.trim_end().trim_end_matches(',')).collect();
+    let named = (!lists.is_empty()).then(|| lists.join(","));
+    let events = match &named {
+        Some(list) => pmcount::event::parse(list)?,
+        None => pmcount_run::default_events(&subject),
+    };
+    ensure!(arguments.repeat == 1 || !arguments.command.is_empty(), "-r repeats a command; name one");
+    let mut output = Output::Stderr.or_file(arguments.output.as_deref())?;
+    let format = arguments.format();
+    let job = Job {
+        command: &arguments.command,
+        subject,
+        events,
+        named,
+        interval: arguments.interval.map(Duration::from_millis),
+        interval_count: arguments.interval_count,
+    };
+
+    pmcount_run::catch_interrupts();
+    let mut runs = Vec::new();
+    for _ in 0..arguments.repeat {
+        let run = job.run(|interval| interval.write(format, &mut output))?;
+        let interrupted = pmcount_run::interruption().is_some();
+        // A run that was cut short would drag the means down.
+        if runs.is_empty() || !interrupted {
+            runs.push(run);
+        }
+        if interrupted {
+            break;
+        }
+    }
+    let cut_short = pmcount_run::interruption().filter(|_| runs.len() < arguments.repeat as usize);
+    let status = cut_short.or(runs.iter().map(|run| run.status).find(|status| !status.success())).unwrap_or_default();
+    let view = View { flat: arguments.flat, per_thread: arguments.per_thread };
+    Outcome::new(&job, runs, status, view).write(format, &mut output)?;
+    pmcount_run::exit_like(status)
+}

@@ -1,0 +1,204 @@
+//! `stat`'s result, and its formats.
+
+use std::process::ExitStatus;
+
+use anyhow::Result;
+use pmcount::report::{RegionTable, ThreadReport};
+use pmcount::text::{self, CSV_COLUMNS, Cell, CountTable, Tone, count_fields, footnotes};
+use pmcount::{Count, Mode, RegionReport, Report, Source, Value};
+use pmcount_run::{Meter, Subject};
+use serde::Serialize;
+
+use super::run::{Job, Run};
+use crate::output::Output;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+    JsonLines,
+    Csv,
+}
+
+/// How regions are arranged.
+pub struct View {
+    pub flat: bool,
+    pub per_thread: bool,
+}
+
+/// The counts of one interval.
+#[derive(Serialize)]
+pub struct Interval {
+    #[serde(rename = "interval")]
+    pub number: u64,
+    /// Nanoseconds from the start to its end.
+    pub elapsed: u64,
+    pub counts: Vec<Count>,
+}
+
+impl Interval {
+    pub fn write(&self, format: Format, output: &mut Output) -> Result<()> {
+        let seconds = format!("{:.3}", self.elapsed as f64 / 1e9);
+        match format {
+            Format::Json | Format::JsonLines => output.json_line(self),
+            Format::Csv => {
+                let titles = (self.number == 0).then(|| (CSV_COLUMNS.map(String::from), "seconds".to_owned()));
+                let rows =
+                    titles.into_iter().chain(self.counts.iter().map(|count| (count_fields(count), seconds.clone())));
+                output.text(text::csv(rows.map(|(fields, last)| fields.into_iter().chain([last]))))
+            }
+            Format::Text => {
+                let counted: Vec<Count> = self.counts.iter().filter(|count| count.value.is_some()).cloned().collect();
+                output.line(Tone::Dim.of(format!("{seconds} s")))?;
+                output.text(CountTable(&counted).table(|_| Cell::default()))
+            }
+        }
+    }
+}
+
+/// How one event varied between runs.
+#[derive(Serialize)]
+struct Spread {
+    event: String,
+    /// The standard deviation of a single run.
+    deviation: f64,
+    min: Value,
+    max: Value,
+    values: Vec<Value>,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    command: String,
+    /// Whose work the counts cover.
+    scope: String,
+    exit_code: i32,
+    runs: usize,
+    /// Means, if there were several runs.
+    counts: Vec<Count>,
+    ratios: Vec<Count>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    spread: Vec<Spread>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_memory: Option<Count>,
+    regions: Vec<RegionReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    threads: Vec<ThreadReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[serde(skip)]
+    had_intervals: bool,
+}
+
+/// One event's mean over runs, which is absent if one run's count is, and its spread.
+fn summarise(counts: &[&Count]) -> (Count, Option<Spread>) {
+    let weakest = counts.iter().copied().max_by_key(|count| count.status).unwrap_or(counts[0]);
+    let Some(values) =
+        counts.iter().map(|count| count.value).collect::<Option<Vec<Value>>>().filter(|values| values.len() > 1)
+    else {
+        return (weakest.clone(), None);
+    };
+    let (runs, numbers) = (values.len() as f64, values.iter().map(|value| value.as_f64()));
+    let mean = numbers.clone().sum::<f64>() / runs;
+    let deviation = (numbers.map(|number| (number - mean).powi(2)).sum::<f64>() / (runs - 1.0)).sqrt();
+    let mut sorted = values.clone();
+    sorted.sort_by(|a, b| a.as_f64().total_cmp(&b.as_f64()));
+    let value = if let Value::Whole(_) = values[0] { Value::Whole(mean.round() as u64) } else { Value::Real(mean) };
+    let spread =
+        Spread { event: weakest.event.clone(), deviation, min: sorted[0], max: sorted[sorted.len() - 1], values };
+    (weakest.clone().with_value(value), Some(spread))
+}
+
+/// Why the defaults have no hardware event, if that is so.
+fn missing_hardware(job: &Job) -> Option<String> {
+    if job.named.is_some() || job.events.iter().any(|event| event.needs_pmu()) {
+        return None;
+    }
+    let trial = Meter::start(&pmcount::event::parse("instructions").ok()?, &job.subject).ok()?.prospects().pop()?;
+    let reason = trial.reason.unwrap_or_else(|| "other users of the PMU hold all its counters".into());
+    let offer = pmcount_sim::AVAILABLE && job.subject == Subject::Command && !reason.contains("--simulate");
+    Some(format!("No hardware counts: {reason}{}", if offer { "; `--simulate` needs no permission" } else { "" }))
+}
+
+impl Outcome {
+    /// `runs` is not empty.
+    pub fn new(job: &Job, runs: Vec<Run>, status: ExitStatus, view: View) -> Self {
+        let of_event = |index| summarise(&runs.iter().map(|run| &run.counts[index]).collect::<Vec<_>>());
+        let (counts, spread): (Vec<Count>, Vec<_>) = (0..job.events.len()).map(of_event).unzip();
+        let peak = runs.iter().filter_map(|run| run.peak_memory).max();
+        let failure = runs.iter().find_map(|run| run.regions.as_ref().err()).filter(|_| !job.command.is_empty());
+        let mut warnings: Vec<String> =
+            failure.map(|cause| format!("Regions cannot be gathered: {cause}")).into_iter().collect();
+        let number_of_runs = runs.len();
+        let report = Report::mean(runs.into_iter().filter_map(|run| run.regions.ok()));
+        warnings.extend(report.warnings().into_iter().chain(missing_hardware(job)));
+        Self {
+            command: shell_words::join(job.command.iter().map(|word| word.to_string_lossy())),
+            scope: match &job.subject {
+                Subject::Command => "all its threads and children".into(),
+                Subject::Process(id) => format!("all threads of process {id}, and its new children"),
+                Subject::Cpus(cpus) if cpus.len() == 1 => format!("everything on CPU {}", cpus[0]),
+                Subject::Cpus(cpus) => format!("everything on {} CPUs", cpus.len()),
+            },
+            exit_code: pmcount_run::exit_code(status),
+            runs: number_of_runs,
+            ratios: pmcount::ratios(&counts),
+            counts,
+            spread: spread.into_iter().flatten().collect(),
+            peak_memory: peak.map(|bytes| {
+                Count::new("peak-memory", Source::Software, Mode::All).with_unit("bytes").with_value(bytes)
+            }),
+            regions: if view.flat { report.flat() } else { report.regions() },
+            threads: if view.per_thread { report.by_thread() } else { Vec::new() },
+            warnings,
+            had_intervals: job.interval.is_some(),
+        }
+    }
+
+    fn all_counts(&self) -> Vec<Count> {
+        self.counts.iter().chain(&self.peak_memory).cloned().collect()
+    }
+
+    pub fn write(&self, format: Format, output: &mut Output) -> Result<()> {
+        match format {
+            Format::Json => output.json(self),
+            Format::JsonLines => output.json_line(self),
+            // One file has one set of columns.
+            Format::Csv if self.had_intervals => Ok(()),
+            Format::Csv => {
+                output.text(RegionTable(&self.regions).csv(&[self.all_counts(), self.ratios.clone()].concat()))
+            }
+            Format::Text => output.text(self),
+        }
+    }
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let line = |f: &mut std::fmt::Formatter<'_>, cell: Cell| cell.fmt(f).and_then(|()| writeln!(f));
+        let subject =
+            if self.command.is_empty() { self.scope.clone() } else { format!("{} ({})", self.command, self.scope) };
+        let mean = if self.runs > 1 { format!(", mean of {} runs", self.runs) } else { String::new() };
+        let failure = if self.exit_code != 0 { format!(", exit status {}", self.exit_code) } else { String::new() };
+        writeln!(f)?;
+        line(f, Tone::Strong.of(format!("Counts of {subject}{mean}{failure}")))?;
+        writeln!(f)?;
+
+        let counts = self.all_counts();
+        let spread_beside = |index: usize| {
+            let (count, mean) = (&counts[index], counts[index].real().filter(|&mean| mean > 0.0)?);
+            let spread = self.spread.iter().find(|spread| spread.event == count.event)?;
+            let [min, max] = [spread.min, spread.max].map(|value| count.clone().with_value(value).short_text());
+            Some(format!("± {:.1}%  ({min} to {max})", 100.0 * spread.deviation / mean))
+        };
+        CountTable(&counts).table(|index| spread_beside(index).unwrap_or_default().into()).fmt(f)?;
+        writeln!(f)?;
+        footnotes(&counts).iter().try_for_each(|note| line(f, Tone::Dim.of(note)))?;
+        self.warnings.iter().try_for_each(|warning| line(f, Tone::Warn.of(warning)))?;
+        if !self.regions.is_empty() {
+            writeln!(f)?;
+            RegionTable(&self.regions).fmt(f)?;
+        }
+        self.threads.iter().try_for_each(|thread| writeln!(f).and_then(|()| thread.fmt(f)))
+    }
+}

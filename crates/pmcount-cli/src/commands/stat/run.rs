@@ -1,0 +1,107 @@
+//! One run: start counting, start the command, wait, read.
+
+use std::ffi::OsString;
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use pmcount::event::Event;
+use pmcount::{Collector, Count, Report};
+use pmcount_run::{Child, Finished, Meter, Subject, launch};
+
+use super::outcome::Interval;
+
+/// How often a process that is not our child is checked for its end.
+const LIVENESS_CHECK: Duration = Duration::from_millis(20);
+
+/// What to run and what to count.
+pub struct Job<'a> {
+    /// Empty if only a process or CPUs are watched.
+    pub command: &'a [OsString],
+    pub subject: Subject,
+    pub events: Vec<Event>,
+    /// The events as the user wrote them, unless they are the defaults.
+    pub named: Option<String>,
+    pub interval: Option<Duration>,
+    pub interval_count: Option<u64>,
+}
+
+/// What one run gave.
+pub struct Run {
+    pub status: ExitStatus,
+    pub counts: Vec<Count>,
+    pub peak_memory: Option<u64>,
+    /// The regions, or why they could not be gathered.
+    pub regions: Result<Report, String>,
+}
+
+impl Job<'_> {
+    /// The command, set up to give its regions to `collector`.
+    pub fn command(&self, collector: Option<&Collector>) -> Option<Command> {
+        let (program, arguments) = self.command.split_first()?;
+        let mut command = Command::new(program);
+        command.args(arguments).envs(collector.map(|collector| (Collector::VARIABLE, collector.address())));
+        let chosen = std::env::var_os("PMCOUNT_EVENTS").is_some_and(|list| !list.is_empty());
+        command.envs(self.named.as_ref().filter(|_| !chosen).map(|list| ("PMCOUNT_EVENTS", list)));
+        Some(command)
+    }
+
+    /// Runs natively, and gives each interval's counts to `show` meanwhile.
+    pub fn run(&self, show: impl FnMut(Interval) -> Result<()>) -> Result<Run> {
+        let collector = Collector::new();
+        let command = self.command(collector.as_ref().ok());
+        let meter = Meter::start(&self.events, &self.subject)?;
+        let finished = self.watch(&meter, command.map(launch).transpose()?, show)?;
+        Ok(Run {
+            counts: meter.total(finished.as_ref()),
+            status: finished.map(|finished| finished.status).unwrap_or_default(),
+            peak_memory: finished
+                .filter(|_| self.subject == Subject::Command)
+                .and_then(|finished| finished.usage.peak_memory),
+            regions: collector.map(|collector| collector.report()).map_err(|error| error.to_string()),
+        })
+    }
+
+    fn watch(
+        &self,
+        meter: &Meter,
+        mut child: Option<Child>,
+        mut show: impl FnMut(Interval) -> Result<()>,
+    ) -> Result<Option<Finished>> {
+        let (start, mut earlier) = (Instant::now(), meter.start_moment().clone());
+        let (mut due, mut number) = (self.interval, 0);
+        loop {
+            let left = due.map(|due| due.saturating_sub(start.elapsed()));
+            let (ended, finished) = match &mut child {
+                Some(child) => child.wait_for(left).map(|finished| (finished.is_some(), finished))?,
+                None => (self.pause(left), None),
+            };
+            if let Some(interval) = self.interval.filter(|_| ended || due.is_some_and(|due| start.elapsed() >= due)) {
+                let (later, elapsed) = (meter.now(), start.elapsed());
+                let shown = show(Interval {
+                    number,
+                    elapsed: elapsed.as_nanos() as u64,
+                    counts: meter.between(&earlier, &later),
+                });
+                if let (Err(_), false, Some(child)) = (&shown, ended, child.take_if(|_| shown.is_err())) {
+                    // The command is not to blame, and runs to its end.
+                    child.wait()?;
+                }
+                shown?;
+                (earlier, number) = (later, number + 1);
+                due = Some(interval * (elapsed.div_duration_f64(interval) as u32 + 1));
+            }
+            if ended || Some(number) == self.interval_count {
+                return Ok(finished);
+            }
+        }
+    }
+
+    /// Waits without a command. True once there is nothing more to watch.
+    fn pause(&self, left: Option<Duration>) -> bool {
+        let process = if let Subject::Process(id) = self.subject { Some(id) } else { None };
+        let longest = if process.is_some() { LIVENESS_CHECK } else { Duration::from_secs(1) };
+        pmcount_run::pause(left.map_or(longest, |left| left.min(longest)));
+        pmcount_run::interruption().is_some() || process.is_some_and(|id| !pmcount_run::is_running(id))
+    }
+}
