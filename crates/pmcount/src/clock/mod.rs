@@ -56,6 +56,12 @@ pub(crate) fn hz_of(counter: bool) -> f64 {
     if counter { rate::counter_hz() } else { 1e9 }
 }
 
+/// Waits until all earlier instructions have finished. Later ones do not start before.
+#[inline(always)]
+pub fn fence() {
+    counter::fence();
+}
+
 /// A reading of the clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Instant(u64);

@@ -27,3 +27,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
     safe.into()
 }
+
+/// Text that Markdown shows as it is, on one line.
+///
+/// ```
+/// assert_eq!(pmcount::text::markdown("Vec<*mut T>"), r"Vec\<\*mut T\>");
+/// ```
+pub fn markdown(text: &str) -> String {
+    let escape = |c: char| r"\`*_[]<>|&~$#@".contains(c).then_some('\\').into_iter().chain([c]);
+    printable(text).chars().flat_map(escape).collect()
+}

@@ -4,7 +4,7 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::printable;
+use super::{markdown, printable};
 
 /// What a piece of text means to the reader, which decides its colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,6 +102,32 @@ impl Table {
     /// Adds a row. Cells missing at its end are empty.
     pub fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
         self.rows.push(cells.into_iter().collect());
+    }
+
+    /// The table in GitHub's Markdown, with good and bad news in bold.
+    ///
+    /// ```
+    /// let mut table = pmcount::text::Table::new().left("name").right("n");
+    /// table.row(["a|b".into(), "12".into()]);
+    /// assert_eq!(table.markdown(), "| name | n |\n| --- | ---: |\n| a\\|b | 12 |\n");
+    /// ```
+    pub fn markdown(&self) -> String {
+        let columns: Vec<usize> = (0..self.header.len()).filter(|&column| self.width(column).is_some()).collect();
+        if columns.is_empty() {
+            return String::new();
+        }
+        let line = |field: &dyn Fn(usize) -> String| {
+            format!("| {} |\n", columns.iter().map(|&column| field(column)).collect::<Vec<_>>().join(" | "))
+        };
+        let cells = |row: &Vec<Cell>| {
+            line(&|column| match row.get(column).filter(|cell| !cell.text.trim().is_empty()) {
+                Some(Cell { text, tone: Tone::Good | Tone::Bad }) => format!("**{}**", markdown(text.trim())),
+                Some(cell) => markdown(&cell.text),
+                None => String::new(),
+            })
+        };
+        let rule = line(&|column| if self.right_aligned[column] { "---:" } else { "---" }.into());
+        [cells(&self.header), rule].into_iter().chain(self.rows.iter().map(cells)).collect()
     }
 
     fn width(&self, column: usize) -> Option<usize> {
