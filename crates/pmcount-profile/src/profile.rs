@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use pmcount::{Source, Status};
 
 use crate::collect::Collector;
-use crate::intern::{Link, ROOT};
+use crate::intern::Link;
 use crate::symbols::{Frame, Host, Image, Module};
 use crate::{Error, Result, SourceFile, etl, perf};
 
@@ -231,16 +231,6 @@ impl Profile {
 
     pub(crate) fn module_of(&self, id: FunctionId) -> &Module {
         &self.modules[self.function(id).module as usize]
-    }
-
-    /// The locations of a stack, from the sampled instruction outwards.
-    pub(crate) fn walk(&self, stack: u32) -> impl Iterator<Item = &Location> {
-        self.walk_indices(stack).map(|location| &self.locations[location as usize])
-    }
-
-    pub(crate) fn walk_indices(&self, stack: u32) -> impl Iterator<Item = u32> {
-        let parent = |link: &Link| (link.parent != ROOT).then(|| self.stacks[link.parent as usize]);
-        std::iter::successors(Some(self.stacks[stack as usize]), parent).map(|link| link.item)
     }
 
     pub(crate) fn leaf(&self, stack: u32) -> &Location {

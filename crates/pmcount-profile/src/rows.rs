@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use crate::intern::Interner;
 use crate::profile::Site;
+use crate::symbols::Frame;
 use crate::{Cost, FunctionId, Profile, SourceLine, UNKNOWN};
 
 /// Something to sum by. The names in brackets are those of `--sort`.
@@ -102,17 +103,36 @@ pub struct Row {
     pub costs: Vec<Cost>,
 }
 
+/// The innermost location of a stack that is the user's.
+#[derive(Clone, Copy)]
+enum Own {
+    Nothing,
+    /// In the user's binary, without a line of theirs.
+    Binary(u32),
+    Source(u32),
+}
+
+impl Own {
+    fn location(self, sampled: u32) -> u32 {
+        match self {
+            Self::Nothing => sampled,
+            Self::Binary(location) | Self::Source(location) => location,
+        }
+    }
+}
+
 impl Profile {
     /// Own cost by `keys`. The rows that cost most of `event` come first.
     pub fn rows(&self, keys: &[SortKey], event: usize) -> Vec<Row> {
         let (mut known, mut costs) = (Interner::default(), Vec::new());
         // Far fewer instructions were sampled than stacks, and only a user's line depends on the callers.
         let mut by_instruction = foldhash::HashMap::default();
-        let follows_calls = keys.contains(&SortKey::UserLine);
+        let own_locations = if keys.contains(&SortKey::UserLine) { self.own_locations() } else { Vec::new() };
         for (site, &cost) in self.sites.iter().zip(&self.costs) {
-            let mut find = || known.intern(self.row_key(site, keys)) as usize;
-            let instruction = (site.task, self.stacks[site.stack as usize].item);
-            let row = if follows_calls { find() } else { *by_instruction.entry(instruction).or_insert_with(find) };
+            let leaf = self.stacks[site.stack as usize].item;
+            let own = own_locations.get(site.stack as usize).map_or(leaf, |own| own.location(leaf));
+            let find = || known.intern(self.row_key(site, own, keys)) as usize;
+            let row = *by_instruction.entry((site.task, leaf, own)).or_insert_with(find);
             if row == costs.len() {
                 costs.push(vec![Cost::default(); self.events.len()]);
             }
@@ -124,7 +144,7 @@ impl Profile {
         rows
     }
 
-    fn row_key(&self, site: &Site, keys: &[SortKey]) -> RowKey {
+    fn row_key(&self, site: &Site, own: u32, keys: &[SortKey]) -> RowKey {
         let (task, leaf) = (&self.tasks[site.task as usize], self.leaf(site.stack));
         let innermost = || &self.frames(leaf)[0];
         let mut row = RowKey::default();
@@ -138,18 +158,34 @@ impl Profile {
                 SortKey::Inlined => row.inlined = Some(innermost().function.clone()),
                 SortKey::File => row.file = innermost().line.as_ref().map(|line| line.file.clone()),
                 SortKey::Line => row.line = innermost().line.clone(),
-                SortKey::UserLine => row.user_line = Some(self.user_line(site.stack)),
+                SortKey::UserLine => row.user_line = Some(self.user_line(own)),
             }
         }
         row
     }
 
-    /// The innermost frame in the user's source; else in the user's binary; else the sampled one.
-    fn user_line(&self, stack: u32) -> UserLine {
-        let own = || self.walk(stack).filter(|location| !self.module_of(location.function).is_system());
-        let mut frames = own().flat_map(|location| self.frames(location));
-        let found = frames.find(|frame| frame.line.as_ref().is_some_and(|line| !line.is_library()));
-        let frame = found.unwrap_or_else(|| &self.frames(own().next().unwrap_or(self.leaf(stack)))[0]);
+    /// One for each stack.
+    fn own_locations(&self) -> Vec<Own> {
+        let alone =
+            (0..).zip(&self.locations).map(|(index, location)| match self.module_of(location.function).is_system() {
+                true => Own::Nothing,
+                false if self.frames(location).iter().any(Frame::is_users) => Own::Source(index),
+                false => Own::Binary(index),
+            });
+        let (alone, mut by_stack): (Vec<_>, Vec<_>) = (alone.collect(), Vec::with_capacity(self.stacks.len()));
+        for link in &self.stacks {
+            let outer = by_stack.get(link.parent as usize).copied().unwrap_or(Own::Nothing);
+            by_stack.push(match (alone[link.item as usize], outer) {
+                (Own::Nothing, _) | (Own::Binary(_), Own::Source(_)) => outer,
+                (inner, _) => inner,
+            });
+        }
+        by_stack
+    }
+
+    fn user_line(&self, location: u32) -> UserLine {
+        let frames = self.frames(&self.locations[location as usize]);
+        let frame = Frame::innermost_own(frames);
         UserLine { function: frame.function.clone(), line: frame.line.clone() }
     }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::rows::sort_by_cost;
-use crate::symbols::Binary;
+use crate::symbols::{Binary, Frame};
 use crate::{Cost, Error, FunctionId, Profile, Result, SortKey, SourceLine};
 use decode::{Decoded, Reference};
 pub use listing::{Entry, Excerpt, ExcerptLine};
@@ -205,8 +205,7 @@ impl Profile {
             text = format!("{text} <{name}>");
         }
         let frames = self.frames_at(id, address);
-        let lines = || frames.iter().filter_map(|frame| frame.line.as_ref());
-        let line = lines().find(|line| !line.is_library()).or_else(|| lines().next()).cloned();
+        let line = Frame::innermost_own(&frames).line.clone();
         let inlined = (frames.len() > 1).then(|| frames[0].function.clone());
         Instruction {
             address,

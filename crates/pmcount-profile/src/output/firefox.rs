@@ -6,13 +6,16 @@ use foldhash::HashMap;
 use fxprof_processed_profile::{
     self as fx, CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, ReferenceTimestamp, SamplingInterval, Timestamp,
 };
-use pmcount::Source;
 
 use crate::Profile;
 use crate::calls::Routines;
+use crate::intern::ROOT;
 
 /// The distance between samples that have no time of their own.
 const DEFAULT_INTERVAL_NS: u64 = 1_000_000;
+const MAX_WEIGHT: u64 = i32::MAX as u64;
+/// No real sample stands for more than this many weights: 8 × 10¹² events.
+const MAX_PIECES: u64 = 4096;
 
 /// Writes a track for each thread and event. The profile must have been read with
 /// [`Options::timeline`](crate::Options::timeline) and [`Options::threads`](crate::Options::threads).
@@ -30,12 +33,16 @@ pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Resul
     let categories = categories.map(|(name, colour)| output.add_category(name, colour));
 
     let mut routines = Routines::new(profile, inline);
-    let (mut processes, mut threads, mut stacks) = (HashMap::default(), HashMap::default(), HashMap::default());
+    let (mut processes, mut threads) = (HashMap::default(), HashMap::default());
+    let (mut frames, mut stacks) = (HashMap::default(), HashMap::default());
     let several_events = profile.sampled_events().count() > 1;
-    for moment in moments {
+    // Simulated samples have no time, and the profiler shows nothing of a track without length.
+    let is_timeless = moments.last().is_some_and(|last| last.nanoseconds == start);
+    for (position, moment) in (0..).zip(moments) {
         let site = profile.sites[moment.site as usize];
         let (task, event) = (&profile.tasks[site.task as usize], &profile.events[site.event as usize]);
-        let time = Timestamp::from_nanos_since_reference(moment.nanoseconds - start);
+        let elapsed = if is_timeless { interval.saturating_mul(position) } else { moment.nanoseconds - start };
+        let time = Timestamp::from_nanos_since_reference(elapsed);
         let thread = *threads.entry((site.task, site.event)).or_insert_with(|| {
             let key = (task.pid, site.event);
             let label =
@@ -48,19 +55,25 @@ pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Resul
             }
             thread
         });
-        let stack = *stacks.entry(moment.site).or_insert_with(|| {
-            let locations: Vec<_> = profile.walk_indices(site.stack).collect();
-            let path: Vec<u32> =
-                locations.iter().rev().flat_map(|&location| routines.chain(location).to_vec()).collect();
-            path.into_iter().fold(None, |parent, routine| {
-                let routine = &routines.all[routine as usize];
-                let frame = Frame::Label(output.intern_string(&routine.name));
-                let category_pair = categories[usize::from(routine.in_kernel)].into();
-                let frame = output.intern_frame(thread, FrameInfo { frame, category_pair, flags: FrameFlags::empty() });
-                Some(output.intern_stack(thread, parent, frame))
-            })
-        });
-        if event.unit.is_some() && event.source == Source::Software {
+        let (mut known, mut new) = (site.stack, Vec::new());
+        while known != ROOT && !stacks.contains_key(&(thread, known)) {
+            new.push(known);
+            known = profile.stacks[known as usize].parent;
+        }
+        let mut stack = stacks.get(&(thread, known)).copied().flatten();
+        for node in new.into_iter().rev() {
+            for routine in routines.chain(profile.stacks[node as usize].item).to_vec() {
+                let frame = *frames.entry((thread, routine)).or_insert_with(|| {
+                    let routine = &routines.all[routine as usize];
+                    let frame = Frame::Label(output.intern_string(&routine.name));
+                    let category_pair = categories[usize::from(routine.in_kernel)].into();
+                    output.intern_frame(thread, FrameInfo { frame, category_pair, flags: FrameFlags::empty() })
+                });
+                stack = Some(output.intern_stack(thread, stack, frame));
+            }
+            stacks.insert((thread, node), stack);
+        }
+        if event.unit.is_some() {
             output.add_sample(thread, time, stack, CpuDelta::from_nanos(moment.period), 1);
             continue;
         }
@@ -74,7 +87,3 @@ pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Resul
     serde_json::to_writer(&mut *out, &output)?;
     writeln!(out)
 }
-
-const MAX_WEIGHT: u64 = i32::MAX as u64;
-/// No real sample stands for more than this many weights: 8 × 10¹² events.
-const MAX_PIECES: u64 = 4096;

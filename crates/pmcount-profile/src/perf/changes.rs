@@ -80,6 +80,7 @@ impl Map {
 pub(super) struct Modules {
     /// By path, build id and inode number.
     known: HashMap<(String, Vec<u8>, u64), u32>,
+    latest_by_path: HashMap<String, u32>,
     build_ids: HashMap<String, Vec<u8>>,
 }
 
@@ -142,6 +143,9 @@ impl Modules {
                 None => Module::file(path, identity),
             };
             let module = collector.add_module(module);
+            if let Some(earlier) = self.latest_by_path.insert(key.0.clone(), module) {
+                collector.modules[earlier as usize].identity.superseded = true;
+            }
             self.known.insert(key, module);
             module
         });

@@ -33,6 +33,8 @@ pub(crate) struct Identity {
     /// From the table that is made after the run.
     pub listed_build_id: Vec<u8>,
     pub inode: Option<Inode>,
+    /// Another file had the same path later in the recording, and the table lists that one.
+    pub superseded: bool,
     pub pe: Option<PeStamp>,
     /// The GUID of the PDB.
     pub pdb: Option<u128>,
@@ -52,7 +54,7 @@ pub(super) fn guid(mut bytes: [u8; 16]) -> u128 {
 
 impl Identity {
     pub fn recorded_build_id(&self) -> &[u8] {
-        if self.build_id.is_empty() { &self.listed_build_id } else { &self.build_id }
+        if self.build_id.is_empty() && !self.superseded { &self.listed_build_id } else { &self.build_id }
     }
 
     /// Whether the content of `found` shows that it is the recorded file, or is not. `None` if it shows neither.
@@ -81,7 +83,7 @@ impl Identity {
     pub(super) fn was_replaced(&self, file: &File, host: &Host) -> bool {
         let modified = file.metadata().and_then(|metadata| metadata.modified()).ok();
         let is_newer = modified.zip(host.recorded_at).is_some_and(|(modified, recorded)| modified > recorded);
-        is_newer || self.inode.is_some_and(|inode| inode.differs_from(file))
+        is_newer || self.inode.and_then(|inode| inode.differs_from(file)).unwrap_or(self.superseded)
     }
 }
 
@@ -92,21 +94,21 @@ fn pe_stamp(headers: &impl ImageNtHeaders) -> PeStamp {
 
 impl Inode {
     #[cfg(target_os = "linux")]
-    fn differs_from(&self, file: &File) -> bool {
+    fn differs_from(&self, file: &File) -> Option<bool> {
         use std::os::fd::AsRawFd;
         use std::os::unix::fs::MetadataExt;
 
         // Overlay and subvolume file systems show other numbers than the kernel records.
         let on_device = |now: &std::fs::Metadata| (libc::major(now.dev()), libc::minor(now.dev())) == self.device;
-        let Some(now) = file.metadata().ok().filter(on_device) else { return false };
+        let now = file.metadata().ok().filter(on_device)?;
         let mut generation: libc::c_long = 0;
         // SAFETY: the descriptor is open, and this request writes at most one `long`.
         let known = unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &raw mut generation) } == 0;
-        now.ino() != self.number || known && self.generation != 0 && generation as u32 != self.generation as u32
+        Some(now.ino() != self.number || known && self.generation != 0 && generation as u32 != self.generation as u32)
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn differs_from(&self, _: &File) -> bool {
-        false
+    fn differs_from(&self, _: &File) -> Option<bool> {
+        None
     }
 }

@@ -26,9 +26,10 @@ pub(super) fn find_binary(module: &Module, host: &Host) -> Option<Image> {
         let Ok(file) = open_regular(&path) else { continue };
         let Ok(image) = Image::map(&path, &file) else { continue };
         let at_recorded_path = recorded.contains(&path);
-        // A namesake that the user did not point to needs proof.
+        // A namesake that the user did not point to needs evidence, which for a PE file is its size.
         let is_named = host.options.symbol_dirs.iter().any(|folder| path.starts_with(folder));
-        let is_plausible = || is_named || at_recorded_path && !identity.was_replaced(&file, host);
+        let is_plausible =
+            || is_named || (at_recorded_path || identity.pe.is_some()) && !identity.was_replaced(&file, host);
         if verdict(&image).unwrap_or_else(is_plausible) {
             return Some(image);
         }

@@ -33,6 +33,18 @@ pub(crate) struct Frame {
     pub line: Option<SourceLine>,
 }
 
+impl Frame {
+    pub fn is_users(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| !line.is_library())
+    }
+
+    /// The innermost of an instruction's frames that the user wrote, or else the innermost with a line.
+    pub fn innermost_own(frames: &[Self]) -> &Self {
+        let with_line = || frames.iter().find(|frame| frame.line.is_some());
+        frames.iter().find(|frame| frame.is_users()).or_else(with_line).unwrap_or(&frames[0])
+    }
+}
+
 enum Kind {
     Unknown,
     /// An ELF or PE file.

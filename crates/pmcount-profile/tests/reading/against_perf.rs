@@ -122,6 +122,16 @@ fn a_rebuilt_binary_is_never_misread() {
 
 #[test]
 #[ignore = "needs perf"]
+fn a_binary_replaced_during_the_recording_keeps_its_own_samples() {
+    let project = Project::new();
+    project
+        .run(&format!("{BUILD} -Dheavy=second; mv work next; {BUILD}; {RECORD} sh -c './work; mv next work; ./work'"));
+    let functions = costs(&project.open(&Options::default()), &[SortKey::Library, SortKey::Function], 0);
+    assert!(functions["work|second"].samples > 20 && functions["work|[unknown]"].samples > 20, "{functions:?}");
+}
+
+#[test]
+#[ignore = "needs perf"]
 fn stacks_by_unwind_tables_reach_main_and_show_inlining() {
     let project = Project::new();
     for flags in ["", "-fuse-ld=lld -no-pie", "-fno-asynchronous-unwind-tables", "-gsplit-dwarf"] {

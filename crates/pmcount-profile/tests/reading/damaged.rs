@@ -42,18 +42,24 @@ fn other_files_are_refused_by_name() {
     assert!(refusal(b"2ELIFREP\0\0\0\0\0\0\0\x68").to_string().contains("big-endian"));
 }
 
-fn survives_mutation(original: &[u8], default_rounds: usize) {
+fn mutants(original: &[u8], default_rounds: usize) -> impl Iterator<Item = Vec<u8>> {
     let rounds = std::env::var("PMCOUNT_FUZZ_ROUNDS").map_or(default_rounds, |rounds| rounds.parse().unwrap());
-    let options = Options { threads: true, timeline: true, ..with_stacks() };
     let mut random = fastrand::Rng::with_seed(original.len() as u64);
-    for _ in 0..rounds {
+    (0..rounds).map(move |_| {
         let mut bytes = original.to_vec();
         for _ in 0..random.usize(1..6) {
             // The header decides the most.
-            let end = if random.bool() { bytes.len().min(600) } else { bytes.len() };
+            let end = if random.u8(..3) == 0 { bytes.len().min(600) } else { bytes.len() };
             let (at, value) = (random.usize(..end), [0, 0xff, random.u8(..)][random.usize(..3)]);
             bytes[at..].iter_mut().take(random.usize(1..=8)).for_each(|byte| *byte = value);
         }
+        bytes
+    })
+}
+
+fn survives_mutation(original: &[u8], default_rounds: usize) {
+    let options = Options { threads: true, timeline: true, ..with_stacks() };
+    for bytes in mutants(original, default_rounds) {
         let Ok(profile) = Profile::from_bytes(&bytes, &options) else { continue };
         let tree = CallTree::new(&profile, 0, false);
         let own = tree.routines.iter().fold(0_u64, |sum, routine| sum.saturating_add(routine.own));
@@ -78,4 +84,22 @@ fn mutated_files_are_read_or_refused() {
 fn mutated_public_recordings_are_read_or_refused() {
     let recordings = public::recordings().into_iter().map(|path| std::fs::read(path).unwrap());
     recordings.filter(|bytes| bytes.len() < 200_000).for_each(|bytes| survives_mutation(&bytes, 40));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn mutated_binaries_are_named_and_annotated_or_not() {
+    let project = crate::project::Project::new();
+    project.run("cc -O1 -g -Wl,-z,noseparate-code work.c -o work");
+    let mut recording = Recording::new(&["cycles"]);
+    recording.map(1, 0x1_0000, 0x2000, 0, project.path("work").to_str().unwrap());
+    (0x1_0000..0x1_2000).step_by(24).for_each(|address| _ = recording.sample(1, &[address], 1));
+    let mut annotated = 0;
+    for bytes in mutants(&std::fs::read(project.path("work")).unwrap(), 30) {
+        std::fs::write(project.path("work"), bytes).unwrap();
+        let profile = Profile::from_bytes(&recording.bytes, &Options::default()).unwrap();
+        let functions = profile.rows(&[SortKey::Function], 0).into_iter().filter_map(|row| row.key.function);
+        annotated += functions.filter_map(|id| profile.annotate(id).ok()).map(|it| profile.interleave(&it)).count();
+    }
+    assert!(annotated > 30);
 }
