@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::fmt;
 
 use crate::Event;
+use crate::attribution::{SpanEnd, Spans};
 use crate::bytes::Fields;
 use buffer::{Buffer, Stream};
 pub use header::parse_event;
@@ -151,5 +152,18 @@ impl<'a> File<'a> {
             }
         }
         streams.into_iter().find_map(|stream| stream.damage).or(self.unreadable_rest.clone()).map_or(Ok(()), Err)
+    }
+
+    /// Replays a trace of marked spans, and gives the results that its program got.
+    ///
+    /// # Errors
+    /// The first damage found. No span is reported from a damaged file, as any of them might miss events.
+    pub fn for_each_span(&self, mut visit: impl FnMut(SpanEnd)) -> Result<(), Error> {
+        let mut counters = 0;
+        self.for_each_event(|event| counters = event.counters.len().max(counters))?;
+        let mut spans = Spans::new(counters, None);
+        self.for_each_event(|event| _ = spans.push(event, &mut visit))?;
+        spans.finish(visit);
+        Ok(())
     }
 }

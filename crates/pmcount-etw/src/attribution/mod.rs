@@ -1,0 +1,50 @@
+//! From each CPU's free-running counters to the counts of spans, processes and CPUs. Pure logic, on any system.
+//!
+//! Only the difference between two readings on one CPU means anything, and it belongs to the thread that ran between
+//! them. Events arrive in order for each CPU but not across CPUs, so they wait until a [`Checkpoint`] shows that
+//! nothing earlier is still to come.
+
+mod cpu;
+mod progress;
+mod reading;
+mod spans;
+mod thread;
+mod totals;
+
+pub use progress::Checkpoint;
+pub use spans::{SpanEnd, Spans};
+pub use thread::SpanCounts;
+pub use totals::{Process, Snapshot, Total, Totals};
+
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+
+/// A table by thread or process id, which is looked up at every context switch.
+type ById<V> = HashMap<u32, V, BuildHasherDefault<IdHasher>>;
+
+/// The kernel chooses the ids, so one multiplication spreads them well enough.
+#[derive(Default)]
+struct IdHasher(u64);
+
+impl Hasher for IdHasher {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("ids are u32");
+    }
+
+    fn write_u32(&mut self, id: u32) {
+        self.0 = u64::from(id).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(26);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+/// The entry for `cpu`. Tables grow with the events, so there is no limit on processor groups.
+#[inline]
+fn of_cpu<T: Default>(table: &mut Vec<T>, cpu: u16) -> &mut T {
+    if table.len() <= cpu.into() {
+        table.resize_with(usize::from(cpu) + 1, T::default);
+    }
+    &mut table[usize::from(cpu)]
+}

@@ -1,0 +1,199 @@
+//! Counts of marked spans: hands each CPU's steps to the thread that ran, in that thread's order.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::cpu::{Action, Cpu, NOBODY, Step};
+use super::progress::{Checkpoint, Progress};
+use super::reading::Reading;
+use super::thread::{SpanCounts, Thread};
+use super::{ById, of_cpu};
+use crate::{Event, Hook, Marker, Record};
+
+/// The steps of one CPU that may wait for a checkpoint, which bounds memory should checkpoints stop.
+const MAX_STEPS: usize = 1 << 21;
+
+/// A span has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpanEnd {
+    /// The thread that it ran on.
+    pub thread: u32,
+    /// The number in its markers.
+    pub span: u64,
+    /// The tag in its [`Marker::End`].
+    pub tag: u64,
+    /// `None` if events were lost or counters disturbed meanwhile.
+    pub counts: Option<SpanCounts>,
+}
+
+/// Turns a trace with switches, system calls and markers into the counts of spans.
+pub struct Spans {
+    writer: Option<u32>,
+    counters: usize,
+    cpus: Vec<(Cpu, Slice)>,
+    threads: ById<Thread>,
+    /// The times and ids of threads that ended.
+    ended: Vec<(u64, u32)>,
+    progress: Progress,
+    order: BinaryHeap<Reverse<(u64, usize)>>,
+}
+
+/// The stay of one thread on a CPU, as far as it has been accounted for.
+struct Slice {
+    owner: u32,
+    since: u64,
+    reading: Reading,
+}
+
+impl Default for Slice {
+    fn default() -> Self {
+        Self { owner: NOBODY, since: 0, reading: Reading::default() }
+    }
+}
+
+impl Slice {
+    fn is_ended_by(&self, step: &Step) -> bool {
+        step.thread != NOBODY && step.thread != self.owner
+    }
+}
+
+impl Spans {
+    /// For a trace with this many counters. Heeds the markers of `writer`, or else all.
+    pub fn new(counters: usize, writer: Option<u32>) -> Self {
+        let (cpus, threads, ended, progress, order) = Default::default();
+        Self { writer, counters, cpus, threads, ended, progress, order }
+    }
+
+    /// Takes the next event. If it completes a checkpoint, first reports the spans that ended before that.
+    #[inline]
+    pub fn push(&mut self, event: &Event, report: impl FnMut(SpanEnd)) -> Option<Checkpoint> {
+        let (cpu, _) = of_cpu(&mut self.cpus, event.cpu);
+        match event.hook {
+            Hook::SYSCALL_ENTER => cpu.syscall(Action::Enter, event, self.counters),
+            Hook::SYSCALL_EXIT => cpu.syscall(Action::Exit, event, self.counters),
+            Hook::SWITCH => match event.switch() {
+                Some((new, old)) => cpu.switch(new, old, event, self.counters),
+                None => self.progress.lose_unsettled(),
+            },
+            Hook::MARKER => {
+                let is_ours = |(_, writer): &(Marker, u32)| self.writer.is_none_or(|ours| ours == *writer);
+                match Marker::decode(event.payload).filter(is_ours)?.0 {
+                    Marker::Begin { span } => cpu.marker(Action::Begin, span, 0, event),
+                    Marker::End { span, tag } => cpu.marker(Action::End, span, tag, event),
+                    Marker::Cancel { span } => cpu.marker(Action::Cancel, span, 0, event),
+                    other => {
+                        let checkpoint = self.progress.checkpoint(other, event.time)?;
+                        self.settle(checkpoint.until, report);
+                        return Some(checkpoint);
+                    }
+                }
+            }
+            Hook::THREAD_END => {
+                if let Some(Record::Thread { tid, .. }) = event.decode() {
+                    self.ended.push((event.time, tid));
+                }
+                return None;
+            }
+            _ => {
+                self.progress.check_report(event);
+                return None;
+            }
+        }
+        self.progress.check_arrival(event);
+        if cpu.steps.len() > MAX_STEPS {
+            cpu.steps.clear();
+            self.progress.lose_unsettled();
+        }
+        None
+    }
+
+    /// Reports the remaining spans of a trace that is known to be whole, such as a file.
+    pub fn finish(mut self, report: impl FnMut(SpanEnd)) {
+        self.progress.bound_losses(u64::MAX);
+        self.settle(u64::MAX, report);
+    }
+
+    /// Only each thread's own order matters, so whole slices are taken in the order in which they began.
+    #[inline(never)]
+    fn settle(&mut self, until: u64, mut report: impl FnMut(SpanEnd)) {
+        let next_slice = |cpus: &[(Cpu, Slice)], index: usize| {
+            let (cpu, slice) = &cpus[index];
+            let step = cpu.steps.front().filter(|step| step.time() < until)?;
+            Some(Reverse((if slice.is_ended_by(step) { step.time() } else { slice.since }, index)))
+        };
+        self.order.extend((0..self.cpus.len()).filter_map(|index| next_slice(&self.cpus, index)));
+        while let Some(Reverse((_, index))) = self.order.pop() {
+            self.find_owner(index);
+            self.run_slice(index, until, &mut report);
+            self.order.extend(next_slice(&self.cpus, index));
+        }
+        for (time, tid) in self.ended.extract_if(.., |(time, _)| *time < until) {
+            if self.threads.get_mut(&tid).is_some_and(|thread| !thread.outlives(time)) {
+                self.threads.remove(&tid);
+            }
+        }
+        self.progress.settle(until);
+    }
+
+    /// Gives the CPU to the thread that its next step names. Unless that is a clean switch, events are missing.
+    #[inline]
+    fn find_owner(&mut self, index: usize) {
+        let (cpu, slice) = &mut self.cpus[index];
+        let Some(step) = cpu.steps.front() else { return };
+        if slice.is_ended_by(step) {
+            if slice.owner != NOBODY
+                && let Some(ousted) = self.threads.get_mut(&slice.owner).filter(|thread| thread.cpu == Some(index))
+            {
+                ousted.fault();
+                ousted.cpu = None;
+            }
+            (slice.owner, slice.since) = (step.thread, step.time());
+            if let Some(thread) = self.threads.get_mut(&slice.owner) {
+                if step.action != Action::SwitchIn || thread.cpu.is_some() || thread.time > step.time() {
+                    thread.fault();
+                }
+                thread.cpu = Some(index);
+            }
+        }
+        if step.action == Action::Begin && slice.owner != NOBODY {
+            self.threads.entry(slice.owner).or_insert_with(|| Thread::on(index));
+        }
+    }
+
+    #[inline]
+    fn run_slice(&mut self, index: usize, until: u64, report: &mut impl FnMut(SpanEnd)) {
+        let (cpu, slice) = &mut self.cpus[index];
+        let mut thread = self.threads.get_mut(&slice.owner);
+        if thread.as_ref().is_some_and(|thread| thread.cpu != Some(index)) {
+            // It has turned up on another CPU, so the switch that took it from this one is missing.
+            slice.owner = NOBODY;
+            return;
+        }
+        while let Some(step) = cpu.steps.front().filter(|step| step.time() < until && !slice.is_ended_by(step)) {
+            let (action, [span, tag, ..]) = (step.action, step.reading);
+            match (action, thread.as_deref_mut()) {
+                (Action::Begin, Some(thread)) => thread.begin(span, step.time()),
+                // The thread's first span: `find_owner` starts to follow it.
+                (Action::Begin, None) if slice.owner != NOBODY => return,
+                (Action::End, thread) => {
+                    let ended = thread.and_then(|thread| thread.end(span));
+                    let whole = ended.filter(|(began, _)| !self.progress.is_lost(*began, step.time()));
+                    report(SpanEnd { thread: step.thread, span, tag, counts: whole.map(|(_, counts)| counts) });
+                }
+                (Action::Cancel, Some(thread)) => _ = thread.end(span),
+                (Action::Begin | Action::Cancel, None) => {}
+                (_, thread) => {
+                    if let Some(thread) = thread {
+                        thread.run(&slice.reading, step);
+                    }
+                    slice.reading = step.reading;
+                }
+            }
+            cpu.steps.pop_front();
+            if action == Action::SwitchOut {
+                slice.owner = NOBODY;
+                return;
+            }
+        }
+    }
+}

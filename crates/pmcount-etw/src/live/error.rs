@@ -1,0 +1,148 @@
+//! Why there is no count: one sentence with the cause and the cure.
+
+use std::fmt;
+
+use windows_sys::Win32::Foundation as win;
+
+/// Why there is no count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// The process lacks administrator rights.
+    NotElevated,
+    /// It has them, and is refused all the same.
+    Blocked,
+    /// It lacks the right to profile.
+    NoPrivilege,
+    /// This process, which uses pmcount too, has the trace.
+    Busy(Option<u32>),
+    /// Windows has no room for another trace.
+    NoSessions,
+    /// Others hold the counters, or there are too few. The text says who, as far as Windows tells.
+    CountersTaken(String),
+    /// The trace has all the counters that it can carry.
+    NoRoom,
+    /// The trace is another program's, and lacks this counter.
+    NotShared,
+    /// Windows lists only timers.
+    NoPmu,
+    /// Events come without counters, or with zeros.
+    DeadCounters,
+    /// No events come at all.
+    Silent,
+    /// The machine has no such source. These are the ones that it has.
+    NotListed(String),
+    /// Windows does not take this raw event code.
+    BadCode,
+    /// There is no kernel tracing here.
+    NoEtw,
+    /// Events were dropped, or a counter was disturbed.
+    Lost,
+    /// The trace stopped or restarted.
+    Stopped,
+    /// Any other failure of this function, with its error code.
+    Failed(&'static str, u32),
+}
+
+/// The sort of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A right or a resource is lacking.
+    Denied,
+    /// The machine cannot do it.
+    Unsupported,
+    /// It was being counted, and the result did not arrive.
+    Lost,
+}
+
+impl Error {
+    /// What an error code means, whichever `function` gave it.
+    pub(super) fn check(function: &'static str, code: u32) -> Result<(), Self> {
+        Err(match code {
+            win::ERROR_SUCCESS => return Ok(()),
+            win::ERROR_ACCESS_DENIED if super::is_elevated() => Self::Blocked,
+            win::ERROR_ACCESS_DENIED => Self::NotElevated,
+            win::ERROR_PRIVILEGE_NOT_HELD => Self::NoPrivilege,
+            win::ERROR_ALREADY_EXISTS => Self::Busy(None),
+            win::ERROR_NO_SYSTEM_RESOURCES => Self::NoSessions,
+            win::ERROR_BUSY => Self::CountersTaken(super::pmu::holders()),
+            win::ERROR_CALL_NOT_IMPLEMENTED => Self::NoEtw,
+            win::ERROR_NOT_ENOUGH_MEMORY | win::ERROR_OUTOFMEMORY if function == "TraceEvent" => Self::Lost,
+            win::ERROR_INVALID_HANDLE | win::ERROR_WMI_INSTANCE_NOT_FOUND => Self::Stopped,
+            _ => Self::Failed(function, code),
+        })
+    }
+
+    /// Its sort.
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Lost | Self::Stopped => Kind::Lost,
+            Self::NoPmu | Self::DeadCounters | Self::Silent | Self::NotListed(_) => Kind::Unsupported,
+            Self::BadCode | Self::NoEtw | Self::Failed(..) => Kind::Unsupported,
+            _ => Kind::Denied,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const GIVE_PMU: &str = "in a Hyper-V guest, run `Set-VMProcessor NAME -Perfmon @(\"pmu\")` on the host";
+        match self {
+            Self::NotElevated => {
+                write!(f, "Windows gives kernel traces only to administrators; use \"Run as administrator\"")
+            }
+            Self::Blocked => write!(
+                f,
+                "Windows refused the kernel trace even to an administrator; close whatever blocks ETW, such as anti-cheat software"
+            ),
+            Self::NoPrivilege => write!(
+                f,
+                "this account lacks the \"Profile system performance\" right; run as administrator, or grant it in secpol.msc"
+            ),
+            Self::Busy(Some(pid)) => write!(
+                f,
+                "process {pid} is using pmcount's kernel trace; let it finish, or run both under one `pmcount stat`"
+            ),
+            Self::Busy(None) => {
+                write!(f, "another pmcount trace is running; let it finish, or run `pmcount doctor --cleanup`")
+            }
+            Self::NoSessions => write!(
+                f,
+                "Windows has no room for another kernel trace; see `logman query -ets`, and close WPR, xperf or PerfView"
+            ),
+            Self::CountersTaken(holders) => write!(
+                f,
+                "no counter is free for it{holders}; ask for fewer events, or close what `wpr -pmcsessions` shows"
+            ),
+            Self::NoRoom => write!(f, "a trace carries at most {} counters; ask for fewer events", crate::MAX_COUNTERS),
+            Self::NotShared => {
+                write!(f, "the trace of the enclosing `pmcount stat` lacks it; add it to that command's -e")
+            }
+            Self::NoPmu => write!(f, "Windows lists no hardware counters, as in most virtual machines; {GIVE_PMU}"),
+            Self::DeadCounters => {
+                write!(f, "the counters do not count, as in virtual machines without a PMU; {GIVE_PMU}")
+            }
+            Self::Silent => {
+                write!(f, "the kernel trace delivers no events; please report this with the output of `pmcount doctor`")
+            }
+            Self::NotListed(listed) => write!(f, "Windows has no source for it on this CPU; choose from {listed}"),
+            Self::BadCode => write!(
+                f,
+                "Windows did not take this event code; give only event and umask, or a name from `pmcount list`"
+            ),
+            Self::NoEtw => write!(f, "this system has no kernel tracing, as under Wine; use Windows 10 or later"),
+            Self::Lost => write!(
+                f,
+                "the kernel trace dropped events or a counter was disturbed; measure again, with fewer or longer regions"
+            ),
+            Self::Stopped => write!(
+                f,
+                "the kernel trace was stopped by another tool, or restarted to add a counter; open all events first and measure again"
+            ),
+            Self::Failed(function, code) => {
+                write!(f, "{function} failed with error {code}; please report this with the output of `pmcount doctor`")
+            }
+        }
+    }
+}
+
+impl std::error::Error for Error {}

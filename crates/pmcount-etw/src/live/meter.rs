@@ -1,0 +1,73 @@
+//! Counts of processes and CPUs. They need context switches only, so system calls stay untraced.
+
+use std::sync::Arc;
+
+use super::manager::Lease;
+use super::trace::PATIENCE;
+use super::{Error, Layout, lock, system};
+use crate::attribution::{Process, Snapshot, Total};
+use crate::sources::Counter;
+
+/// Counts every CPU, and a tree of processes.
+pub struct Meter(Lease);
+
+/// A meter's running totals. Only the difference between two means anything.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    snapshot: Snapshot,
+    time: u64,
+    layout: Arc<Layout>,
+}
+
+impl Meter {
+    /// Starts the trace or, if that lacks some of `counters`, restarts it. A process can follow one `root` at a time.
+    pub fn open(counters: &[Counter], root: Process) -> Result<Self, Error> {
+        Lease::new(counters, Some(root)).map(Self)
+    }
+
+    /// The value of [`super::SHARE_VARIABLE`] with which a program that we start counts its spans in our trace.
+    pub fn invitation(&self) -> Result<String, Error> {
+        Ok(self.0.trace(false)?.invitation())
+    }
+
+    /// The totals now. A CPU only logs its counters when it switches threads, so a helper thread visits each one.
+    pub fn read(&self) -> Result<Reading, Error> {
+        let trace = self.0.trace(false)?;
+        let visit = || system::cpus().into_iter().for_each(|cpu| _ = system::move_to(cpu));
+        let visitor = std::thread::Builder::new().spawn(visit);
+        visitor.ok().and_then(|visitor| visitor.join().ok()).ok_or(Error::Lost)?;
+        let is_settled = trace.settle(PATIENCE);
+        let state = lock(&trace.state);
+        let time = state.reached.filter(|_| is_settled).ok_or(state.end.clone().unwrap_or(Error::Lost))?.until;
+        Ok(Reading { snapshot: state.snapshot.clone(), time, layout: Arc::clone(&trace.layout) })
+    }
+}
+
+impl Reading {
+    /// Tells where a counter stands in a [`Total`], or why it is absent.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// What the processes counted after `earlier`.
+    pub fn processes_since(&self, earlier: &Self) -> Result<Total, Error> {
+        self.since(earlier, |snapshot| Some(&snapshot.processes))
+    }
+
+    /// What one of [`super::cpus`] counted after `earlier`.
+    pub fn cpu_since(&self, earlier: &Self, cpu: usize) -> Result<Total, Error> {
+        self.since(earlier, |snapshot| snapshot.cpus.get(cpu))
+    }
+
+    /// The time after `earlier`, in the unit of [`Total::busy`].
+    pub fn ticks_since(&self, earlier: &Self) -> u64 {
+        self.time.saturating_sub(earlier.time)
+    }
+
+    fn since(&self, earlier: &Self, part: impl Fn(&Snapshot) -> Option<&Total>) -> Result<Total, Error> {
+        if !Arc::ptr_eq(&self.layout, &earlier.layout) {
+            return Err(Error::Stopped);
+        }
+        part(&self.snapshot).zip(part(&earlier.snapshot)).and_then(|(now, then)| now.since(then)).ok_or(Error::Lost)
+    }
+}

@@ -1,0 +1,42 @@
+//! The kernel trace of a running Windows.
+//!
+//! A [`Tracer`] counts spans of threads and a [`Meter`] counts processes and CPUs. All that are open in a process share
+//! one trace, which runs only while they need it. A [`Recording`] samples into a file instead.
+
+mod consumer;
+mod error;
+mod keeper;
+mod layout;
+mod manager;
+mod meter;
+mod name;
+mod pmu;
+mod recording;
+mod session;
+mod system;
+mod ticket;
+mod trace;
+mod tracer;
+
+pub use consumer::Observed;
+pub use error::{Error, Kind};
+pub use layout::Layout;
+pub use manager::{Facts, facts, save_to, settle};
+pub use meter::{Meter, Reading};
+pub use pmu::{max_counters, sources};
+pub use recording::{Losses, Recording, Sampled};
+pub use session::{clean_up, running};
+pub(crate) use system::drive_path;
+pub use system::{cpus, export, is_elevated, move_to};
+pub use ticket::{Counted, Ticket};
+pub use tracer::{Span, Tracer};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The variable through which a program tells those that it starts to join its trace.
+pub const SHARE_VARIABLE: &str = "PMCOUNT_TRACE";
+
+/// Nothing here panics halfway through a change, so a poisoned lock is as good as any.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,141 @@
+//! The machine's counters, as ETW presents them.
+
+use std::ffi::c_void;
+
+use windows_sys::Win32::Foundation::{ERROR_BAD_LENGTH, ERROR_CALL_NOT_IMPLEMENTED, ERROR_INSUFFICIENT_BUFFER};
+use windows_sys::Win32::System::Diagnostics::Etw as etw;
+use windows_sys::core::GUID;
+
+use super::system::{export, wide};
+use super::{Error, session};
+use crate::Hook;
+use crate::bytes::Fields;
+use crate::event::{Guid, PERF_INFO_PROVIDER, THREAD_PROVIDER};
+use crate::sources::{Counter, Source, Vendor, raw_event};
+
+/// Machine-wide settings belong to no session.
+pub const MACHINE: u64 = 0;
+const ANY_CPU_MODEL: [u8; 12] = [0xFF; 12];
+
+/// Fills `words`, which may hold a question, with the answer. Gives the status and the answer's size in bytes.
+fn query_into(session: u64, class: i32, words: &mut [u32]) -> (u32, u32) {
+    type Query = unsafe extern "system" fn(u64, i32, *mut c_void, u32, *mut u32) -> u32;
+    // SAFETY: that is the function's signature.
+    let Some(query) = (unsafe { export::<Query>(c"advapi32.dll", c"TraceQueryInformation") }) else {
+        return (ERROR_CALL_NOT_IMPLEMENTED, 0);
+    };
+    let mut size = 0;
+    // SAFETY: the length is the buffer's.
+    let status = unsafe { query(session, class, words.as_mut_ptr().cast(), size_of_val(words) as u32, &mut size) };
+    (status, size)
+}
+
+/// An answer of fixed size.
+pub fn query<const N: usize>(session: u64, class: i32, mut words: [u32; N]) -> Result<[u32; N], Error> {
+    Error::check("TraceQueryInformation", query_into(session, class, &mut words).0).map(|()| words)
+}
+
+/// An answer of any size.
+fn query_list(class: i32) -> Result<Vec<u8>, Error> {
+    let mut words = Vec::new();
+    loop {
+        match query_into(MACHINE, class, &mut words) {
+            (ERROR_BAD_LENGTH | ERROR_INSUFFICIENT_BUFFER, size) if size as usize > size_of_val(&words[..]) => {
+                words.resize((size as usize).div_ceil(4), 0);
+            }
+            (status, _) => {
+                Error::check("TraceQueryInformation", status)?;
+                return Ok(words.into_iter().flat_map(u32::to_le_bytes).collect());
+            }
+        }
+    }
+}
+
+pub fn set<T>(session: u64, class: i32, data: &[T]) -> Result<(), Error> {
+    let session = etw::CONTROLTRACE_HANDLE { Value: session };
+    // SAFETY: the length is the slice's.
+    let status = unsafe { etw::TraceSetInformation(session, class, data.as_ptr().cast(), size_of_val(data) as u32) };
+    Error::check("TraceSetInformation", status)
+}
+
+/// How Windows wants a kernel event named.
+pub fn event_id(hook: Hook) -> etw::CLASSIC_EVENT_ID {
+    let provider: Guid = if hook == Hook::SWITCH { THREAD_PROVIDER } else { PERF_INFO_PROVIDER };
+    etw::CLASSIC_EVENT_ID { EventGuid: GUID::from_u128(provider), Type: hook.0 as u8, Reserved: [0; 7] }
+}
+
+/// What the machine can count and sample, timers included. Needs no rights.
+pub fn sources() -> Result<Vec<Source>, Error> {
+    query_list(etw::TraceProfileSourceListInfo).map(|list| Source::parse_list(&list))
+}
+
+/// How many counters Windows claims to have, which can be too many.
+pub fn max_counters() -> Option<u32> {
+    query(MACHINE, etw::TraceMaxPmcCounterQuery, [0]).ok().map(|[most]| most)
+}
+
+/// Who has counters, as a remark in brackets. Empty if nobody has or Windows is too old to tell.
+pub fn holders() -> String {
+    let mut remarks = Vec::new();
+    // The first CPU's counters, each as kind of owner, source and tag.
+    if let Ok([_cpu, all, owners @ ..]) = query(MACHINE, etw::TracePmcCounterOwners, [0; 2 + 3 * 32]) {
+        let held = owners.chunks(3).take(all as usize).filter(|owner| owner[0] != 0).count();
+        remarks.push(format!("{held} of {all} are in use"));
+    }
+    let (chain, sessions) = (query_list(etw::TracePmcSessionInformation).unwrap_or_default(), session::all());
+    let mut entry = Fields(&chain);
+    while let (Some(next), Some(logger)) = (Fields::at(entry.0, 0).u32(), Fields::at(entry.0, 4).u16()) {
+        let holder = sessions.iter().find(|session| session.handle() as u16 == logger);
+        remarks.extend(holder.map(|session| format!("some by the trace {:?}", session.name())));
+        entry = Fields::at(entry.0, if next == 0 { usize::MAX } else { next as usize });
+    }
+    if remarks.is_empty() { String::new() } else { format!(" ({})", remarks.join(", ")) }
+}
+
+/// Lists the raw codes among `counters` as sources. One that Windows refuses is simply not listed afterwards.
+pub fn add_raw_events<'a>(counters: impl IntoIterator<Item = &'a Counter>) {
+    const ADD: u32 = 21;
+    const INTERVAL: u32 = 65_536;
+    for counter in counters {
+        let &Counter::Raw(config) = counter else { continue };
+        let Some((version, event)) = raw_event(vendor(), config) else { continue };
+        let name: Vec<u8> = wide(counter.name()).into_iter().flat_map(u16::to_le_bytes).collect();
+        let (head, not_persistent) = ([ADD, version.into()].map(u32::to_le_bytes), [0, 0]);
+        set_profile(
+            &[head.as_flattened(), &event, &ANY_CPU_MODEL, &INTERVAL.to_le_bytes(), &not_persistent, &name].concat(),
+        );
+    }
+}
+
+/// Removes the sources that any pmcount has added.
+pub fn remove_raw_events() {
+    const REMOVE: u32 = 22;
+    for source in sources().unwrap_or_default() {
+        if let Counter::Raw(_) = Counter::from_name(&source.name) {
+            set_profile(&[[REMOVE, source.id].map(u32::to_le_bytes).as_flattened(), &ANY_CPU_MODEL].concat());
+        }
+    }
+}
+
+fn set_profile(request: &[u8]) {
+    const PERFORMANCE_TRACE_INFORMATION: i32 = 31;
+    type Set = unsafe extern "system" fn(i32, *const c_void, u32) -> i32;
+    // The kernel wants the block aligned and at least as long as its padded structure.
+    let mut words = vec![0u32; request.len().div_ceil(4)];
+    for (index, &byte) in request.iter().enumerate() {
+        words[index / 4] |= u32::from(byte) << (8 * (index % 4));
+    }
+    // SAFETY: that is the function's signature, and the length is the block's.
+    unsafe {
+        if let Some(set) = export::<Set>(c"ntdll.dll", c"NtSetSystemInformation") {
+            set(PERFORMANCE_TRACE_INFORMATION, words.as_ptr().cast(), size_of_val(&words[..]) as u32);
+        }
+    }
+}
+
+fn vendor() -> Vendor {
+    #[cfg(target_arch = "x86_64")]
+    return if std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu" { Vendor::Intel } else { Vendor::Amd };
+    #[cfg(not(target_arch = "x86_64"))]
+    Vendor::Arm
+}

@@ -1,0 +1,138 @@
+/* What the fake machine has outside advapi32.dll, put into the program's import table; and, with the option "step",
+ * a count of the instructions that the program really executes inside a span. */
+#include "machine.h"
+
+#include <stdlib.h>
+#include <x86intrin.h>
+
+enum { TRAP_FLAG = 0x100, ADD_SOURCE = 21, REMOVE_SOURCE = 22, FIRST_ADDED = 100 };
+
+static char *program, *program_end;
+
+static LONG WINAPI set_system_information(ULONG class, void *data, ULONG length) {
+    struct { ULONG what; UCHAR version; union { UCHAR bytes[8]; ULONG arm; } event; ULONG model[3], interval;
+             BOOLEAN persist; WCHAR name[64]; } *add = data;
+    struct { ULONG what, source, model[3]; } *remove = data;
+    if (class != 31 || (uintptr_t)data % 4 || option("not-elevated") || option("no-raw")) return STATUS_INVALID_PARAMETER;
+    lock();
+    if (add->what == ADD_SOURCE && length >= 36 && add->version >= 2 && add->model[2] == (ULONG)-1 && !add->persist) {
+        /* The event's code is its rate, so tests see that the code arrived. */
+        Source *source = &machine->sources[machine->source_count];
+        *source = (Source){.id = FIRST_ADDED + machine->source_count++, .interval = add->interval};
+        source->percent = add->event.bytes[0] + 256 * add->event.bytes[1];
+        wcscpy(source->name, add->name);
+    } else if (remove->what == REMOVE_SOURCE && length == sizeof *remove && remove->source >= FIRST_ADDED && source_of(remove->source)) {
+        Source *source = source_of(remove->source);
+        *source = machine->sources[--machine->source_count];
+    } else {
+        return unlock(STATUS_INVALID_PARAMETER);
+    }
+    return unlock(0);
+}
+
+static DWORD WINAPI enable_thread_profiling(HANDLE thread, DWORD flags, DWORD64 counters, HANDLE *handle) {
+    *handle = (HANDLE)(uintptr_t)GetCurrentThreadId();
+    return thread == GetCurrentThread() && flags == THREAD_PROFILING_FLAG_DISPATCH && !counters ? 0 : ERROR_INVALID_PARAMETER;
+}
+
+static DWORD WINAPI disable_thread_profiling(HANDLE handle) { return handle ? 0 : ERROR_INVALID_PARAMETER; }
+
+static DWORD WINAPI read_thread_profiling(HANDLE handle, DWORD flags, PERFORMANCE_DATA *data) {
+    if ((uintptr_t)handle != GetCurrentThreadId() || flags != READ_THREAD_PROFILING_FLAG_DISPATCHING ||
+        data->Size != sizeof *data || data->Version != PERFORMANCE_DATA_VERSION)
+        return ERROR_INVALID_PARAMETER;
+    data->ContextSwitchCount = switches_of_this_thread();
+    data->CycleTime = __rdtsc() / 2; /* Every thread is on a CPU half of the time. */
+    return 0;
+}
+
+static BOOL WINAPI set_affinity(HANDLE thread, const GROUP_AFFINITY *affinity, GROUP_AFFINITY *previous) {
+    lock();
+    migrate(64 * affinity->Group + __builtin_ctzll(affinity->Mask));
+    unlock(0);
+    return SetThreadGroupAffinity(thread, affinity, previous);
+}
+
+static BOOL WINAPI is_elevated(HANDLE token, TOKEN_INFORMATION_CLASS class, DWORD *answer, DWORD room, DWORD *length) {
+    BOOL(WINAPI * wine)(HANDLE, TOKEN_INFORMATION_CLASS, void *, DWORD, DWORD *);
+    wine = (void *)GetProcAddress(GetModuleHandleA("kernelbase.dll"), "GetTokenInformation");
+    if (!wine(token, class, answer, room, length)) return FALSE;
+    if (class == TokenElevation) *answer = !option("not-elevated");
+    return TRUE;
+}
+
+static void *WINAPI find_export(HMODULE module, const char *name);
+
+static void *replacement(const char *name) {
+    static const struct { const char *name; void *function; } hooks[] = {
+        {"GetProcAddress", find_export}, {"NtSetSystemInformation", set_system_information},
+        {"EnableThreadProfiling", enable_thread_profiling}, {"DisableThreadProfiling", disable_thread_profiling},
+        {"ReadThreadProfilingData", read_thread_profiling}, {"SetThreadGroupAffinity", set_affinity},
+        {"GetTokenInformation", is_elevated},
+    };
+    for (size_t i = 0; !IS_INTRESOURCE(name) && i < ARRAYSIZE(hooks); i++)
+        if (!strcmp(name, hooks[i].name)) return hooks[i].function;
+    return NULL;
+}
+
+static void *WINAPI find_export(HMODULE module, const char *name) {
+    return replacement(name) ?: (void *)GetProcAddress(module, name);
+}
+
+/* Stepping covers the program's own code. A call that leaves it returns to `resume`, where stepping starts again. */
+typedef struct { uint64_t steps; void *return_address; BOOL is_on; } Stepping;
+static DWORD stepping_slot;
+
+__attribute__((naked)) static void resume(void) { __asm__("ud2"); }
+
+static LONG WINAPI on_exception(EXCEPTION_POINTERS *exception) {
+    CONTEXT *context = exception->ContextRecord;
+    DWORD error = GetLastError();
+    Stepping *stepping = TlsGetValue(stepping_slot);
+    SetLastError(error);
+    if (context->Rip == (DWORD64)resume) {
+        context->Rip = (DWORD64)stepping->return_address;
+        context->EFlags |= stepping->is_on ? TRAP_FLAG : 0;
+    } else if (exception->ExceptionRecord->ExceptionCode != EXCEPTION_SINGLE_STEP) {
+        return EXCEPTION_CONTINUE_SEARCH;
+    } else if ((char *)context->Rip >= program && (char *)context->Rip < program_end) {
+        stepping->steps++;
+        context->EFlags |= TRAP_FLAG;
+    } else {
+        start_stepping((void **)context->Rsp);
+        context->EFlags &= ~TRAP_FLAG;
+    }
+    return EXCEPTION_CONTINUE_EXECUTION;
+}
+
+void start_stepping(void **return_address) {
+    Stepping *stepping = TlsGetValue(stepping_slot);
+    if (!stepping) TlsSetValue(stepping_slot, stepping = calloc(1, sizeof *stepping));
+    stepping->is_on = TRUE;
+    if (*return_address != resume) stepping->return_address = *return_address;
+    *return_address = resume;
+}
+
+void stop_stepping(void) {
+    Stepping *stepping = TlsGetValue(stepping_slot);
+    if (!stepping) return;
+    work(stepping->steps, NULL);
+    stepping->steps = stepping->is_on = 0;
+}
+
+void install_hooks(void) {
+    program = (char *)GetModuleHandleW(NULL);
+    IMAGE_OPTIONAL_HEADER *pe = &((IMAGE_NT_HEADERS *)(program + ((IMAGE_DOS_HEADER *)program)->e_lfanew))->OptionalHeader;
+    program_end = program + pe->SizeOfImage;
+    stepping_slot = TlsAlloc();
+    AddVectoredExceptionHandler(TRUE, on_exception);
+    DWORD imports = pe->DataDirectory[IMAGE_DIRECTORY_ENTRY_IMPORT].VirtualAddress;
+    for (IMAGE_IMPORT_DESCRIPTOR *library = (void *)(program + imports); imports && library->Name; library++) {
+        void **address = (void **)(program + library->FirstThunk);
+        for (ULONGLONG *name = (void *)(program + library->OriginalFirstThunk); *name; name++, address++) {
+            void *hook = IMAGE_SNAP_BY_ORDINAL(*name) ? NULL : replacement(((IMAGE_IMPORT_BY_NAME *)(program + *name))->Name);
+            DWORD protection;
+            if (hook && VirtualProtect(address, sizeof *address, PAGE_READWRITE, &protection)) *address = hook;
+        }
+    }
+}
