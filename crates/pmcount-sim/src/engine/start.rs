@@ -2,7 +2,10 @@
 
 use std::ffi::{CString, OsString};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use super::ledger::Ledger;
@@ -19,7 +22,14 @@ use crate::ledger::Word;
 const NOT_RUNNABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
+/// A position-independent engine, if this program is not. Otherwise it is empty.
+static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine"));
+
 pub fn main() -> ! {
+    if !EMBEDDED.is_empty() {
+        // Should this fail, guests that leave this program's addresses alone can still be run.
+        let _ = become_embedded();
+    }
     std::panic::set_hook(Box::new(|panic| {
         complain(&format!("the simulator has a bug: {panic}"));
         sys::exit(FAILURE);
@@ -45,6 +55,11 @@ pub fn main() -> ! {
     }
     ledger.add(Word::StartError, error.0.into());
     sys::exit(if error.0 == libc::ENOENT { NOT_FOUND } else { NOT_RUNNABLE })
+}
+
+fn become_embedded() -> io::Result<()> {
+    let file = syscall::memory_file(EMBEDDED, true)?;
+    Err(Command::new(format!("/proc/self/fd/{}", file.as_raw_fd())).args(std::env::args_os().skip(1)).exec())
 }
 
 fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {

@@ -17,6 +17,8 @@ pub extern "C" fn handler(_: i32, info: &SignalInfo, interrupted: &mut UserConte
     // SAFETY: only guest threads take signals, and only while their context and its seat are installed. The host's
     // thread-local storage is in place for as long as the engine's code runs.
     unsafe {
+        // The kernel leaves the guest's alignment-check flag set.
+        std::arch::asm!("push 2", "popfq");
         let context = switch::current();
         let fs = switch::read_fs(context);
         switch::write_fs(context, context.host_fs.get());

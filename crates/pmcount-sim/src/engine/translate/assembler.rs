@@ -293,8 +293,12 @@ impl Assembler {
         }
     }
 
-    pub fn compare_byte(&mut self, memory: Mem, value: u8) {
-        self.encode(Width::Dword, &[0x80], Alu::Cmp as u8, memory, &[value]);
+    /// Compares one, two or four bytes.
+    pub fn compare_bytes(&mut self, memory: Mem, expected: &[u8]) {
+        if expected.len() == 2 {
+            self.byte(0x66);
+        }
+        self.encode(Width::Dword, &[0x80 | u8::from(expected.len() > 1)], Alu::Cmp as u8, memory, expected);
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 
-use super::assembler::{Alu, Condition, JUMP_SIZE, Mem, Reg, Width::*};
+use super::assembler::{Condition, JUMP_SIZE, Mem, Reg, Width::*};
 use super::cache::{Block, Cache, Exit, Point, Site};
 use super::decode::{Ending, GuestBlock, Step};
 use super::flags;
@@ -97,7 +97,7 @@ impl<'a> BlockWriter<'a> {
         let keeps_flags = !self.loans.flags && step.live_flags & !flags::CARRY != 0;
         let scratch = keeps_flags.then(|| self.loans.scratch(&mut self.cache.hot, step.needs));
         self.cache.blocks[self.index as usize].poll = self.loans;
-        let class = CLASS_COUNTS + 8 * u64::from(self.cache.classes.of(self.guest.weights));
+        let class = CLASS_COUNTS + 8 * u64::from(self.cache.classes.of(self.guest.weights, self.index));
         let block = self.cache.plan.block_counts.then_some(BLOCK_COUNTS + 8 * u64::from(self.index));
         for counter in [class].into_iter().chain(block).map(|offset| Mem::slot(offset as i32)) {
             let code = &mut self.cache.hot;
@@ -130,17 +130,16 @@ impl<'a> BlockWriter<'a> {
 
         let (code, bytes) = (&mut self.cache.hot, &self.guest.bytes[..(self.guest.end - self.guest.start) as usize]);
         code.constant(base, self.guest.start);
-        if let Some(last) = bytes.len().checked_sub(4) {
-            for offset in (0..last).step_by(4).chain([last]) {
-                let expected = i32::from_le_bytes(std::array::from_fn(|index| bytes[offset + index]));
-                code.alu_constant(Alu::Cmp, Dword, Mem::at(base, offset as i32), expected);
-                code.branch(Condition::NOT_EQUAL, stale);
-            }
-        } else {
-            for (offset, &byte) in (0..).zip(bytes) {
-                code.compare_byte(Mem::at(base, offset), byte);
-                code.branch(Condition::NOT_EQUAL, stale);
-            }
+        let mut offset = 0;
+        while offset < bytes.len() {
+            // Aligned, since the guest may have turned alignment checks on.
+            let fits = |size: &usize| {
+                (self.guest.start as usize + offset).is_multiple_of(*size) && offset + size <= bytes.len()
+            };
+            let size = [4, 2].into_iter().find(fits).unwrap_or(1);
+            code.compare_bytes(Mem::at(base, offset as i32), &bytes[offset..offset + size]);
+            code.branch(Condition::NOT_EQUAL, stale);
+            offset += size;
         }
     }
 

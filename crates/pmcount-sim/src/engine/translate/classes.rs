@@ -15,7 +15,13 @@ const MAX_INSTRUCTIONS: u8 = 32;
 /// A block ends once it has this many loads or stores. One instruction adds at most 32, which `enter` can.
 const MAX_ACCESSES: u8 = 24;
 
-pub const MAX_CLASSES: usize = MAX_INSTRUCTIONS as usize * 2 * (MAX_ACCESSES as usize + 32).pow(2);
+/// Short blocks are all alike and follow each other closely. With one counter, each increment would wait for the last.
+const SHORT_BLOCK: u8 = 4;
+const SHORT_BLOCK_COUNTERS: u32 = 4;
+
+pub const MAX_CLASSES: usize = (MAX_INSTRUCTIONS as usize + SHORT_BLOCK as usize * SHORT_BLOCK_COUNTERS as usize)
+    * 2
+    * (MAX_ACCESSES as usize + 32).pow(2);
 
 /// How much one run adds to each exact counter.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -54,12 +60,13 @@ static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 /// Numbers the classes as they appear.
 #[derive(Default)]
-pub struct Classes(FxHashMap<u32, u32>);
+pub struct Classes(FxHashMap<(u32, u32), u32>);
 
 impl Classes {
-    pub fn of(&mut self, weights: Weights) -> u32 {
+    pub fn of(&mut self, weights: Weights, block: u32) -> u32 {
+        let is_short = weights.0[Counter::Instructions as usize] <= SHORT_BLOCK;
         let (packed, next) = (u32::from_le_bytes(weights.0), self.0.len());
-        *self.0.entry(packed).or_insert_with(|| {
+        *self.0.entry((packed, if is_short { block % SHORT_BLOCK_COUNTERS } else { 0 })).or_insert_with(|| {
             WEIGHTS[next].store(packed, Ordering::Relaxed);
             IN_USE.store(next + 1, Ordering::Release);
             next as u32
