@@ -19,7 +19,7 @@ impl<T: Copy + PartialEq> Ranges<T> {
     }
 
     /// The whole of each range that overlaps `range`, in order.
-    pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, T)> {
+    pub fn overlapping(&self, range: Range<u64>) -> impl DoubleEndedIterator<Item = (Range<u64>, T)> {
         let first = self.get(range.start).map_or(range.start, |(found, _)| found.start);
         let end = if range.is_empty() { first } else { range.end };
         self.0.range(first..end).map(|(&start, &(end, value))| (start..end, value))
@@ -62,6 +62,19 @@ impl<T: Copy + PartialEq> Ranges<T> {
         }
         (start.checked_add(length)? <= zone.end).then_some(start)
     }
+
+    /// The highest such place.
+    pub fn last_gap(&self, zone: Range<u64>, length: u64, alignment: u64) -> Option<u64> {
+        let below = |end: u64| Some(end.checked_sub(length)? / alignment * alignment);
+        let mut start = below(zone.end)?;
+        for (taken, _) in self.overlapping(zone.clone()).rev() {
+            if taken.end <= start {
+                break;
+            }
+            start = start.min(below(taken.start)?);
+        }
+        (start >= zone.start).then_some(start)
+    }
 }
 
 #[cfg(test)]
@@ -85,6 +98,8 @@ mod tests {
             assert_eq!(ranges.0.len(), array.chunk_by(|a, b| a == b).filter(|run| run[0].is_some()).count());
             let gap = (4..=61).step_by(2).find(|&at| array[at..at + 3] == [None; 3]);
             assert_eq!(ranges.first_gap(3..64, 3, 2), gap.map(|at| at as u64));
+            let gap = (4..62).step_by(2).rfind(|&at| array[at..at + 3] == [None; 3]);
+            assert_eq!(ranges.last_gap(3..64, 3, 2), gap.map(|at| at as u64));
         }
     }
 }

@@ -1,6 +1,5 @@
 //! The machine that a repeatable run sees, whatever the host: one core of a plain x86-64-v3 processor.
 
-use std::ffi::CString;
 use std::io;
 
 /// x87, SSE and AVX.
@@ -12,10 +11,6 @@ const BRAND: &[u8; 48] = b"pmcount repeatable x86-64-v3 processor\0\0\0\0\0\0\0\
 
 /// FPU to SSE2.
 const LEAF_1_EDX: u32 = 0x078b_fbff;
-
-const PADDING_PREFIX: &str = "PMCOUNT_PAD";
-const VARIABLES_STEP: usize = 256;
-const NAME_BYTES_PER_VARIABLE: usize = 48;
 
 /// The files that programs count cores in, and what they hold. `None` is a file that does not exist.
 pub const FILES: &[(&str, Option<&str>)] = &[
@@ -84,44 +79,4 @@ pub fn auxiliary_vector() -> Vec<(u64, u64)> {
     let filled =
         [AT_PHDR, AT_PHNUM, AT_BASE, AT_FLAGS, AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN, AT_PLATFORM, AT_NULL];
     [&fixed[..], &inherited, &filled.map(|key| (key, 0))].concat()
-}
-
-/// Adds variables until their number, and the length of their names, no longer depend on the user's. Start-up code
-/// and `getenv` walk over both.
-pub fn padded(environment: &[CString]) -> Vec<CString> {
-    let is_real = |entry: &&CString| !entry.as_bytes().starts_with(PADDING_PREFIX.as_bytes());
-    let mut padded: Vec<_> = environment.iter().filter(is_real).cloned().collect();
-    let total = (padded.len() + VARIABLES_STEP / 8).next_multiple_of(VARIABLES_STEP);
-    let names: usize =
-        padded.iter().map(|entry| entry.as_bytes().iter().take_while(|&&byte| byte != b'=').count()).sum();
-    let mut spare = (total * NAME_BYTES_PER_VARIABLE).saturating_sub(names);
-    for left in (1..=total - padded.len()).rev() {
-        let digits = (spare / left).saturating_sub(PADDING_PREFIX.len());
-        let name = format!("{PADDING_PREFIX}{left:0digits$}");
-        spare = spare.saturating_sub(name.len());
-        padded.push(super::load::c_string(name + "="));
-    }
-    padded
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn padding_hides_the_number_and_the_names_of_variables() {
-        let shape = |environment: &[CString]| {
-            let padded = padded(environment);
-            (
-                padded.len(),
-                padded
-                    .iter()
-                    .map(|entry| entry.as_bytes().iter().position(|&byte| byte == b'=').unwrap())
-                    .sum::<usize>(),
-            )
-        };
-        let large: Vec<_> = (0..150).map(|index| CString::new(format!("A_LONG_NAME_{index}=x")).unwrap()).collect();
-        assert_eq!(shape(&[]), shape(&large));
-        assert_eq!(padded(&padded(&large)), padded(&large));
-    }
 }

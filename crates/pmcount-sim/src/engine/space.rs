@@ -25,6 +25,16 @@ const ANONYMOUS: Range<u64> = FILES.end + 0x2460_0000..BASE + 6000 * GIB;
 /// The index of the mapping that stands for all anonymous memory.
 pub const NO_FILE: u32 = 0;
 
+/// Where a new mapping goes. All but the program go downwards as under Linux, since the dynamic linker's work depends
+/// on their order.
+#[derive(Clone, Copy)]
+pub enum Zone {
+    Program,
+    /// Files and code.
+    Libraries,
+    Anonymous,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Region {
     pub protection: i32,
@@ -89,6 +99,10 @@ impl Space {
         self.regions.get(address)
     }
 
+    pub fn has_any_of(&self, range: Range<u64>) -> bool {
+        self.taken.overlapping(range).next().is_some()
+    }
+
     /// What must be translated anew if `range` changes. Translations rely on other code of the same file.
     pub fn code_affected_by(&self, range: Range<u64>) -> Option<Range<u64>> {
         let code = self.regions.overlapping(range.clone()).filter(|(_, region)| region.is_executable());
@@ -96,10 +110,14 @@ impl Space {
             .reduce(|first, last| first.start..last.end)
     }
 
-    pub fn free_place(&self, length: u64, alignment: u64, holds_code: bool) -> Option<u64> {
+    pub fn free_place(&self, length: u64, alignment: u64, zone: Zone) -> Option<u64> {
         let alignment = if length.is_multiple_of(HUGE_PAGE) { alignment.max(HUGE_PAGE) } else { alignment };
-        let place = |zone| self.taken.first_gap(zone, length, alignment);
-        holds_code.then(|| place(FILES)).flatten().or_else(|| place(ANONYMOUS))
+        let among_files = match zone {
+            Zone::Program => self.taken.first_gap(FILES, length, alignment),
+            Zone::Libraries => self.taken.last_gap(FILES, length, alignment),
+            Zone::Anonymous => None,
+        };
+        among_files.or_else(|| self.taken.last_gap(ANONYMOUS, length, alignment))
     }
 
     /// `mmap` for the guest.
@@ -113,10 +131,10 @@ impl Space {
         };
         let map_at = |address| map(address, flags | libc::MAP_FIXED_NOREPLACE).ok();
         let placed_by_kernel = libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE | libc::MAP_32BIT | libc::MAP_HUGETLB;
-        let holds_code = is_file || protection & libc::PROT_EXEC != 0;
+        let zone = if is_file || protection & libc::PROT_EXEC != 0 { Zone::Libraries } else { Zone::Anonymous };
         let chosen = (flags & placed_by_kernel == 0).then(|| {
             let hinted = (hint >= 16 * PAGE).then(|| map_at(hint & !(PAGE - 1))).flatten();
-            hinted.or_else(|| map_at(self.free_place(page_range(0, length).end, PAGE, holds_code)?))
+            hinted.or_else(|| map_at(self.free_place(page_range(0, length).end, PAGE, zone)?))
         });
         let start = chosen.flatten().map_or_else(|| map(hint, flags), Ok)?;
         let range = page_range(start, length);

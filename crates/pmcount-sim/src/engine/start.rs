@@ -102,9 +102,9 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
     let engine = &*Box::leak(Box::new(Engine { settings, folder, ledger, executable, translator, code, world }));
     let process = Process::new(signal::Actions::take_over(handoff.ignores_broken_pipes), comm, handoff.seed);
     let seat = Seat::new(engine, Arc::new(process)).unwrap_or_else(|errno| engine.give_up(io::Error::from(errno)));
-    seat.context.set(Reg::RSP, start.stack_pointer);
+    seat.context.set(Reg::RSP, start.stack.stack_pointer);
     seat.context.blocked.store(blocked, std::sync::atomic::Ordering::Relaxed);
-    Thread::new(seat, start.entry).run();
+    Thread { late_words: start.stack.late_words, ..Thread::new(seat, start.entry) }.run();
     loop {
         // SAFETY: the guest's first thread has ended, and the others go on without it.
         let _ = unsafe { sys::syscall(libc::SYS_exit, [0]) };

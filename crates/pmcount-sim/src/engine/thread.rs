@@ -30,6 +30,8 @@ pub struct Thread {
     pub clear_id_at: u64,
     /// Kept here so that the parent of a `vfork` child can free them.
     pub exec_arguments: Option<ExecArguments>,
+    /// What the loader left to be written, by address, at the first system call.
+    pub late_words: Vec<(u64, u64)>,
     pub has_ended: bool,
 }
 
@@ -37,7 +39,17 @@ impl Thread {
     pub fn new(seat: Arc<Seat>, pc: u64) -> Self {
         let engine = seat.engine;
         let alt_stack = AltStack::default();
-        Self { seat, engine, pc, alt_stack, waiting_mask: None, clear_id_at: 0, exec_arguments: None, has_ended: false }
+        Self {
+            seat,
+            engine,
+            pc,
+            alt_stack,
+            waiting_mask: None,
+            clear_id_at: 0,
+            exec_arguments: None,
+            late_words: Vec::new(),
+            has_ended: false,
+        }
     }
 
     pub fn context(&self) -> &Context {

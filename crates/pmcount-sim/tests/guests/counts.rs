@@ -2,7 +2,7 @@
 
 use pmcount_sim::model::{Counter, CounterSet};
 
-use crate::support::{build, simulation};
+use crate::support::{Guest, build, simulation};
 
 #[test]
 fn work_is_counted_once_wherever_it_is_done() {
@@ -28,6 +28,14 @@ fn every_run_gives_the_same_counts_whatever_else_is_counted() {
     for counter in Counter::ALL {
         assert_eq!(totals(CounterSet::of(&[counter]))[counter], first[counter], "{counter:?} alone");
     }
+}
+
+/// Its runtime reads `/proc/self/maps`.
+#[test]
+fn a_rust_program_gives_the_same_counts_on_every_run() {
+    let program = Guest::new(env!("CARGO_BIN_EXE_pmcount-sim-engine"), &[]);
+    let totals = [(); 4].map(|()| program.simulated(simulation(CounterSet::ALL)).1.totals);
+    assert_eq!(totals, [totals[0]; 4]);
 }
 
 #[test]

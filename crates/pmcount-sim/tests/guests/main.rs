@@ -5,4 +5,5 @@ mod behaviour;
 mod counts;
 mod oracle;
 mod perf_event;
+mod repeatable;
 mod support;

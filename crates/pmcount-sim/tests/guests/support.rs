@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use pmcount_sim::model::CounterSet;
-use pmcount_sim::{Outcome, Simulation};
+use pmcount_sim::{Outcome, Run, Simulation};
 use tempfile::TempDir;
 
 /// A guest that runs for this long has hung, however busy the machine.
@@ -25,9 +25,13 @@ pub fn build(source: impl AsRef<Path>, flags: &[&str]) -> Built {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(source);
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = folder.path().join(source.file_stem().unwrap());
-    let compiler = if source.extension().unwrap() == "cpp" { "c++" } else { "cc" };
-    let output = Command::new(compiler).args(["-O1", "-pthread", "-o"]).args([&path, &source]).args(flags).output();
-    let output = output.expect("a C compiler");
+    let (compiler, usual): (_, &[_]) = match source.extension().unwrap().to_str() {
+        Some("rs") => ("rustc", &[]),
+        Some("cpp") => ("c++", &["-O1", "-pthread"]),
+        _ => ("cc", &["-O1", "-pthread"]),
+    };
+    let output = Command::new(compiler).args(usual).arg("-o").args([&path, &source]).args(flags).output();
+    let output = output.expect("a compiler");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Built { path, _folder: folder }
 }
@@ -88,14 +92,18 @@ impl Guest {
         watch(self.command())
     }
 
+    pub fn prepared(&self, simulation: Simulation) -> (Command, Run) {
+        simulation.prepare(&self.program, &self.arguments, self.environment.clone()).unwrap()
+    }
+
     pub fn simulated(&self, simulation: Simulation) -> (Seen, Outcome) {
-        let (command, run) = simulation.prepare(&self.program, &self.arguments, self.environment.clone()).unwrap();
+        let (command, run) = self.prepared(simulation);
         (watch(command), run.finish().unwrap())
     }
 }
 
 /// Runs a command in an empty folder, and ends its processes if it hangs.
-fn watch(mut command: Command) -> Seen {
+pub fn watch(mut command: Command) -> Seen {
     let (folder, log) =
         (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), tempfile::NamedTempFile::new().unwrap());
     let stream = || File::options().append(true).open(&log).unwrap();

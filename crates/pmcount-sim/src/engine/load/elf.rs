@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 
 use crate::engine::guest::{self, Plain};
-use crate::engine::space::Space;
+use crate::engine::space::{Space, Zone};
 use crate::engine::sys::{Errno, PAGE, SysResult};
 
 /// The magic number, 64 bits, little-endian.
@@ -73,13 +73,13 @@ impl Elf {
         self.of_type(libc::PT_INTERP).next().map(read).transpose()
     }
 
-    pub fn map(&self, space: &mut Space) -> io::Result<Loaded> {
+    pub fn map(&self, space: &mut Space, zone: Zone) -> io::Result<Loaded> {
         let loads = || self.of_type(libc::PT_LOAD).filter(|load| load.p_memsz != 0);
         let low = loads().map(|load| load.p_vaddr).min().unwrap_or(0) & !(PAGE - 1);
         let length = loads().map(|load| load.p_vaddr + load.p_memsz).max().unwrap_or(0).next_multiple_of(PAGE) - low;
         let alignment = loads().map(|load| load.p_align).filter(|align| align.is_power_of_two()).fold(PAGE, u64::max);
         let start = match self.header.e_type {
-            libc::ET_DYN => space.free_place(length, alignment, true).ok_or(Errno(libc::ENOMEM))?,
+            libc::ET_DYN => space.free_place(length, alignment, zone).ok_or(Errno(libc::ENOMEM))?,
             _ => low,
         };
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;

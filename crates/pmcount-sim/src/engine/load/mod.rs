@@ -1,6 +1,7 @@
 //! What the kernel does in `execve`: finding the program, mapping it and building its stack.
 
 mod elf;
+mod environment;
 mod stack;
 mod vdso;
 
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use elf::Elf;
 
-use super::space::Space;
+use super::space::{Space, Zone};
 use super::sys::{self, Errno, SysResult};
 
 /// Linux's limits on scripts: the length of the first line, and how many may name each other.
@@ -61,7 +62,7 @@ pub enum Resolved {
 
 pub struct Start {
     pub entry: u64,
-    pub stack_pointer: u64,
+    pub stack: stack::Built,
 }
 
 pub fn path(text: &CStr) -> &Path {
@@ -168,14 +169,18 @@ fn parse_script(header: &[u8]) -> Option<(CString, Option<CString>)> {
 
 /// Maps the program, and makes the process look like it to `ps` and `/proc`.
 pub fn load(space: &mut Space, program: Program, repeatable: bool) -> io::Result<Start> {
-    let image = program.image.map(space)?;
-    let interpreter = program.interpreter.as_ref().map(|interpreter| interpreter.map(space)).transpose()?;
+    let image = program.image.map(space, Zone::Program)?;
+    let interpreter =
+        program.interpreter.as_ref().map(|interpreter| interpreter.map(space, Zone::Libraries)).transpose()?;
     let vdso = if repeatable { None } else { vdso::copy(space)? };
-    let layout = stack::Layout { image, interpreter_base: interpreter.map_or(0, |loaded| loaded.bias), vdso };
-    let stack_pointer = stack::build(space, &program.invocation, &layout, repeatable)?;
+    let starts_in_glibc =
+        program.image.interpreter()?.is_some_and(|name| path(&name).ends_with("ld-linux-x86-64.so.2"));
+    let layout =
+        stack::Layout { image, interpreter_base: interpreter.map_or(0, |loaded| loaded.bias), vdso, starts_in_glibc };
+    let stack = stack::build(space, &program.invocation, &layout, repeatable)?;
     // SAFETY: the name is a C string.
     unsafe { libc::prctl(libc::PR_SET_NAME, c_string(program.comm()).as_ptr()) };
-    Ok(Start { entry: interpreter.unwrap_or(image).entry, stack_pointer })
+    Ok(Start { entry: interpreter.unwrap_or(image).entry, stack })
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::io;
 
 use super::Invocation;
 use super::elf::Loaded;
+use super::environment::Table;
 use crate::engine::space::{Region, STACK_TOP, Space};
 use crate::engine::sys::{self, READ_WRITE, SysResult};
 use crate::engine::{guest, repeatable};
@@ -18,6 +19,13 @@ pub struct Layout {
     pub image: Loaded,
     pub interpreter_base: u64,
     pub vdso: Option<u64>,
+    pub starts_in_glibc: bool,
+}
+
+pub struct Built {
+    pub stack_pointer: u64,
+    /// Words to write, by address, when the guest makes its first system call.
+    pub late_words: Vec<(u64, u64)>,
 }
 
 struct Writer {
@@ -36,29 +44,9 @@ impl Writer {
         addresses.reverse();
         Ok(addresses)
     }
-
-    /// Gives each string a place that depends on no other's length.
-    fn push_in_slots(&mut self, strings: &[CString]) -> SysResult<Vec<u64>> {
-        const SLOT: usize = 320;
-        let is_long = |text: &CString| text.count_bytes() >= SLOT;
-        let overflow: usize = strings.iter().filter(|text| is_long(text)).map(|text| text.count_bytes() + 64).sum();
-        let mut spill = Self { at: STACK_TOP - libc::PATH_MAX as u64 * 2 };
-        self.at = spill.at - (overflow as u64 + 1).next_multiple_of(1 << 20);
-        let place = |text: &CString| {
-            self.at -= SLOT as u64;
-            let bytes = text.as_bytes_with_nul();
-            if is_long(text) {
-                spill.at = (spill.at - bytes.len() as u64) & !63;
-            }
-            let address = if is_long(text) { spill.at } else { self.at };
-            guest::write_bytes(address, bytes).map(|()| address)
-        };
-        strings.iter().map(place).collect()
-    }
 }
 
-/// Gives the guest's stack pointer.
-pub fn build(space: &mut Space, invocation: &Invocation, layout: &Layout, repeatable: bool) -> io::Result<u64> {
+pub fn build(space: &mut Space, invocation: &Invocation, layout: &Layout, repeatable: bool) -> io::Result<Built> {
     let protection = READ_WRITE | if layout.image.executable_stack { libc::PROT_EXEC } else { 0 };
     let flags =
         libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE | libc::MAP_GROWSDOWN | libc::MAP_STACK;
@@ -68,10 +56,12 @@ pub fn build(space: &mut Space, invocation: &Invocation, layout: &Layout, repeat
 
     let mut stack = Writer { at: STACK_TOP - 8 };
     let name = stack.push(invocation.path.as_bytes_with_nul())?;
-    let environment = match repeatable {
-        true => stack.push_in_slots(&repeatable::padded(&invocation.environment))?,
-        false => stack.push_strings(&invocation.environment)?,
-    };
+    let mut environment = Table::plain(stack.push_strings(&invocation.environment)?);
+    let environment_start = stack.at;
+    if repeatable {
+        environment = Table::repeatable(space, &invocation.environment, layout.starts_in_glibc)?;
+        stack.at = STACK_TOP - (STACK_TOP - stack.at).next_multiple_of(1 << 20);
+    }
     let arguments_end = stack.at;
     let arguments = stack.push_strings(&invocation.arguments)?;
     let arguments_start = stack.at;
@@ -94,12 +84,14 @@ pub fn build(space: &mut Space, invocation: &Invocation, layout: &Layout, repeat
         };
         auxiliary.extend([key, value]);
     }
-    let words = [&[arguments.len() as u64][..], &arguments, &[0], &environment, &[0], &auxiliary].concat();
+    let words = [&[arguments.len() as u64][..], &arguments, &[0], &environment.first, &[0], &auxiliary].concat();
     let stack_pointer = (stack.at - 8 * words.len() as u64) & !15;
     guest::write_bytes(stack_pointer, guest::bytes_of(&words))?;
     let auxiliary = stack_pointer + 8 * (words.len() - auxiliary.len()) as u64..stack_pointer + 8 * words.len() as u64;
-    show_in_proc(stack_pointer, [arguments_start, arguments_end, arguments_end, name], auxiliary);
-    Ok(stack_pointer)
+    show_in_proc(stack_pointer, [arguments_start, arguments_end, environment_start, name], auxiliary);
+    let entry = |position: usize| stack_pointer + 8 * (arguments.len() + 2 + position) as u64;
+    let late_words = environment.hidden.into_iter().map(|(position, pointer)| (entry(position), pointer)).collect();
+    Ok(Built { stack_pointer, late_words })
 }
 
 fn stack_limit() -> u64 {

@@ -3,7 +3,7 @@
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 
 use crate::engine::guest;
-use crate::engine::space::{Region, Space, page_range};
+use crate::engine::space::{Region, Space, Zone, page_range};
 use crate::engine::sys::{self, Errno, PAGE, READ_WRITE, SysResult};
 
 /// Gives the copy's address, if there is a vdso.
@@ -17,7 +17,7 @@ pub fn copy(space: &mut Space) -> SysResult<Option<u64>> {
     guest::read_bytes(original, &mut image)?;
 
     let length = (image.len() as u64).next_multiple_of(PAGE);
-    let place = space.free_place(length, PAGE, true).ok_or(Errno(libc::ENOMEM))?;
+    let place = space.free_place(length, PAGE, Zone::Libraries).ok_or(Errno(libc::ENOMEM))?;
     let start = space.map(place, length, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)?;
     guest::write_bytes(start, &image)?;
     let (range, protection) = (page_range(start, length), libc::PROT_READ | libc::PROT_EXEC);

@@ -42,10 +42,15 @@ fn short_path(address: u64, buffer: &mut [u8; SHORT_PATH]) -> &str {
     std::ffi::CStr::from_bytes_until_nul(&buffer[..length]).ok().and_then(|path| path.to_str().ok()).unwrap_or_default()
 }
 
+/// Whether `path` is this process's `file` in /proc.
+fn names_own(file: &str, path: &str) -> bool {
+    path.strip_prefix("/proc/").and_then(|rest| rest.split_once('/')).is_some_and(|(process, name)| {
+        name == file && (matches!(process, "self" | "thread-self") || process.parse() == Ok(std::process::id()))
+    })
+}
+
 pub fn names_own_executable(path: &str) -> bool {
-    let process = path.strip_prefix("/proc/").and_then(|rest| rest.strip_suffix("/exe"));
-    process
-        .is_some_and(|process| matches!(process, "self" | "thread-self") || process.parse() == Ok(std::process::id()))
+    names_own("exe", path)
 }
 
 impl Call {
@@ -131,6 +136,9 @@ impl Thread {
         if names_own_executable(path) {
             return self.pass_with_executable(call);
         }
+        if names_own("maps", path) {
+            return Ok(memory_file(&self.guest_mappings()?, true)?.into_raw_fd() as u64);
+        }
         if !self.engine.settings.repeatable {
             return self.pass(call);
         }
@@ -142,6 +150,20 @@ impl Thread {
             lock(&self.process().descriptors).insert(descriptor as i32, Special::Random);
         }
         Ok(descriptor)
+    }
+
+    /// `/proc/self/maps` without the engine's lines. Every Rust program parses it as it starts, and their random
+    /// addresses would make its counts vary.
+    fn guest_mappings(&self) -> SysResult<Vec<u8>> {
+        let translator = self.engine.translator();
+        let is_guests = |line: &[u8]| {
+            let mut bounds = line.split(|byte| matches!(byte, b'-' | b' '));
+            let mut bound = || u64::from_str_radix(str::from_utf8(bounds.next()?).ok()?, 16).ok();
+            Some(translator.space.has_any_of(bound()?..bound()?))
+        };
+        let all = std::fs::read("/proc/thread-self/maps")?;
+        let lines = all.split_inclusive(|&byte| byte == b'\n').filter(|line| is_guests(line) == Some(true));
+        Ok(lines.flatten().copied().collect())
     }
 
     pub(super) fn stat(&self, call: Call) -> SysResult {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use libc::{MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE};
 
 use super::Call;
-use crate::engine::space::{Region, Space, page_range, readable_if_executable};
+use crate::engine::space::{Region, Space, Zone, page_range, readable_if_executable};
 use crate::engine::sys::{self, Errno, PAGE, SysResult};
 use crate::engine::thread::Thread;
 
@@ -139,7 +139,7 @@ fn segment_at(space: &Space, address: u64) -> Range<u64> {
 
 fn attach(space: &mut Space, call: Call) -> SysResult {
     let (size, [id, address, flags, ..]) = (segment_size(call.int(0)), call.arguments);
-    let place = (address == 0).then(|| space.free_place(size.next_multiple_of(PAGE), PAGE, false)).flatten();
+    let place = (address == 0).then(|| space.free_place(size.next_multiple_of(PAGE), PAGE, Zone::Anonymous)).flatten();
     let placed = place
         .ok_or(Errno(libc::EINVAL))
         .and_then(|place| perform(Call { arguments: [id, place, flags, 0, 0, 0], ..call }));

@@ -34,6 +34,9 @@ impl Call {
 
 impl Thread {
     pub fn syscall(&mut self, instruction: Emulation) {
+        for (address, word) in self.late_words.drain(..) {
+            let _ = guest::write(address, word);
+        }
         let context = self.context();
         if context.attention.load(SeqCst) != 0 {
             return self.take_back(instruction);

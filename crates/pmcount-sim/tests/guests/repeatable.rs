@@ -1,0 +1,59 @@
+//! A repeatable run gives the same output and counts on different hosts.
+
+use std::process::Command;
+
+use pmcount_sim::model::{CounterSet, Counts};
+
+use crate::support::{Guest, Seen, build, simulation, watch};
+
+/// What stands in for a machine: a command that runs the engine, and its usual variables.
+struct Host {
+    wrapper: &'static [&'static str],
+    variables: usize,
+}
+
+impl Host {
+    fn run(&self, guest: Guest, counters: CounterSet, repeatable: bool) -> (Seen, Counts) {
+        let add = |guest: Guest, index| guest.with(&format!("CI_{index}"), &"long value".repeat(index));
+        let guest = (0..self.variables).fold(guest, add);
+        let (engine, run) = guest.prepared(simulation(counters).repeatable(repeatable));
+        let mut command = Command::new(self.wrapper[0]);
+        command.args(&self.wrapper[1..]).arg(engine.get_program()).args(engine.get_args());
+        command.envs(engine.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        (watch(command), run.finish().unwrap().totals)
+    }
+}
+
+fn assert_alike(counters: CounterSet, first: Host, others: &[Host]) {
+    if !is_x86_feature_detected!("avx2") {
+        return eprintln!("skipped: a repeatable run needs AVX2");
+    }
+    for (program, arguments) in [(build("host.c", &[]), &["describe"][..]), (build("hash_map.rs", &[]), &[])] {
+        let run = |host: &Host, repeatable| host.run(program.guest(arguments), counters, repeatable);
+        let expected = run(&first, true);
+        assert!(expected.0.status.success(), "{expected:?}");
+        for other in others {
+            assert_eq!(run(other, true), expected);
+            assert_ne!(run(other, false), run(&first, false), "the hosts do not differ");
+        }
+    }
+}
+
+#[test]
+fn environments_and_seeds_make_no_difference() {
+    assert_alike(
+        CounterSet::ALL,
+        Host { wrapper: &["env"], variables: 0 },
+        &[Host { wrapper: &["env"], variables: 60 }],
+    );
+}
+
+#[test]
+#[ignore = "needs qemu-user and taskset"]
+fn processors_and_cores_make_no_difference() {
+    let intel = &["taskset", "1", "qemu-x86_64", "-cpu", "max,vendor=GenuineIntel,family=6,model=60"];
+    let amd = &["qemu-x86_64", "-cpu", "max,vendor=AuthenticAMD,family=23,model=49,-erms"];
+    let others = [Host { wrapper: amd, variables: 40 }, Host { wrapper: &["env"], variables: 90 }];
+    // The models need a signal handler, whose stack QEMU 7 misaligns.
+    assert_alike(CounterSet::EXACT, Host { wrapper: intel, variables: 3 }, &others);
+}
