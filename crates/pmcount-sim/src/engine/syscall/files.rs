@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use super::Call;
+use crate::engine::space::STACK_TOP;
 use crate::engine::sys::{self, Errno, SysResult, lock};
 use crate::engine::thread::Thread;
 use crate::engine::{guest, load, repeatable};
@@ -156,14 +157,24 @@ impl Thread {
     /// addresses would make its counts vary.
     fn guest_mappings(&self) -> SysResult<Vec<u8>> {
         let translator = self.engine.translator();
-        let is_guests = |line: &[u8]| {
+        let range_of = |line: &[u8]| {
             let mut bounds = line.split(|byte| matches!(byte, b'-' | b' '));
             let mut bound = || u64::from_str_radix(str::from_utf8(bounds.next()?).ok()?, 16).ok();
-            Some(translator.space.has_any_of(bound()?..bound()?))
+            Some(bound()?..bound()?)
         };
-        let all = std::fs::read("/proc/thread-self/maps")?;
-        let lines = all.split_inclusive(|&byte| byte == b'\n').filter(|line| is_guests(line) == Some(true));
-        Ok(lines.flatten().copied().collect())
+        let mut lines = Vec::new();
+        for line in std::fs::read("/proc/thread-self/maps")?.split_inclusive(|&byte| byte == b'\n') {
+            match range_of(line) {
+                // Not every kernel can be told which stack to label.
+                Some(range) if range.end == STACK_TOP => {
+                    let fields: Vec<_> = str::from_utf8(line).unwrap_or_default().split_whitespace().take(5).collect();
+                    lines.extend(format!("{:72} [stack]\n", fields.join(" ")).bytes());
+                }
+                Some(range) if translator.space.has_any_of(range.clone()) => lines.extend(line),
+                _ => {}
+            }
+        }
+        Ok(lines)
     }
 
     pub(super) fn stat(&self, call: Call) -> SysResult {
