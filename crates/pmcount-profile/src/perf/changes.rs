@@ -71,6 +71,7 @@ impl Map {
             let _protection_and_flags = fields.u64()?;
         }
         let pid = if record.misc & MISC_MODE == MISC_KERNEL { KERNEL } else { pid };
+        identity.path = fields.until_nul().into();
         Some(Self { pid, start, length, offset, path: fields.text(), identity })
     }
 }

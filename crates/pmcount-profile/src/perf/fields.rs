@@ -41,9 +41,12 @@ impl<'a> Fields<'a> {
         self.bytes(count.checked_mul(8)?)
     }
 
-    /// The text up to the first NUL.
+    pub fn until_nul(self) -> &'a [u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
     pub fn text(self) -> String {
-        String::from_utf8_lossy(self.0.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(self.until_nul()).into_owned()
     }
 
     /// A text that follows its padded length, as the header's features have them.

@@ -28,6 +28,8 @@ pub(crate) struct PeStamp {
 /// All that a recording says about one file.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Identity {
+    /// A Linux path, which need not be UTF-8.
+    pub path: Vec<u8>,
     /// From the mapping itself.
     pub build_id: Vec<u8>,
     /// From the table that is made after the run.

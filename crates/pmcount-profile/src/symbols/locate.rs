@@ -20,7 +20,7 @@ pub(super) fn find_binary(module: &Module, host: &Host) -> Option<Image> {
         return own.filter(|own| verdict(own).unwrap_or_else(|| host.kernel.is_running())).or_else(|| cached("vdso"));
     }
 
-    let recorded = recorded_paths(&module.path);
+    let recorded = recorded_paths(module);
     let mut changed = None;
     for path in copies(&module.path, host).chain(recorded.iter().cloned()).chain(beside_recording(&module.path, host)) {
         let Ok(file) = open_regular(&path) else { continue };
@@ -54,12 +54,17 @@ pub(super) fn find_binary(module: &Module, host: &Host) -> Option<Image> {
     copy
 }
 
-/// What a recorded path is called here.
-fn recorded_paths(path: &str) -> Vec<PathBuf> {
-    if !path.contains('\\') {
-        // Windows would take `//host/share` as a request to go to that host.
-        return Vec::from_iter((cfg!(unix) && path.starts_with('/')).then(|| path.into()));
+/// What a module's recorded path is called here.
+fn recorded_paths(module: &Module) -> Vec<PathBuf> {
+    #[cfg(unix)]
+    if module.identity.path.starts_with(b"/") {
+        return vec![<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(&module.identity.path).into()];
     }
+    windows_paths(&module.path)
+}
+
+/// Only local paths are taken: Windows would sign in to any host that a recording names.
+fn windows_paths(path: &str) -> Vec<PathBuf> {
     if !cfg!(windows) {
         return Vec::new();
     }
@@ -118,7 +123,7 @@ pub(super) fn find_debug_file(module: &Module, code: &Image, host: &Host) -> Opt
     let mut candidates = by_build_id(build_id.unwrap_or_default(), host);
     let name = link.map_or_else(|| format!("{}.debug", module.name), |(name, _)| String::from_utf8_lossy(name).into());
     let name = file_name(&name);
-    let recorded = recorded_paths(&module.path);
+    let recorded = recorded_paths(module);
     for folder in code.path().into_iter().chain(recorded.iter().map(PathBuf::as_path)).filter_map(Path::parent) {
         candidates.extend([folder.join(name), folder.join(".debug").join(name)]);
         candidates
@@ -155,5 +160,5 @@ pub(super) fn pdb_candidates(linked: &str, key: &str, code: &Image, host: &Host)
     let folders = host.options.symbol_dirs.iter().map(PathBuf::as_path).chain(code.path().and_then(Path::parent));
     let folders = folders.chain(host.folder.as_deref()).chain(local_stores.filter(|store| store.is_absolute()));
     let in_folders = folders.flat_map(|folder| [folder.join(name), folder.join(name).join(key).join(name)]);
-    in_folders.chain(recorded_paths(linked)).collect()
+    in_folders.chain(windows_paths(linked)).collect()
 }

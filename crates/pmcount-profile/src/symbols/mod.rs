@@ -67,7 +67,7 @@ pub(crate) struct Module {
 
 /// The last part of a path of any system.
 pub(crate) fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
+    path.rsplit(if path.starts_with('/') { &['/'][..] } else { &['/', '\\'] }).next().unwrap_or(path)
 }
 
 impl Module {

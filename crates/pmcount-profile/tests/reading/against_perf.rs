@@ -132,6 +132,18 @@ fn a_binary_replaced_during_the_recording_keeps_its_own_samples() {
 
 #[test]
 #[ignore = "needs perf"]
+fn any_bytes_can_be_in_a_binarys_path() {
+    let project = Project::new();
+    project.run(&format!(r#"name=$(printf 'a "b\\<\377\033'); {BUILD}; mv work "$name"; {RECORD} "./$name""#));
+    let profile = project.open(&Options::default());
+    assert_eq!(
+        [SortKey::Library, SortKey::Function].map(|key| hottest(&profile, key)),
+        ["a \"b\\<\u{fffd}\x1b", "heavy"]
+    );
+}
+
+#[test]
+#[ignore = "needs perf"]
 fn stacks_by_unwind_tables_reach_main_and_show_inlining() {
     let project = Project::new();
     for flags in ["", "-fuse-ld=lld -no-pie", "-fno-asynchronous-unwind-tables", "-gsplit-dwarf"] {
