@@ -186,7 +186,7 @@ impl Profile {
         Ok(collector.finish())
     }
 
-    /// Reads perf's pipe format, as `perf record -o -` writes it.
+    /// Reads a `perf.data` from a pipe. Unless it is as `perf record -o -` writes it, it goes through a temporary file.
     pub fn from_stream(stream: impl Read, options: &Options) -> Result<Self> {
         let mut collector = Collector::new(Host::new(options, None));
         perf::read_stream(stream, &mut collector)?;

@@ -19,7 +19,7 @@ pub struct Arguments {
     /// perf's other way to give the symbol.
     #[arg(short = 's', long = "symbol", conflicts_with = "symbol", hide = true)]
     symbol_option: Option<String>,
-    /// A perf.data or .etl file, or - for perf's pipe format [default: perf.data]
+    /// A perf.data or .etl file, or - for standard input [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// Text, even on a terminal

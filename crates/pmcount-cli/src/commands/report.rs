@@ -16,7 +16,7 @@ const DEFAULT_KEYS: [SortKey; 3] = [SortKey::Command, SortKey::Library, SortKey:
 /// Show a recording's cost by function, line or caller
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A perf.data or .etl file, or - for perf's pipe format [default: perf.data]
+    /// A perf.data or .etl file, or - for standard input [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     input: Vec<PathBuf>,
     /// Sum by comm, pid, tid, dso, symbol, inline, srcfile, srcline or userline [default: comm,dso,symbol]

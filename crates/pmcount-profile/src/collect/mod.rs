@@ -207,7 +207,7 @@ impl Collector {
                 push(Mode::User, stack.registers.pc);
             }
             let process = Process { space, modules: &self.modules, host: &self.host };
-            self.unwinders.walk(&stack, &process, |address| push(Mode::User, address.wrapping_sub(1)));
+            self.unwinders.walk(&stack, &process, |address| push(Mode::User, address));
         }
         // A walk by frame pointers usually ends on a value that is no code at all.
         if frames.len() > 1 && frames.last() == Some(&NOWHERE) {

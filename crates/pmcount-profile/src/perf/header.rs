@@ -9,7 +9,7 @@ use super::session::Session;
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"PERFILE2";
-const PIPE_HEADER_SIZE: u64 = 16;
+pub(super) const PIPE_HEADER_SIZE: u64 = 16;
 const FILE_HEADER_SIZE: u64 = 104;
 /// An offset and a size.
 const SECTION_SIZE: u64 = 16;

@@ -30,12 +30,16 @@ pub(crate) fn read_file(file: &mut (impl Read + Seek), collector: &mut Collector
 }
 
 pub(crate) fn read_stream(mut stream: impl Read, collector: &mut Collector) -> Result<()> {
-    if !header::read_is_pipe(&mut stream)? {
-        return Err(Error::Unsupported(
-            "only the output of `perf record -o -` can come through a pipe; name this file with -i",
-        ));
+    let mut start = Vec::new();
+    stream.by_ref().take(header::PIPE_HEADER_SIZE).read_to_end(&mut start)?;
+    if header::read_is_pipe(&mut &start[..])? {
+        return read_records(&mut stream, Session::new(collector));
     }
-    read_records(&mut stream, Session::new(collector))
+    // The file form has tables at its end that are needed first.
+    let mut copy = tempfile::tempfile()?;
+    std::io::copy(&mut start.chain(stream), &mut copy)?;
+    copy.rewind()?;
+    read_file(&mut copy, collector)
 }
 
 /// Why the records stopped before their end.

@@ -147,11 +147,13 @@ fn any_bytes_can_be_in_a_binarys_path() {
 fn stacks_by_unwind_tables_reach_main_and_show_inlining() {
     let project = Project::new();
     for flags in ["", "-fuse-ld=lld -no-pie", "-fno-asynchronous-unwind-tables", "-gsplit-dwarf"] {
-        project.run(&format!("{BUILD} -fomit-frame-pointer {flags}; {RECORD} --call-graph dwarf,2048 ./work"));
+        project.run(&format!("{BUILD} -fomit-frame-pointer {flags}; {RECORD} --call-graph dwarf ./work"));
         let profile = project.open(&with_stacks());
         let stacks = folded(&profile);
         let heavy: Vec<_> = stacks.lines().filter(|line| line.contains("folded_in")).collect();
         assert!(matches!(heavy[..], [only] if only.contains(";main;repeat;heavy;folded_in ")), "{flags}: {stacks}");
+        let mut handled = stacks.lines().filter(|line| line.contains(";on_signal;repeat;light")).peekable();
+        assert!(handled.peek().is_some() && handled.all(|line| line.contains(";main;")), "{flags}: {stacks}");
 
         let calling = format!("work.c:{} in light", line_of("library line"));
         let in_libc = costs(&profile, &[SortKey::Library, SortKey::UserLine], 0)[&format!("libc.so.6|{calling}")];
@@ -191,7 +193,7 @@ fn a_file_without_its_end_still_names_functions() {
     let data_end =
         [40, 48].map(|at| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap())).iter().sum::<u64>() as usize;
 
-    let cut = Profile::from_bytes(&bytes[..data_end * 3 / 4], &with_stacks()).unwrap();
+    let cut = Profile::from_stream(&bytes[..data_end * 3 / 4], &with_stacks()).unwrap();
     assert!(cut.truncated && (1..whole.events[0].total.samples).contains(&cut.events[0].total.samples));
     assert!(costs(&cut, &[SortKey::Function], 0).contains_key("heavy"));
 

@@ -29,6 +29,7 @@ fn costs(profile: &Profile, keys: &[SortKey], event: usize) -> BTreeMap<String, 
     costs
 }
 
+#[cfg(unix)]
 fn folded(profile: &Profile) -> String {
     let mut text = Vec::new();
     pmcount_profile::output::folded::write(&pmcount_profile::CallTree::new(profile, 0, true), &mut text).unwrap();

@@ -53,11 +53,12 @@ pub struct Column<'a> {
 
 /// Writes source lines with their shares, shaded by heat.
 pub fn source_table(out: &mut impl Write, excerpt: &Excerpt, columns: &[Column]) -> fmt::Result {
+    let absent = if excerpt.lines.iter().all(|line| line.text.is_none()) { " (text not included)" } else { "" };
     out.write_str("<div class=\"scroll\"><table class=\"source\"><thead><tr>")?;
     columns.iter().try_for_each(|column| write!(out, "<th class=\"number\">{}</th>", Escaped(column.title)))?;
     writeln!(
         out,
-        "<th class=\"number\">Line</th><th class=\"code faint\">{}</th></tr></thead>",
+        "<th class=\"number\">Line</th><th class=\"code faint\">{}{absent}</th></tr></thead>",
         Escaped(&excerpt.file)
     )?;
     let mut previous = None;

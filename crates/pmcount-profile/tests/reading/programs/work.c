@@ -1,5 +1,6 @@
-// Spends time in two functions, an inlined one, libc, a forked child and a library that it loads.
+// Spends time in two functions, an inlined one, libc, a forked child's signal handler and a library that it loads.
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -24,10 +25,15 @@ __attribute__((noinline)) void repeat(void (*work)(long), long milliseconds) {
     for (clock_t end = clock() + milliseconds * (CLOCKS_PER_SEC / 1000); clock() < end;) work(100000);
 }
 
+static void on_signal(int number) {
+    repeat(light, 30);
+    _exit(number - SIGUSR1);
+}
+
 int main(int argc, char **argv) {
     if (fork() == 0) {
-        repeat(light, 30);
-        _exit(0);
+        signal(SIGUSR1, on_signal);
+        raise(SIGUSR1);
     }
     repeat(heavy, 60);
     if (argc > 1) repeat((void (*)(long))dlsym(dlopen(argv[1], RTLD_NOW), "_ZN6plugin4spinEl"), 20);
