@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use pmcount::event::{Encoding, Event, Resolver, generics};
 use pmcount::text::{Table, Tone, footnotes};
-use pmcount::{Count, Source, Status};
+use pmcount::{Count, Mode, Source, Status};
 use pmcount_run::{Meter, Subject};
 use serde::Serialize;
 use serde_json::json;
@@ -48,6 +48,8 @@ struct Entry {
     event: String,
     description: String,
     available: bool,
+    /// Whether `--simulate` counts it.
+    simulated: bool,
     source: Source,
     status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,10 +61,19 @@ struct Entry {
 
 impl Entry {
     fn new(event: &Event, description: String, trial: Count) -> Self {
+        let model = pmcount_sim::model::Event::named(event.generic_name()).filter(|_| pmcount_sim::simulates(event));
+        let (description, trial) = match model.filter(|_| trial.reason.is_some()) {
+            Some(model) => {
+                let status = if model.is_exact() { Status::Counted } else { Status::Modelled };
+                (model.description.into(), Count::new(&event.name, Source::Simulated, Mode::User).weakened(status))
+            }
+            None => (description, trial),
+        };
         Self {
             event: event.name.clone(),
             description: trial.note.as_ref().map_or(description.clone(), |note| format!("{description} ({note})")),
             available: trial.reason.is_none(),
+            simulated: model.is_some(),
             source: trial.source,
             status: trial.status,
             reason: trial.reason.clone(),
@@ -120,7 +131,9 @@ fn entries(resolver: &Resolver, arguments: &Arguments) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for (name, description) in generics().map(|generic| (generic.name, generic.description)).chain(aliases) {
         // An alias that needs a value from the user does not parse by itself.
-        if let (true, Ok(events)) = (matches(&name, &description), resolver.parse(&name)) {
+        let simulated = pmcount_sim::model::Event::named(&name).map(|model| format!("simulated {}", model.description));
+        let is_wanted = matches(&name, &description) || simulated.is_some_and(|text| matches(&name, &text));
+        if let (true, Ok(events)) = (is_wanted, resolver.parse(&name)) {
             entries.push(Entry::new(&events[0], description, try_opening(&events[0])?));
         }
     }
@@ -149,7 +162,8 @@ fn try_opening(event: &Event) -> Result<Count> {
 fn show_entries(entries: &[Entry], output: &mut Output) -> Result<()> {
     let mut table = Table::new().left("event").left("source").left("description");
     for entry in entries.iter().filter(|entry| entry.available) {
-        table.row([Tone::Good.of(&entry.event), entry.source.as_str().into(), (&entry.description).into()]);
+        let also = if entry.simulated && entry.source != Source::Simulated { " or simulated" } else { "" };
+        table.row([Tone::Good.of(&entry.event), format!("{}{also}", entry.source).into(), (&entry.description).into()]);
     }
     output.text(table)?;
     let refusals = footnotes(entries.iter().filter(|entry| !entry.available).map(|entry| &entry.trial));

@@ -2,6 +2,7 @@
 
 mod outcome;
 mod run;
+mod simulated;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -56,6 +57,8 @@ pub struct Arguments {
     /// Write to this file, not to standard error
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    simulation: crate::simulation::Options,
     /// The command and its arguments
     #[arg(trailing_var_arg = true, required_unless_present_any = ["pid", "all_cpus", "cpu"])]
     command: Vec<OsString>,
@@ -65,6 +68,7 @@ const EXAMPLES: &str = "\
 Examples:
   pmcount stat ./app
   pmcount stat -e instructions,branch-misses -r 5 -- ./app --size 100
+  pmcount stat --simulate ./app
   pmcount stat --json -o result.json ./app
   pmcount stat -p 1234 -I 1000
   pmcount stat -a sleep 5";
@@ -106,7 +110,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     ensure!(arguments.repeat == 1 || !arguments.command.is_empty(), "-r repeats a command; name one");
     let mut output = Output::Stderr.or_file(arguments.output.as_deref())?;
     let format = arguments.format();
-    let job = Job {
+    let mut job = Job {
         command: &arguments.command,
         subject,
         events,
@@ -114,11 +118,15 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         interval: arguments.interval.map(Duration::from_millis),
         interval_count: arguments.interval_count,
     };
+    let plan = simulated::Plan::choose(&arguments.simulation, &mut job, arguments.repeat)?;
 
     pmcount_run::catch_interrupts();
     let mut runs = Vec::new();
     for _ in 0..arguments.repeat {
-        let run = job.run(|interval| interval.write(format, &mut output))?;
+        let run = match plan.as_ref().filter(|_| runs.is_empty()) {
+            Some(plan) => plan.run(&job)?,
+            None => job.run(|interval| interval.write(format, &mut output))?,
+        };
         let interrupted = pmcount_run::interruption().is_some();
         // A run that was cut short would drag the means down.
         if runs.is_empty() || !interrupted {
@@ -131,6 +139,6 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let cut_short = pmcount_run::interruption().filter(|_| runs.len() < arguments.repeat as usize);
     let status = cut_short.or(runs.iter().map(|run| run.status).find(|status| !status.success())).unwrap_or_default();
     let view = View { flat: arguments.flat, per_thread: arguments.per_thread };
-    Outcome::new(&job, runs, status, view).write(format, &mut output)?;
+    Outcome::new(&job, runs, status, view).remarking(plan.and_then(|plan| plan.remark)).write(format, &mut output)?;
     pmcount_run::exit_like(status)
 }

@@ -10,6 +10,7 @@ use pmcount_run::{Meter, Subject};
 use serde::Serialize;
 
 use super::run::{Job, Run};
+use super::simulated::{is_simulators, join_regions};
 use crate::output::Output;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +75,8 @@ pub struct Outcome {
     scope: String,
     exit_code: i32,
     runs: usize,
+    /// How many of them were simulated.
+    simulated_runs: usize,
     /// Means, if there were several runs.
     counts: Vec<Count>,
     ratios: Vec<Count>,
@@ -122,16 +125,25 @@ fn missing_hardware(job: &Job) -> Option<String> {
 
 impl Outcome {
     /// `runs` is not empty.
-    pub fn new(job: &Job, runs: Vec<Run>, status: ExitStatus, view: View) -> Self {
-        let of_event = |index| summarise(&runs.iter().map(|run| &run.counts[index]).collect::<Vec<_>>());
+    pub fn new(job: &Job, mut runs: Vec<Run>, status: ExitStatus, view: View) -> Self {
+        let (number_of_runs, simulated_runs) = (runs.len(), usize::from(runs[0].is_simulated));
+        let simulated = (runs.len() > 1 && runs[0].is_simulated).then(|| runs.remove(0));
+        let of_event = |index: usize| match simulated.as_ref().map(|run| &run.counts[index]) {
+            Some(count) if is_simulators(count) => (count.clone(), None),
+            _ => summarise(&runs.iter().map(|run| &run.counts[index]).collect::<Vec<_>>()),
+        };
         let (counts, spread): (Vec<Count>, Vec<_>) = (0..job.events.len()).map(of_event).unzip();
         let peak = runs.iter().filter_map(|run| run.peak_memory).max();
         let failure = runs.iter().find_map(|run| run.regions.as_ref().err()).filter(|_| !job.command.is_empty());
         let mut warnings: Vec<String> =
             failure.map(|cause| format!("Regions cannot be gathered: {cause}")).into_iter().collect();
-        let number_of_runs = runs.len();
         let report = Report::mean(runs.into_iter().filter_map(|run| run.regions.ok()));
         warnings.extend(report.warnings().into_iter().chain(missing_hardware(job)));
+        let arranged = |report: &Report| if view.flat { report.flat() } else { report.regions() };
+        let mut regions = arranged(&report);
+        if let Some(Ok(simulated)) = simulated.map(|run| run.regions) {
+            join_regions(&mut regions, arranged(&simulated));
+        }
         Self {
             command: shell_words::join(job.command.iter().map(|word| word.to_string_lossy())),
             scope: match &job.subject {
@@ -142,17 +154,23 @@ impl Outcome {
             },
             exit_code: pmcount_run::exit_code(status),
             runs: number_of_runs,
+            simulated_runs,
             ratios: pmcount::ratios(&counts),
             counts,
             spread: spread.into_iter().flatten().collect(),
             peak_memory: peak.map(|bytes| {
                 Count::new("peak-memory", Source::Software, Mode::All).with_unit("bytes").with_value(bytes)
             }),
-            regions: if view.flat { report.flat() } else { report.regions() },
+            regions,
             threads: if view.per_thread { report.by_thread() } else { Vec::new() },
             warnings,
             had_intervals: job.interval.is_some(),
         }
+    }
+
+    pub fn remarking(mut self, remark: Option<String>) -> Self {
+        self.warnings.extend(remark);
+        self
     }
 
     fn all_counts(&self) -> Vec<Count> {
@@ -178,7 +196,12 @@ impl std::fmt::Display for Outcome {
         let line = |f: &mut std::fmt::Formatter<'_>, cell: Cell| cell.fmt(f).and_then(|()| writeln!(f));
         let subject =
             if self.command.is_empty() { self.scope.clone() } else { format!("{} ({})", self.command, self.scope) };
-        let mean = if self.runs > 1 { format!(", mean of {} runs", self.runs) } else { String::new() };
+        let mean = match (self.runs - self.simulated_runs, self.simulated_runs) {
+            _ if self.runs == 1 => String::new(),
+            (native, 0) => format!(", mean of {native} runs"),
+            (1, _) => ", one simulated run and one native".into(),
+            (native, _) => format!(", one simulated run and the mean of {native} native ones"),
+        };
         let failure = if self.exit_code != 0 { format!(", exit status {}", self.exit_code) } else { String::new() };
         writeln!(f)?;
         line(f, Tone::Strong.of(format!("Counts of {subject}{mean}{failure}")))?;

@@ -33,6 +33,7 @@ pub struct Run {
     pub peak_memory: Option<u64>,
     /// The regions, or why they could not be gathered.
     pub regions: Result<Report, String>,
+    pub is_simulated: bool,
 }
 
 impl Job<'_> {
@@ -59,6 +60,7 @@ impl Job<'_> {
                 .filter(|_| self.subject == Subject::Command)
                 .and_then(|finished| finished.usage.peak_memory),
             regions: collector.map(|collector| collector.report()).map_err(|error| error.to_string()),
+            is_simulated: false,
         })
     }
 
