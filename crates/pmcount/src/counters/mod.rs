@@ -140,6 +140,7 @@ impl Counters {
     /// Starts a span.
     #[inline(always)]
     pub fn begin(&self) -> Span<'_> {
+        fence();
         let start = match self.read_direct() {
             Some(values) => Start::Direct(values),
             None => Start::General(self.begin_general()),

@@ -34,7 +34,7 @@ impl Tallies {
         Self { ticks, asked_ticks, asked_cpu_time, faults, switches, moves }
     }
 
-    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+    fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
         let (own, other) = (self.words(), other.words());
         Self::from_words(std::array::from_fn(|index| operation(own[index], other[index])))
     }

@@ -36,6 +36,7 @@ pub(super) struct View {
     pub wire: Wire,
     /// The wire's position, plus the settings' epoch, when the recorder last looked.
     pub position: u64,
+    pub fenced: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +54,7 @@ struct Hot {
     keeper: Cell<Keeper>,
 }
 
-const CLOSED_VIEW: View = View { base: null(), slots: Slots::EMPTY, wire: Wire::STILL, position: 0 };
+const CLOSED_VIEW: View = View { base: null(), slots: Slots::EMPTY, wire: Wire::STILL, position: 0, fenced: false };
 
 thread_local! {
     // Without a destructor, so that reaching it takes no check.
@@ -61,7 +62,22 @@ thread_local! {
     static UNDERTAKER: Undertaker = const { Undertaker };
 }
 
+/// `LocalKey::with` around a whole function is not reliably inlined.
+#[inline(always)]
+fn hot() -> &'static Hot {
+    // SAFETY: it has no destructor, so it lives as long as the thread, which a reference to cells cannot leave.
+    unsafe { &*HOT.with(std::ptr::from_ref) }
+}
+
 impl View {
+    #[inline(always)]
+    fn clock(&self) -> u64 {
+        if self.fenced {
+            counter::fence();
+        }
+        counter::read()
+    }
+
     /// # Safety
     /// `offset` is that of a `T` in the recorder's arena.
     #[inline(always)]
@@ -79,53 +95,51 @@ impl View {
 
 #[inline(never)]
 pub(super) fn enter(site: &Site) -> Call {
-    HOT.with(|hot| {
-        let view = hot.view.get();
-        // SAFETY: the view is closed before its recorder lets go of the slots.
-        let Slot { node: offset, folded, .. } =
-            unsafe { view.slots.find(Key::new(hot.current.get(), site.id.load(Relaxed))) };
-        if offset == 0 {
-            return enter_slowly(site);
-        }
-        // SAFETY: slots hold the offsets of nodes.
-        let node: &Node = unsafe { view.part(offset) };
-        if folded {
-            add(&node.extras.folded_calls, 1);
-            return Call::IGNORED;
-        }
-        // The clock comes first, so that a switch before it cannot be missed.
-        let start = counter::read();
-        if view.position_now() != view.position {
-            return enter_slowly(site);
-        }
-        node.position.store(view.position, Relaxed);
-        node.start.store(start, Relaxed);
-        hot.current.set(offset);
-        Call(offset)
-    })
+    let hot = hot();
+    let view = hot.view.get();
+    // SAFETY: the view is closed before its recorder lets go of the slots.
+    let Slot { node: offset, folded, .. } =
+        unsafe { view.slots.find(Key::new(hot.current.get(), site.id.load(Relaxed))) };
+    if offset == 0 {
+        return enter_slowly(site);
+    }
+    // SAFETY: slots hold the offsets of nodes.
+    let node: &Node = unsafe { view.part(offset) };
+    if folded {
+        add(&node.extras.folded_calls, 1);
+        return Call::IGNORED;
+    }
+    // The clock comes first, so that a switch before it cannot be missed.
+    let start = view.clock();
+    if view.position_now() != view.position {
+        return enter_slowly(site);
+    }
+    node.position.store(view.position, Relaxed);
+    node.start.store(start, Relaxed);
+    hot.current.set(offset);
+    Call(offset)
 }
 
 #[inline(never)]
 pub(super) fn leave(call: Call) {
-    HOT.with(|hot| {
-        if call.0 != hot.current.get() {
-            return leave_slowly(call);
-        }
-        let end = counter::read();
-        let view = hot.view.get();
-        // SAFETY: the current node is one.
-        let node: &Node = unsafe { view.part(call.0) };
-        let bucket = Bucket::of(node.latest.load(Relaxed));
-        let block = node.octaves[bucket.octave()].load(Relaxed);
-        let start = node.start.load(Relaxed);
-        if view.position_now() != node.position.load(Relaxed) || block == 0 || end < start {
-            return leave_slowly(call);
-        }
-        // SAFETY: an octave holds 0 or the offset of a block.
-        add(&unsafe { view.part::<[AtomicU64; Bucket::PER_OCTAVE]>(block) }[bucket.step()], 1);
-        hot.current.set(node.parent.load(Relaxed));
-        node.add_call(end - start, || ());
-    });
+    let hot = hot();
+    if call.0 != hot.current.get() {
+        return leave_slowly(call);
+    }
+    let view = hot.view.get();
+    let end = view.clock();
+    // SAFETY: the current node is one.
+    let node: &Node = unsafe { view.part(call.0) };
+    let bucket = Bucket::of(node.latest.load(Relaxed));
+    let block = node.octaves[bucket.octave()].load(Relaxed);
+    let start = node.start.load(Relaxed);
+    if view.position_now() != node.position.load(Relaxed) || block == 0 || end < start {
+        return leave_slowly(call);
+    }
+    // SAFETY: an octave holds 0 or the offset of a block.
+    add(&unsafe { view.part::<[AtomicU64; Bucket::PER_OCTAVE]>(block) }[bucket.step()], 1);
+    hot.current.set(node.parent.load(Relaxed));
+    node.add_call(end - start, || ());
 }
 
 #[inline(never)]
@@ -184,13 +198,12 @@ impl Hot {
 /// Runs `work` on this thread's recorder, if it has one that is free.
 #[inline(always)]
 pub(super) fn with_recorder<T>(work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-    HOT.with(|hot| {
-        let recorder = hot.close(Keeper::Busy)?;
-        // SAFETY: the keeper is busy, so nothing else refers to the recorder.
-        let result = recorder.map(|mut recorder| work(unsafe { recorder.as_mut() }));
-        hot.open(recorder);
-        result
-    })
+    let hot = hot();
+    let recorder = hot.close(Keeper::Busy)?;
+    // SAFETY: the keeper is busy, so nothing else refers to the recorder.
+    let result = recorder.map(|mut recorder| work(unsafe { recorder.as_mut() }));
+    hot.open(recorder);
+    result
 }
 
 /// Gives the thread a recorder for the present settings. False if it can have none now.
@@ -229,9 +242,7 @@ struct Undertaker;
 impl Drop for Undertaker {
     fn drop(&mut self) {
         // The main thread goes on to run static destructors, which may have regions.
-        if let Some(Some(recorder)) =
-            (!process::is_main_thread()).then(|| HOT.with(|hot| hot.close(Keeper::ThreadEnded))).flatten()
-        {
+        if let Some(Some(recorder)) = (!process::is_main_thread()).then(|| hot().close(Keeper::ThreadEnded)).flatten() {
             // SAFETY: an idle keeper holds a leaked box.
             unsafe { Box::from_raw(recorder.as_ptr()) }.retire();
         }

@@ -27,6 +27,8 @@ type Read = Result<Reading, Unreadable>;
 struct Charges {
     tallies: Tallies,
     incomplete: bool,
+    /// Most calls are charged nothing, and skip the arithmetic.
+    any: bool,
 }
 
 /// One counter whose overhead is subtracted.
@@ -141,11 +143,20 @@ impl Recorder {
     /// The current node and the view, if calls that leave the tripwire alone need nothing but the processor's clock.
     #[inline]
     pub fn fast_path(&self) -> Option<(Offset, View)> {
-        let plain = self.probe.counters.is_empty() && self.probe.layout.counter_ticks && !self.settings.fenced;
+        let plain = self.probe.counters.is_empty() && self.probe.layout.counter_ticks;
         (plain && self.health == Health::Good && !matches!(self.probe.accounting, Accounting::SystemCalls(..))).then(
             || {
                 let (wire, position) = self.wire();
-                (self.current, View { base: self.tree.base(), slots: self.tree.slots(), wire, position })
+                (
+                    self.current,
+                    View {
+                        base: self.tree.base(),
+                        slots: self.tree.slots(),
+                        wire,
+                        position,
+                        fenced: self.settings.fenced,
+                    },
+                )
             },
         )
     }
@@ -203,9 +214,6 @@ impl Recorder {
                 exact.excluded = exact.excluded.plus(now.minus(then));
             }
         }
-        if self.settings.fenced {
-            fence();
-        }
     }
 
     fn begin_call(&mut self, site: &Site) -> Call {
@@ -251,7 +259,7 @@ impl Recorder {
         if self.starts[differences.clone()].iter().any(Result::is_err) {
             self.expire();
         }
-        let Charges { tallies, incomplete } = self.close(node);
+        let Charges { tallies, incomplete, any } = self.close(node);
 
         let timed = !matches!(self.probe.accounting, Accounting::Withheld);
         if timed && node.calls() > 0 {
@@ -266,11 +274,13 @@ impl Recorder {
         let duration = if timed { end.checked_sub(node.start.load(Relaxed)) } else { Some(0) };
         node.add_call(duration.unwrap_or(0), || {
             let extras = &node.extras;
-            extras.tallies.iter().zip(tallies.words()).for_each(|(total, more)| add(total, more));
-            add(&extras.switched_calls, (tallies.switches > 0).into());
-            add(&extras.migrated_calls, (tallies.moves > 0).into());
-            add(&extras.backward_calls, duration.is_none().into());
-            add(&extras.unaccounted_calls, incomplete.into());
+            if any || duration.is_none() {
+                extras.tallies.iter().zip(tallies.words()).for_each(|(total, more)| add(total, more));
+                add(&extras.switched_calls, (tallies.switches > 0).into());
+                add(&extras.migrated_calls, (tallies.moves > 0).into());
+                add(&extras.backward_calls, duration.is_none().into());
+                add(&extras.unaccounted_calls, incomplete.into());
+            }
             self.tree.cells(node).iter().zip(&self.starts[differences]).for_each(|(cell, &call)| cell.add(call));
         });
     }
@@ -281,15 +291,24 @@ impl Recorder {
     }
 
     /// Makes the parent of the current node current, and passes the charges up.
+    #[inline]
     fn close(&mut self, node: &Node) -> Charges {
+        self.current = node.parent.load(Relaxed);
+        if !self.charges[depth(node)].any {
+            return Charges::default();
+        }
         let own = std::mem::take(&mut self.charges[depth(node)]);
         let parent = &mut self.charges[depth(node) - 1];
-        *parent = Charges { tallies: parent.tallies.plus(own.tallies), incomplete: parent.incomplete | own.incomplete };
-        self.current = node.parent.load(Relaxed);
+        *parent = Charges {
+            tallies: parent.tallies.plus(own.tallies),
+            incomplete: parent.incomplete | own.incomplete,
+            any: true,
+        };
         own
     }
 
     /// Drops the open calls below `outer`, whose guards were leaked or will be dropped too late.
+    #[inline]
     fn abandon_calls_inside(&mut self, outer: Offset) {
         while self.current != outer {
             let node = self.tree.node(self.current);
@@ -304,14 +323,16 @@ impl Recorder {
         self.charge_faults_if(true)
     }
 
+    #[inline]
     fn charge_faults_if(&mut self, with_faults: bool) -> u64 {
         let (now, failure) = self.probe.accounting.read();
         let charges = &mut self.charges[depth(self.tree.node(self.current))];
         if failure.is_some() {
-            charges.incomplete = true;
+            (charges.incomplete, charges.any) = (true, true);
             self.expire();
-        } else {
+        } else if now.words()[1..] != self.charged.words()[1..] {
             let change = now.since(std::mem::replace(&mut self.charged, now));
+            charges.any = true;
             let faults = if with_faults { change.faults } else { 0 };
             charges.tallies = charges.tallies.plus(Tallies { ticks: 0, faults, ..change });
         }
