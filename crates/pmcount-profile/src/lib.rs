@@ -20,6 +20,7 @@ pub mod output;
 mod overview;
 mod perf;
 mod profile;
+pub mod record;
 mod rows;
 mod source;
 mod symbols;

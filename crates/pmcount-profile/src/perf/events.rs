@@ -79,6 +79,12 @@ impl Streams {
     }
 }
 
+/// The event that readers will make of an attribute, unless it is a dummy.
+#[cfg(target_os = "linux")]
+pub(crate) fn describe_attr(name: &str, attr: &[u8]) -> Option<Event> {
+    Attr::parse(attr).filter(|attr| !attr.is_dummy()).map(|attr| describe(name, &attr))
+}
+
 fn describe(name: &str, attr: &Attr) -> Event {
     if let Some(inner) = name.strip_prefix(SIMULATED.0) {
         let name = inner.strip_suffix(SIMULATED.1).unwrap_or(inner);

@@ -43,16 +43,17 @@ struct Header {
     attrs: Range<u64>,
     data: Range<u64>,
     features: Vec<u64>,
+    unfinished: bool,
 }
 
 impl Header {
     fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = Fields(bytes.get(PIPE_HEADER_SIZE as usize..)?);
         let (attr_size, attrs, data) = (fields.u64()?, section(&mut fields)?, section(&mut fields)?);
-        let _event_types = fields.bytes(SECTION_SIZE)?;
+        let unfinished = [fields.u64()?, fields.u64()?] == [super::UNFINISHED, 0];
         let bitmap = fields.bytes(32)?;
         let features = (0..256).filter(|&bit| bitmap[bit as usize / 8] >> (bit % 8) & 1 == 1).collect();
-        (attr_size > SECTION_SIZE).then_some(Self { attr_size, attrs, data, features })
+        (attr_size > SECTION_SIZE).then_some(Self { attr_size, attrs, data, features, unfinished })
     }
 }
 
@@ -117,6 +118,8 @@ pub(super) fn read_tables(file: &mut (impl Read + Seek), session: &mut Session) 
         session.collector.truncate(&format!("{missing} bytes of records and the names and build ids are missing"));
     } else if !header.data.is_empty() && sections.read_features(&header, session).is_none() {
         session.collector.truncate("the tables after the records are incomplete");
+    } else if header.unfinished {
+        session.collector.truncate("the recorder was killed, or the disk was full");
     }
     Ok(header.data.start.min(length)..header.data.end.min(length))
 }

@@ -14,10 +14,15 @@ use std::io::{Read, Seek, SeekFrom};
 
 use crate::collect::Collector;
 use crate::{Error, Result};
+#[cfg(target_os = "linux")]
+pub(crate) use events::describe_attr;
 use fields::Fields;
 use record::{BadSize, Record, Splitter, kind};
 use session::Session;
 use zstd::Inflater;
+
+/// What `record` keeps in the header's place for event types, which perf no longer reads, until the file is whole.
+pub(crate) const UNFINISHED: u64 = 1;
 
 pub(crate) fn read_file(file: &mut (impl Read + Seek), collector: &mut Collector) -> Result<()> {
     let mut session = Session::new(collector);

@@ -48,7 +48,7 @@ impl RecordedKernel {
     }
 }
 
-fn running_build_id() -> Option<Vec<u8>> {
+pub(crate) fn running_build_id() -> Option<Vec<u8>> {
     let notes = fs::read("/sys/kernel/notes").ok()?;
     let mut notes =
         NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, &notes).ok()?.map_while(Result::ok);

@@ -24,6 +24,8 @@ pub(crate) use demangle::demangle;
 pub(crate) use host::Host;
 pub(crate) use identity::{Identity, Inode, PeStamp};
 pub(crate) use image::{Image, open_regular};
+#[cfg(target_os = "linux")]
+pub(crate) use kernel::running_build_id;
 use table::TextTable;
 
 /// A function at an address, which may be inlined in the next, and the line of it that is running.

@@ -1,0 +1,94 @@
+//! The file's fields and the framing of its records.
+
+use pmcount::perf::perf_event_attr;
+
+const RECORD_HEADER_SIZE: usize = 8;
+
+/// Fields in this machine's byte order.
+#[derive(Default)]
+pub struct Bytes(pub Vec<u8>);
+
+impl Bytes {
+    pub fn len(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    pub fn u32(&mut self, value: u32) -> &mut Self {
+        self.bytes(&value.to_ne_bytes())
+    }
+
+    pub fn u64(&mut self, value: u64) -> &mut Self {
+        self.bytes(&value.to_ne_bytes())
+    }
+
+    pub fn words(&mut self, words: &[u64]) -> &mut Self {
+        words.iter().fold(self, |bytes, &word| bytes.u64(word))
+    }
+
+    /// `bytes`, filled up with zeros to `size`.
+    pub fn padded(&mut self, bytes: &[u8], size: usize) -> &mut Self {
+        self.0.extend(bytes.iter().chain(std::iter::repeat(&0)).take(size));
+        self
+    }
+
+    /// Text that ends with a zero and fills whole words.
+    pub fn text(&mut self, text: &[u8]) -> &mut Self {
+        self.padded(text, (text.len() + 1).next_multiple_of(8))
+    }
+
+    /// [`text`](Self::text) after its size.
+    pub fn sized_text(&mut self, text: &[u8]) -> &mut Self {
+        self.u32((text.len() + 1).next_multiple_of(8) as u32).text(text)
+    }
+
+    pub fn attr(&mut self, attr: &perf_event_attr) -> &mut Self {
+        // SAFETY: the kernel's structure has no padding, and every member of its unions is an integer over zeros.
+        self.bytes(unsafe { std::slice::from_raw_parts(std::ptr::from_ref(attr).cast(), size_of_val(attr)) })
+    }
+
+    /// A record whose body `fill` writes.
+    pub fn record(&mut self, kind: u32, misc: u32, fill: impl FnOnce(&mut Self) -> &mut Self) {
+        let start = self.0.len();
+        fill(self.u32(kind).bytes(&(misc as u16).to_ne_bytes()).bytes(&[0; 2]));
+        let size = (self.0.len() - start) as u16;
+        self.0[start + 6..][..2].copy_from_slice(&size.to_ne_bytes());
+    }
+}
+
+/// A record among others.
+pub struct Raw<'a> {
+    pub start: usize,
+    pub kind: u32,
+    pub misc: u32,
+    pub body: &'a [u8],
+}
+
+impl Raw<'_> {
+    pub fn size(&self) -> usize {
+        RECORD_HEADER_SIZE + self.body.len()
+    }
+
+    pub fn word(&self, index: usize) -> Option<u64> {
+        self.body.as_chunks().0.get(index).copied().map(u64::from_ne_bytes)
+    }
+
+    /// Where a word of the body lies among all the records.
+    pub fn position_of(&self, index: usize) -> usize {
+        self.start + RECORD_HEADER_SIZE + 8 * index
+    }
+}
+
+/// The records of `bytes`, up to the first that is incomplete.
+pub fn each_record(bytes: &[u8]) -> impl Iterator<Item = Raw<'_>> {
+    let at = |start: usize| {
+        let &[k0, k1, k2, k3, m0, m1, s0, s1] = bytes.get(start..)?.first_chunk()?;
+        let body = bytes.get(start + RECORD_HEADER_SIZE..start + usize::from(u16::from_ne_bytes([s0, s1])))?;
+        Some(Raw { start, kind: u32::from_ne_bytes([k0, k1, k2, k3]), misc: u16::from_ne_bytes([m0, m1]).into(), body })
+    };
+    std::iter::successors(at(0), move |record| at(record.start + record.size()))
+}

@@ -1,0 +1,71 @@
+//! The tables after the records, which describe the machine and name the events.
+
+use std::os::unix::ffi::OsStrExt;
+
+use pmcount::event::read_line;
+use pmcount::perf::{bindings as sys, perf_event_attr};
+
+use super::{Bytes, SECTION_SIZE, Stream, tracing};
+
+const TRACING_DATA: u32 = 1;
+const BUILD_IDS: u32 = 2;
+const RELEASE: u32 = 4;
+const ARCHITECTURE: u32 = 6;
+const CPU_COUNT: u32 = 7;
+const COMMAND_LINE: u32 = 11;
+const EVENT_NAMES: u32 = 12;
+const MISC_BUILD_ID_SIZE: u32 = 1 << 15;
+/// perf's marker for the machine itself, as opposed to a guest.
+const HOST: u32 = u32::MAX;
+
+/// In ascending order of their bits.
+pub struct Features(Vec<(u32, Bytes)>);
+
+impl Features {
+    pub fn new(streams: &[Stream]) -> Self {
+        let mut features = Self(Vec::new());
+        if let Some(formats) = tracing::formats(streams) {
+            features.0.push((TRACING_DATA, formats));
+        }
+        if let Some(id) = crate::symbols::running_build_id().filter(|id| id.len() <= 20) {
+            features.add(BUILD_IDS).record(0, sys::PERF_RECORD_MISC_KERNEL | MISC_BUILD_ID_SIZE, |bytes| {
+                bytes.u32(HOST).padded(&id, 20).padded(&[id.len() as u8], 4).text(b"[kernel.kallsyms]")
+            });
+        }
+        let release = read_line("/proc/sys/kernel/osrelease").unwrap_or_default();
+        features.add(RELEASE).sized_text(release.as_bytes());
+        features.add(ARCHITECTURE).sized_text(std::env::consts::ARCH.as_bytes());
+        // SAFETY: `sysconf` takes no pointer.
+        let cpus = |which| unsafe { libc::sysconf(which) } as u32;
+        features.add(CPU_COUNT).u32(cpus(libc::_SC_NPROCESSORS_CONF)).u32(cpus(libc::_SC_NPROCESSORS_ONLN));
+        let arguments = std::env::args_os();
+        let command_line = features.add(COMMAND_LINE).u32(arguments.len() as u32);
+        arguments.fold(command_line, |bytes, argument| bytes.sized_text(argument.as_bytes()));
+        let names = features.add(EVENT_NAMES).u32(streams.len() as u32).u32(size_of::<perf_event_attr>() as u32);
+        for Stream { name, attr, ids } in streams {
+            names.attr(attr).u32(ids.len() as u32).sized_text(name.as_bytes()).words(ids);
+        }
+        features
+    }
+
+    fn add(&mut self, bit: u32) -> &mut Bytes {
+        let index = self.0.len();
+        self.0.push((bit, Bytes::default()));
+        &mut self.0[index].1
+    }
+
+    pub fn mask(&self) -> u64 {
+        self.0.iter().map(|(bit, _)| 1 << bit).sum()
+    }
+
+    /// Their index and their contents, for this position in the file.
+    pub fn at(&self, position: u64) -> Bytes {
+        let (mut bytes, mut next) = (Bytes::default(), position + SECTION_SIZE * self.0.len() as u64);
+        for (_, content) in &self.0 {
+            bytes.words(&[next, content.len()]);
+            next += content.len();
+        }
+        self.0.iter().fold(&mut bytes, |bytes, (_, content)| bytes.bytes(&content.0));
+        bytes
+    }
+}

@@ -1,0 +1,17 @@
+//! The fields that a sample can have, as bits of `sample_type`.
+
+use pmcount::perf::bindings as sys;
+
+/// Those that all our samples begin with: the id, the address, the thread and the time.
+pub const BASIC: u64 =
+    (sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME) as u64;
+pub const CPU: u64 = sys::PERF_SAMPLE_CPU as u64;
+pub const PERIOD: u64 = sys::PERF_SAMPLE_PERIOD as u64;
+pub const CALLCHAIN: u64 = sys::PERF_SAMPLE_CALLCHAIN as u64;
+pub const RAW: u64 = sys::PERF_SAMPLE_RAW as u64;
+pub const USER_STATE: u64 = (sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER) as u64;
+
+/// The word of a sample that holds its period, if any does.
+pub fn period_word(fields: u64) -> Option<usize> {
+    (fields & PERIOD != 0).then_some((fields & (BASIC | CPU)).count_ones() as usize)
+}

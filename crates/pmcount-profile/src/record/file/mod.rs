@@ -1,0 +1,169 @@
+//! Writes `perf.data`, as the kernel's `tools/perf/Documentation/perf.data-file-format.txt` describes it.
+
+mod bytes;
+mod features;
+pub mod fields;
+mod records;
+mod tracing;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use pmcount::perf::{bindings as sys, perf_event_attr};
+
+use crate::Event;
+use crate::perf::UNFINISHED;
+pub(super) use bytes::{Bytes, Raw, each_record};
+pub(super) use records::{Map, Records, build_id};
+
+const HEADER_SIZE: u64 = 104;
+const SECTION_SIZE: u64 = 16;
+
+/// One attribute of the file. Readers merge those of one name.
+#[derive(Clone, Debug)]
+pub(super) struct Stream {
+    pub name: String,
+    pub attr: perf_event_attr,
+    pub ids: Vec<u64>,
+}
+
+/// What a finished file holds.
+#[derive(Debug)]
+pub struct Written {
+    /// Its events, with their samples and losses.
+    pub events: Vec<Event>,
+    /// Its size in bytes.
+    pub size: u64,
+    /// Why it ends early, if it does. It is readable all the same.
+    pub failure: Option<io::Error>,
+}
+
+/// A file that is complete after every [`append`](Self::append). The tables that follow the records are written each
+/// time, so there is always room for them when the disk fills up.
+pub(super) struct Writer {
+    file: File,
+    streams: Vec<Stream>,
+    features: features::Features,
+    attrs_start: u64,
+    data: std::ops::Range<u64>,
+    events: Vec<Event>,
+    /// The stream and the event of each id.
+    owners: HashMap<u64, (usize, usize)>,
+    failure: Option<io::Error>,
+}
+
+impl Writer {
+    pub fn new(file: File, streams: Vec<Stream>) -> io::Result<Self> {
+        let (mut tables, mut attrs) = (Bytes::default(), Bytes::default());
+        let (mut events, mut owners) = (Vec::<Event>::new(), HashMap::new());
+        for (index, stream) in streams.iter().enumerate() {
+            attrs.attr(&stream.attr).u64(HEADER_SIZE + tables.len()).u64(8 * stream.ids.len() as u64);
+            tables.words(&stream.ids);
+            let Some(event) = crate::perf::describe_attr(&stream.name, &Bytes::default().attr(&stream.attr).0) else {
+                owners.extend(stream.ids.iter().map(|&id| (id, (index, 0))));
+                continue;
+            };
+            let position = events.iter().position(|known| known.name == event.name).unwrap_or(events.len());
+            events.extend((position == events.len()).then_some(event));
+            owners.extend(stream.ids.iter().map(|&id| (id, (index, position))));
+        }
+        let attrs_start = HEADER_SIZE + tables.len();
+        let start = attrs_start + attrs.len();
+        file.write_all_at(&tables.bytes(&attrs.0).0, HEADER_SIZE)?;
+        let features = features::Features::new(&streams);
+        let (data, failure) = (start..start, None);
+        let mut writer = Self { file, streams, features, attrs_start, data, events, owners, failure };
+        // perf takes a file without any record for a broken one.
+        let mut first = writer.records();
+        first.end_round();
+        writer.extend(&first.bytes.0)?;
+        Ok(writer)
+    }
+
+    /// An empty batch of records in this file's layout.
+    pub fn records(&self) -> Records {
+        Records::new(self.streams[0].attr.sample_type & fields::CPU != 0)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Moves the records into the file. If they do not fit it takes some of them, and nothing after that.
+    pub fn append(&mut self, records: &mut Records) {
+        let mut wanted = records.bytes.0.as_slice();
+        if !self.has_failed() {
+            while let Err(error) = self.extend(wanted) {
+                self.failure.get_or_insert(error);
+                if wanted.is_empty() {
+                    break;
+                }
+                let ends = each_record(wanted).map(|record| record.start + record.size());
+                wanted = &wanted[..ends.take_while(|&end| end <= wanted.len() / 2).last().unwrap_or(0)];
+            }
+        }
+        records.bytes.0.clear();
+    }
+
+    fn extend(&mut self, records: &[u8]) -> io::Result<()> {
+        let end = self.data.end + records.len() as u64;
+        self.file.write_all_at(records, self.data.end)?;
+        self.file.write_all_at(&self.features.at(end).0, end)?;
+        self.data.end = end;
+        each_record(records).for_each(|record| _ = self.tally(&record));
+        self.write_header(UNFINISHED)
+    }
+
+    fn tally(&mut self, record: &Raw) -> Option<()> {
+        let id = match record.kind {
+            sys::PERF_RECORD_SAMPLE | sys::PERF_RECORD_LOST => record.word(0)?,
+            sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_LOST_SAMPLES => record.word(record.body.len() / 8 - 1)?,
+            _ => return None,
+        };
+        let &(stream, event) = self.owners.get(&id)?;
+        let (attr, event) = (&self.streams[stream].attr, self.events.get_mut(event)?);
+        match record.kind {
+            sys::PERF_RECORD_SAMPLE => {
+                let period = fields::period_word(attr.sample_type).map_or(Some(attr.sample_period), |at| record.word(at))?;
+                event.total += crate::Cost { samples: 1, period };
+            }
+            sys::PERF_RECORD_THROTTLE => event.throttled += 1,
+            sys::PERF_RECORD_LOST => event.lost += record.word(1)?,
+            _ => event.lost += record.word(0)?,
+        }
+        Some(())
+    }
+
+    /// Ends the records with the samples that each id lost. These totals replace the buffers' own counts, which miss
+    /// a loss at the very end.
+    pub fn append_losses(&mut self, losses: impl Iterator<Item = (u64, u64)>) {
+        let mut records = self.records();
+        losses.filter(|&(_, lost)| lost > 0).for_each(|(id, lost)| records.lost(id, lost));
+        if !records.bytes.0.is_empty() && !self.has_failed() {
+            self.events.iter_mut().for_each(|event| event.lost = 0);
+            self.append(&mut records);
+        }
+    }
+
+    fn write_header(&self, mark: u64) -> io::Result<()> {
+        let attr_size = size_of::<perf_event_attr>() as u64 + SECTION_SIZE;
+        let attrs = [self.attrs_start, attr_size * self.streams.len() as u64];
+        let mut header = Bytes::default();
+        header.bytes(b"PERFILE2").words(&[HEADER_SIZE, attr_size]).words(&attrs);
+        header.words(&[self.data.start, self.data.end - self.data.start, mark, 0, self.features.mask(), 0, 0, 0]);
+        self.file.write_all_at(&header.0, 0)
+    }
+
+    pub fn finish(mut self) -> Written {
+        let size = self.data.end + self.features.at(0).len();
+        if self.has_failed() {
+            let _ = self.file.set_len(size);
+        } else {
+            self.failure = self.write_header(0).err();
+        }
+        Written { events: self.events, size, failure: self.failure }
+    }
+}
+

@@ -1,0 +1,235 @@
+//! Sampling through `perf_event`.
+
+mod existing;
+mod open;
+mod ring;
+mod waits;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fs::File;
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use perf_event_open_sys::ioctls;
+use pmcount::event::{Event, Resolver};
+use pmcount::perf::{Target, threads_of};
+use pmcount::{Absence, Mode};
+
+use super::file::{Stream, Writer};
+use super::{Rate, Settings, Stacks, Subject, Written};
+use open::{Opened, Opener};
+use ring::Ring;
+pub(super) use ring::page_size;
+pub use waits::weigh_by_waiting;
+
+/// What any user may lock for each CPU.
+const USUAL_BUFFER: usize = 512 << 10;
+/// Copies of the stack would fill the usual buffer in 15 ms.
+const BUFFER_FOR_STACK_COPIES: usize = 4 << 20;
+/// Buffers are read at least this often, so that a recorder that is killed loses little.
+const LONGEST_PAUSE_MS: i32 = 500;
+
+/// Events that are open and ready to be recorded.
+pub struct Sampler {
+    subject: Subject,
+    streams: Vec<Stream>,
+    opened: Vec<Opened>,
+    rings: Vec<Ring>,
+    /// The events that could not be opened, with the reasons.
+    pub absent: Vec<(String, Absence)>,
+    /// What the user should know about those that could.
+    pub notes: Vec<String>,
+}
+
+/// How a recording is going.
+#[derive(Debug, Default)]
+pub struct Progress(AtomicBool);
+
+impl Progress {
+    /// Whether nothing more will be recorded, since all that was sampled has ended or the file takes no more.
+    pub fn is_over(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+fn targets(subject: &Subject) -> io::Result<Vec<Target>> {
+    let threads = match subject {
+        Subject::Cpus(cpus) => return Ok(cpus.iter().copied().map(Target::cpu).collect()),
+        Subject::Command => vec![Target::THIS_THREAD],
+        Subject::Processes(ids) => {
+            let of = |&id| Some(threads_of(id)).filter(|threads| !threads.is_empty()).ok_or(id);
+            let threads: Result<Vec<_>, u32> = ids.iter().map(of).collect();
+            let mut threads = threads.map_err(|id| io::Error::other(format!("there is no process {id}")))?.concat();
+            threads.sort_by_key(|target| target.thread);
+            threads.dedup();
+            threads
+        }
+    };
+    // An event that children inherit can have a buffer only if it is tied to a CPU.
+    let cpus = Resolver::new().online_cpus().ok_or_else(|| io::Error::other("cannot list the CPUs; mount /sys"))?;
+    Ok(threads.iter().flat_map(|&thread| cpus.iter().map(move |&cpu| Target { cpu: cpu as i32, ..thread })).collect())
+}
+
+impl Sampler {
+    /// Opens those of `events` that can be sampled. See [`absent`](Self::absent) for the others.
+    pub fn open(events: &[Event], settings: Settings, subject: &Subject) -> io::Result<Self> {
+        let usual = if matches!(settings.stacks, Stacks::Unwind(_)) { BUFFER_FOR_STACK_COPIES } else { USUAL_BUFFER };
+        let wanted = settings.buffer_pages.unwrap_or(usual / page_size()).max(1).next_power_of_two();
+        // A thread that starts meanwhile may or may not have inherited the events, so try for a quiet moment.
+        let (mut pages, mut attempts) = (wanted, 0..8);
+        loop {
+            let before = targets(subject)?;
+            let mut sampler = Self::open_events(events, settings, subject, before.clone(), pages);
+            match sampler.map_buffers(pages) {
+                // The allowance of locked memory is shared with this user's other recorders.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) && pages > 1 => {
+                    pages /= 2;
+                    continue;
+                }
+                mapped => mapped.map_err(|error| {
+                    let cure = "end other recorders, or raise `ulimit -l` or kernel.perf_event_mlock_kb";
+                    io::Error::other(format!("cannot map a buffer for samples ({error}); {cure}"))
+                })?,
+            }
+            if pages < wanted && settings.buffer_pages.is_some() {
+                sampler.notes.push(format!("buffers have {pages} pages, since no more may be locked; see `ulimit -l`"));
+            }
+            let known: std::collections::HashSet<i32> = before.iter().map(|target| target.thread).collect();
+            if targets(subject)?.iter().all(|target| known.contains(&target.thread)) {
+                return Ok(sampler);
+            }
+            if attempts.next().is_none() {
+                sampler.notes.push("threads kept starting while it was attached, so some may be missing".into());
+                return Ok(sampler);
+            }
+        }
+    }
+
+    fn open_events(events: &[Event], settings: Settings, subject: &Subject, targets: Vec<Target>, pages: usize) -> Self {
+        let mut opener = Opener::new(settings, targets, pages * page_size());
+        let (mut absent, mut notes, mut first) = (Vec::new(), Vec::new(), None);
+        for (index, event) in events.iter().enumerate() {
+            // Readers would merge the two, and so count everything twice.
+            if events[..index].iter().any(|earlier| earlier.name == event.name) {
+                continue;
+            }
+            match opener.add(event) {
+                Ok(mode) if mode == Mode::User && event.modifiers.mode.is_none() => notes.push(format!(
+                    "{} is sampled in user mode only; `sudo sysctl kernel.perf_event_paranoid=1` adds the kernel",
+                    event.name
+                )),
+                Ok(_) => {}
+                Err(mut absence) => {
+                    if event.modifiers.precise > 0 && absence.reason.contains("does not offer") {
+                        absence.reason += "; without ':p' it is sampled as precisely as this CPU can";
+                    }
+                    absent.push((event.name.clone(), absence));
+                    continue;
+                }
+            }
+            first.get_or_insert(event);
+        }
+        if let Some(first) = first {
+            opener.track_remaining_cpus(first);
+        }
+        let highest = open::highest_frequency();
+        if matches!(settings.rate, Rate::Frequency(frequency) if frequency > highest && frequency < u64::MAX) {
+            notes.push(format!("the frequency is {highest} Hz, the most that kernel.perf_event_max_sample_rate allows"));
+        }
+        let Opener { streams, opened, .. } = opener;
+        Self { subject: subject.clone(), streams, opened, rings: Vec::new(), absent, notes }
+    }
+
+    /// All events on one CPU share a buffer.
+    fn map_buffers(&mut self, pages: usize) -> io::Result<()> {
+        let mut owners = BTreeMap::new();
+        for Opened { descriptor, cpu, .. } in &self.opened {
+            let fd = descriptor.as_fd();
+            match owners.entry(*cpu) {
+                Entry::Vacant(place) => {
+                    self.rings.push(Ring::map(fd, pages)?);
+                    place.insert(fd.as_raw_fd());
+                }
+                // SAFETY: both are open events, and the request takes its argument by value.
+                Entry::Occupied(owner) => succeeded(unsafe { ioctls::SET_OUTPUT(fd.as_raw_fd(), *owner.get()) })?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether no event could be opened.
+    pub fn is_empty(&self) -> bool {
+        self.opened.is_empty()
+    }
+
+    /// Records into `file` while `work` runs on this thread, which launches the command if there is one.
+    pub fn record<T>(mut self, file: File, work: impl FnOnce(&Progress) -> T) -> io::Result<(T, Written)> {
+        if self.is_empty() {
+            return Err(io::Error::other("no event is open"));
+        }
+        let samples_kernel = self.streams.iter().any(|stream| stream.attr.exclude_kernel() == 0);
+        let mut writer = Writer::new(file, std::mem::take(&mut self.streams))?;
+        let (progress, (stopped, stop)) = (Progress::default(), io::pipe()?);
+        if self.subject != Subject::Command {
+            self.switch(ioctls::ENABLE);
+        }
+        let result = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                // Read after sampling has begun, so that no mapping falls between the two.
+                let mut records = writer.records();
+                existing::describe(&self.subject, samples_kernel, &mut records);
+                writer.append(&mut records);
+                self.copy_until(&stopped, &mut writer);
+                progress.0.store(true, Relaxed);
+            });
+            let _stop_when_dropped = stop;
+            work(&progress)
+        });
+        writer.append_losses(self.opened.iter().filter_map(lost));
+        Ok((result, writer.finish()))
+    }
+
+    fn switch(&self, request: unsafe fn(i32, u32) -> i32) {
+        for Opened { descriptor, .. } in &self.opened {
+            // SAFETY: it is an open event, and both requests take their argument by value.
+            unsafe { request(descriptor.as_fd().as_raw_fd(), 0) };
+        }
+    }
+
+    fn copy_until(&mut self, stopped: &PipeReader, writer: &mut Writer) {
+        let events = self.opened.iter().map(|opened| opened.descriptor.as_fd().as_raw_fd());
+        let watch = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+        let mut watched: Vec<_> = std::iter::once(stopped.as_raw_fd()).chain(events).map(watch).collect();
+        let (mut records, mut is_last) = (writer.records(), false);
+        while !is_last {
+            // SAFETY: the pointer and the length are those of a live vector.
+            unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, LONGEST_PAUSE_MS) };
+            is_last = watched[0].revents != 0 || writer.has_failed();
+            // An event hangs up for good when its thread and all that inherited it have ended.
+            watched.retain(|entry| entry.revents & (libc::POLLHUP | libc::POLLERR) == 0);
+            is_last |= watched.len() <= 1;
+            if is_last {
+                self.switch(ioctls::DISABLE);
+            }
+            self.rings.iter_mut().for_each(|ring| ring.drain(&mut records.bytes.0));
+            if !records.bytes.0.is_empty() {
+                records.end_round();
+                writer.append(&mut records);
+            }
+        }
+    }
+}
+
+fn succeeded(result: i32) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// An event's id, and how many of its records found the buffer full.
+fn lost(Opened { descriptor, reads_lost, .. }: &Opened) -> Option<(u64, u64)> {
+    let mut words = [0u64; 2];
+    // SAFETY: the buffer has the size that is passed.
+    let size = unsafe { libc::read(descriptor.as_fd().as_raw_fd(), words.as_mut_ptr().cast(), size_of_val(&words)) };
+    (*reads_lost && size == 16).then(|| (descriptor.id(), words[1]))
+}

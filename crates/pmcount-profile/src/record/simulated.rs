@@ -1,0 +1,112 @@
+//! The simulator's counts as a recording: one sample for each stack, instruction and event, with the count as its
+//! period.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use pmcount::Mode;
+use pmcount::event::{Encoding, Event};
+use pmcount::perf::{attributes, bindings as sys};
+use pmcount_sim::{Profile, Row};
+
+use super::Written;
+use super::file::{Map, Records, Stream, Writer, build_id, fields};
+use crate::symbols::open_regular;
+
+/// As the kernel's default. Deeper stacks lose their outermost callers.
+const MOST_CALLERS: usize = 126;
+const ROUND_SIZE: u64 = 1 << 20;
+
+/// Gives a row's count.
+pub type Measure<'a> = Box<dyn Fn(&Profile, &Row) -> u64 + 'a>;
+
+/// One event of the recording.
+pub struct Column<'a> {
+    /// What readers call it. The file marks it as simulated.
+    pub name: String,
+    /// Its type and config in the file.
+    pub encoding: Encoding,
+    /// Its count in each row.
+    pub measure: Measure<'a>,
+}
+
+impl Column<'_> {
+    /// `None` if the simulator does not count `event`.
+    pub fn of(event: &Event) -> Option<Self> {
+        let counters = pmcount_sim::counters(event)?;
+        let encoding = event.definition.encodings.first().cloned().unwrap_or_default();
+        Some(Self { name: event.name.clone(), encoding, measure: Box::new(move |_, row| row.counts.sum(counters)) })
+    }
+
+    fn stream(&self, id: u64, with_stacks: bool) -> Stream {
+        let mut attr = attributes(&self.encoding, Mode::User);
+        let chain = if with_stacks { fields::CALLCHAIN } else { 0 };
+        (attr.sample_type, attr.read_format) = (fields::BASIC | fields::PERIOD | chain, 0);
+        attr.sample_period = 1;
+        attr.set_sample_id_all(1);
+        attr.set_precise_ip(3);
+        Stream { name: format!("simulated/{}/", self.name), attr, ids: vec![id] }
+    }
+}
+
+/// Writes the processes of a simulated run. There must be at least one column.
+pub fn write(file: File, profiles: &[Profile], columns: &[Column], with_stacks: bool) -> io::Result<Written> {
+    let mut writer = Writer::new(file, columns.iter().zip(1..).map(|(it, id)| it.stream(id, with_stacks)).collect())?;
+    let (mut records, mut build_ids, mut callers) = (writer.records(), HashMap::new(), Vec::new());
+    for profile in profiles {
+        records.time += 1;
+        records.name(profile.pid, profile.pid, profile.comm.as_bytes(), true);
+        let mut space = Space { profile, in_force: vec![false; profile.mappings.len()], build_ids: &mut build_ids };
+        for row in &profile.rows {
+            let counts = columns.iter().map(|column| (column.measure)(profile, row));
+            let mut counts = counts.zip(1..).filter(|&(count, _)| count > 0).peekable();
+            if counts.peek().is_none() {
+                continue;
+            }
+            callers.clear();
+            for frame in profile.callers(row).take(if with_stacks { MOST_CALLERS } else { 0 }) {
+                space.announce(frame.location.mapping as usize, &mut records);
+                callers.push(frame.return_address);
+            }
+            space.announce(row.location.mapping as usize, &mut records);
+            for (count, id) in counts {
+                records.time += 1;
+                records.sample(id, profile.pid, row.location.address, count, with_stacks.then_some(&callers));
+            }
+            if records.bytes.len() > ROUND_SIZE {
+                records.end_round();
+                writer.append(&mut records);
+            }
+        }
+    }
+    writer.append(&mut records);
+    Ok(writer.finish())
+}
+
+/// The mappings that a reader has in force. Libraries that were loaded one after the other can share addresses.
+struct Space<'a, 'b> {
+    profile: &'a Profile,
+    in_force: Vec<bool>,
+    build_ids: &'b mut HashMap<&'a Path, Vec<u8>>,
+}
+
+impl Space<'_, '_> {
+    fn announce(&mut self, index: usize, records: &mut Records) {
+        if self.in_force.get(index) != Some(&false) {
+            return;
+        }
+        let mapping = &self.profile.mappings[index];
+        for (other, in_force) in self.profile.mappings.iter().zip(&mut self.in_force) {
+            *in_force &= other.end <= mapping.start || mapping.end <= other.start;
+        }
+        self.in_force[index] = true;
+        let read = || open_regular(&mapping.path).map(build_id).unwrap_or_default();
+        let build_id = self.build_ids.entry(&mapping.path).or_insert_with(read);
+        let (start, end, offset, path) = (mapping.start, mapping.end, mapping.offset, mapping.path.as_os_str().as_bytes());
+        records.time += 1;
+        records.map(self.profile.pid, &Map { start, end, offset, path, build_id, ..Map::default() });
+    }
+}
