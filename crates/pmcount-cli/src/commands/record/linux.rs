@@ -1,0 +1,253 @@
+//! Recording on Linux: by the kernel where it can, and else by the simulator.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use pmcount::event::{self, Event, Resolver};
+use pmcount::text::{Tone, bytes};
+use pmcount::{Absence, Status};
+use pmcount_profile::record::simulated::{self, Column};
+use pmcount_profile::record::{Destination, Progress, Rate, Sampler, Settings, Stacks, Subject, Written};
+use pmcount_sim::Attribution;
+
+use super::Arguments;
+use crate::output::remark;
+
+const LOOK_UP_EVERY: Duration = Duration::from_millis(50);
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let list = if arguments.events.is_empty() { "cycles".into() } else { arguments.events.join(",") };
+    let (events, subject) = (event::parse(&list)?, arguments.subject()?);
+    pmcount_run::raise_descriptor_limit();
+    pmcount_run::catch_interrupts();
+    survive_file_size_limit();
+    let (written, status) = match choose(arguments, events, &subject)? {
+        Method::Sample(sampler) => sample(arguments, sampler)?,
+        Method::Simulate(events) => simulate(arguments, &events)?,
+    };
+    summarise(arguments, written)?;
+    status.map_or(Ok(ExitCode::SUCCESS), |status| pmcount_run::exit_like(status))
+}
+
+impl Arguments {
+    fn subject(&self) -> Result<Subject> {
+        let online = || Resolver::new().online_cpus().context("cannot list the CPUs; mount /sys");
+        Ok(match &self.cpus {
+            Some(list) => {
+                let (cpus, online) = (event::parse_list(list).filter(|cpus| !cpus.is_empty()), online()?);
+                let cpus = cpus.with_context(|| format!("'{list}' is no list of CPUs; write one like 0,2-3"))?;
+                if let Some(cpu) = cpus.iter().find(|cpu| !online.contains(cpu)) {
+                    bail!("CPU {cpu} is not online; /sys/devices/system/cpu/online lists those that are");
+                }
+                Subject::Cpus(cpus)
+            }
+            None if self.all_cpus => Subject::Cpus(online()?),
+            None if self.pids.is_empty() => Subject::Command,
+            None => Subject::Processes(self.pids.clone()),
+        })
+    }
+
+    fn settings(&self) -> Settings {
+        Settings {
+            rate: self.period.map(Rate::Period).or(self.frequency.map(Rate::Frequency)).unwrap_or_default(),
+            stacks: self.call_graph.unwrap_or(if self.frame_pointers { Stacks::FramePointers } else { Stacks::None }),
+            buffer_pages: self.mmap_pages.map(|pages| pages as usize),
+            switches: false,
+        }
+    }
+
+    fn path(&self) -> &Path {
+        self.output.as_deref().unwrap_or("perf.data".as_ref())
+    }
+
+    fn cannot_write(&self) -> String {
+        format!("cannot write to {}", self.path().display())
+    }
+
+    fn destination(&self) -> Result<(Destination, File)> {
+        Destination::create(self.path()).with_context(|| self.cannot_write())
+    }
+
+    fn command(&self) -> Option<Command> {
+        let (program, arguments) = self.command.split_first()?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        Some(command)
+    }
+
+    fn note(&self, text: impl AsRef<str>) {
+        if !self.quiet {
+            remark(format_args!("{:#}", Tone::Dim.of(format!("pmcount: {}", text.as_ref()))));
+        }
+    }
+}
+
+fn warn(text: impl AsRef<str>) {
+    remark(format_args!("{:#} {}", Tone::Warn.of("pmcount:"), Tone::Plain.of(text)));
+}
+
+/// Makes `ulimit -f` fail a write, as a full disk does. Unlike ignoring the signal, this is not passed to the command.
+fn survive_file_size_limit() {
+    extern "C" fn carry_on(_: i32) {}
+    // SAFETY: the handler does nothing.
+    unsafe {
+        if libc::signal(libc::SIGXFSZ, carry_on as *const () as usize) == libc::SIG_IGN {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        }
+    }
+}
+
+enum Method {
+    Sample(Sampler),
+    Simulate(Vec<Event>),
+}
+
+/// `events` with `stand_in` in the place of cycles, in the same mode.
+fn replacing_cycles(events: &[Event], stand_in: &str) -> Result<Vec<Event>> {
+    let replace = |event: &Event| {
+        let suffix = event.modifiers.mode.map_or("", |mode| match mode {
+            pmcount::Mode::User => ":u",
+            pmcount::Mode::Kernel => ":k",
+            pmcount::Mode::All => "",
+        });
+        if event.is("cycles") { event::parse(&format!("{stand_in}{suffix}")) } else { Ok(vec![event.clone()]) }
+    };
+    Ok(events.iter().map(replace).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+fn choose(arguments: &Arguments, events: Vec<Event>, subject: &Subject) -> Result<Method> {
+    let is_command = *subject == Subject::Command;
+    if arguments.simulation.simulate {
+        if !is_command {
+            bail!("the simulator runs only a command that pmcount starts; leave out --simulate, or -p, -a and -C");
+        }
+        if !arguments.events.is_empty() && events.iter().any(|event| event.is("cycles")) {
+            arguments.note("there are no simulated cycles, so instructions are recorded in their place");
+        }
+        return Ok(Method::Simulate(replacing_cycles(&events, "instructions")?));
+    }
+    let may_simulate = is_command && !arguments.simulation.no_simulate && pmcount_sim::AVAILABLE;
+    let open = |events: &[Event]| Sampler::open(events, arguments.settings(), subject);
+    let refusal = |sampler: &Sampler, wanted: &dyn Fn(&Event) -> bool| {
+        let is_wanted = |name: &str| events.iter().any(|event| event.name == name && wanted(event));
+        sampler.absent.iter().find(|(name, _)| is_wanted(name)).cloned()
+    };
+    let mut sampler = open(&events)?;
+    if let Some((name, absence)) = refusal(&sampler, &pmcount_sim::simulates).filter(|_| may_simulate && !has_pmu()) {
+        arguments.note(format!("{name} is simulated, since {}", cause(&absence)));
+        return Ok(Method::Simulate(replacing_cycles(&events, "instructions")?));
+    }
+    if let Some((_, absence)) = refusal(&sampler, &|event| event.is("cycles")) {
+        let with_clock = replacing_cycles(&events, "cpu-clock")?;
+        // Its buffers count against the allowance of locked memory.
+        drop(sampler);
+        sampler = open(&with_clock)?;
+        let denial = sampler.absent.iter().find(|(name, _)| name.starts_with("cpu-clock"));
+        match denial {
+            None => arguments.note(format!("recording cpu-clock in the place of cycles, since {}", cause(&absence))),
+            Some((_, denial)) if may_simulate && sampler.is_empty() && is_shut_out(denial) => {
+                arguments.note(format!("recording simulated instructions in the place of cycles, since {denial}"));
+                return Ok(Method::Simulate(replacing_cycles(&events, "instructions")?));
+            }
+            Some(_) => {}
+        }
+    }
+    if sampler.is_empty() {
+        let reasons: Vec<_> = sampler.absent.iter().map(|(name, absence)| format!("{name}: {absence}")).collect();
+        bail!("cannot sample {}", reasons.join("; "));
+    }
+    sampler.absent.iter().for_each(|(name, absence)| warn(format!("{name} is left out: {absence}")));
+    sampler.notes.iter().for_each(|note| arguments.note(note));
+    Ok(Method::Sample(sampler))
+}
+
+/// A reason without its cure.
+fn cause(absence: &Absence) -> &str {
+    absence.reason.split(';').next().unwrap_or_default()
+}
+
+fn is_shut_out(absence: &Absence) -> bool {
+    matches!(absence.status, Status::Denied | Status::Unsupported)
+}
+
+fn has_pmu() -> bool {
+    event::parse("instructions").is_ok_and(|events| !pmcount::perf::fitting(&events).is_empty())
+}
+
+fn sample(arguments: &Arguments, sampler: Sampler) -> Result<(Written, Option<ExitStatus>)> {
+    let (destination, file) = arguments.destination()?;
+    let work = |progress: &Progress| -> Result<_> {
+        let child = arguments.command().map(pmcount_run::launch).transpose()?;
+        let claimed = destination.claim().with_context(|| arguments.cannot_write());
+        let Some(mut child) = child else {
+            claimed?;
+            arguments.note("recording; press Ctrl-C to stop");
+            while pmcount_run::interruption().is_none() && !progress.is_over() {
+                pmcount_run::pause(LOOK_UP_EVERY);
+            }
+            return Ok(None);
+        };
+        // A signal may arrive on the recorder's thread, and then does not end the wait.
+        loop {
+            if let Some(finished) = child.wait_for(Some(LOOK_UP_EVERY))? {
+                return claimed.map(|()| Some(finished.status));
+            }
+        }
+    };
+    let (status, written) = sampler.record(file, work).with_context(|| arguments.cannot_write())?;
+    Ok((written, status?))
+}
+
+fn simulate(arguments: &Arguments, events: &[Event]) -> Result<(Written, Option<ExitStatus>)> {
+    const NO_MODEL: &str = "the simulator has no such event; `pmcount list` shows those that it has";
+    let mut columns = Vec::<Column>::new();
+    for event in events {
+        match Column::of(event) {
+            Some(column) if columns.iter().any(|known| known.name == column.name) => {}
+            Some(column) => columns.push(column),
+            None if !events.iter().any(|event| Column::of(event).is_some()) => {
+                bail!("cannot record {}: {NO_MODEL}", event.name)
+            }
+            None if event.needs_pmu() => warn(format!("{} is left out: {NO_MODEL}", event.name)),
+            None => warn(format!("{} is left out: it would describe the simulator; record it by itself", event.name)),
+        }
+    }
+    let settings = arguments.settings();
+    if settings.rate != Rate::Usual {
+        arguments.note("the simulator counts every event, so -F and -c have no effect");
+    }
+    let with_stacks = settings.stacks != Stacks::None;
+    let attribution = if with_stacks { Attribution::CallPath } else { Attribution::Instruction };
+    let (destination, file) = arguments.destination()?;
+    let command = arguments.command().context("name a command to run")?;
+    let (finished, outcome) = crate::simulation::run(&arguments.simulation.simulation(events).attribution(attribution), &command)?;
+    let mut written =
+        simulated::write(file, &outcome.profiles, &columns, with_stacks).with_context(|| arguments.cannot_write())?;
+    destination.claim().with_context(|| arguments.cannot_write())?;
+    if let Some(gap) = &outcome.gap {
+        warn(format!("the recording is incomplete: {gap}"));
+    }
+    Ok((written, Some(finished.status)))
+}
+
+fn summarise(arguments: &Arguments, written: Written) -> Result<()> {
+    let path = arguments.path().display();
+    for event in &written.events {
+        if event.lost > 0 {
+            warn(format!("{}; a lower -F or a larger -m loses fewer", event.summary()));
+        } else if event.throttled > 0 {
+            warn(format!("{}; a lower -F or a larger -c avoids throttling", event.summary()));
+        } else {
+            arguments.note(event.summary());
+        }
+    }
+    if let Some(error) = written.failure {
+        return Err(anyhow!("{path} ends early, but can be read: {error}; make room, or use -o or a lower -F"));
+    }
+    let input = arguments.output.as_ref().map(|_| format!(" -i {path}")).unwrap_or_default();
+    arguments.note(format!("wrote {path} ({}); `pmcount report{input}` shows it", bytes(written.size as f64)));
+    Ok(())
+}

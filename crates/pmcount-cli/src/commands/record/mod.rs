@@ -1,0 +1,86 @@
+//! `pmcount record`: samples events, and writes where they happened to a file.
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
+mod system;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use pmcount_profile::record::Stacks;
+
+const EXAMPLES: &str = "\
+Examples:
+  pmcount record ./app                          where the time goes; then `pmcount report`
+  pmcount record --call-graph dwarf ./app       with callers, also without frame pointers
+  pmcount record -e branch-misses ./app         sampled by the PMU, or simulated if there is none
+  pmcount record -p 1234 sleep 10               a running process, for ten seconds";
+
+/// Record where in the code events happen, for `report` and `annotate`
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "not every system has every option"))]
+pub struct Arguments {
+    /// Events in perf's syntax [default: cycles; without a PMU, the CPU clock]
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+    /// Samples a second, or `max` [default: 4000]
+    #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = frequency)]
+    frequency: Option<u64>,
+    /// Take one sample for this many events
+    #[arg(short = 'c', long = "count", value_name = "PERIOD", conflicts_with = "frequency")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    period: Option<u64>,
+    /// Record call stacks, by frame pointer
+    #[arg(short = 'g')]
+    frame_pointers: bool,
+    /// Record call stacks: `fp`, or `dwarf[,BYTES]` to unwind a copy of the stack
+    #[arg(long, value_name = "METHOD", value_parser = stacks)]
+    call_graph: Option<Stacks>,
+    /// Sample running processes, until they end, the command ends or Ctrl-C
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', conflicts_with_all = ["all_cpus", "cpus"])]
+    pids: Vec<u32>,
+    /// Sample all CPUs, until the command ends or Ctrl-C
+    #[arg(short, long)]
+    all_cpus: bool,
+    /// Sample these CPUs, as in 0,2-3
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS")]
+    cpus: Option<String>,
+    /// Pages of buffer for each CPU; more of them lose fewer samples
+    #[arg(short = 'm', long, value_name = "PAGES", value_parser = clap::value_parser!(u32).range(1..=1 << 18))]
+    mmap_pages: Option<u32>,
+    #[command(flatten)]
+    simulation: crate::simulation::Options,
+    /// The file to write; an earlier one is kept as FILE.old [default: perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Print nothing unless something is missing from the recording
+    #[arg(short, long)]
+    quiet: bool,
+    /// The command and its arguments
+    #[arg(trailing_var_arg = true, required_unless_present_any = ["pids", "all_cpus", "cpus"])]
+    command: Vec<OsString>,
+}
+
+fn frequency(text: &str) -> Result<u64, &'static str> {
+    let number = if text.trim().eq_ignore_ascii_case("max") { Some(u64::MAX) } else { text.trim().parse().ok() };
+    number.filter(|&number| number > 0).ok_or("give a whole number above 0, or `max`")
+}
+
+fn stacks(text: &str) -> Result<Stacks, String> {
+    let text = text.to_ascii_lowercase();
+    let fits = |bytes: &u32| (8..=Stacks::LARGEST_COPY).contains(bytes);
+    let stacks = match text.split(',').map(str::trim).collect::<Vec<_>>()[..] {
+        ["fp"] => Some(Stacks::FramePointers),
+        ["dwarf"] => Some(Stacks::Unwind(Stacks::USUAL_COPY)),
+        ["dwarf", bytes] => bytes.parse().ok().filter(fits).map(Stacks::Unwind),
+        _ => None,
+    };
+    stacks.ok_or_else(|| format!("write `fp`, `dwarf`, or `dwarf,BYTES` with 8 to {} bytes", Stacks::LARGEST_COPY))
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    system::run(&arguments)
+}
