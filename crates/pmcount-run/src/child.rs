@@ -55,6 +55,8 @@ pub struct Usage {
     pub major_faults: Option<u64>,
     /// Context switches.
     pub switches: Option<u64>,
+    /// Those of the switches at which it could have run on.
+    pub preemptions: Option<u64>,
     /// The resident size of its largest process at its largest, in bytes.
     pub peak_memory: Option<u64>,
 }

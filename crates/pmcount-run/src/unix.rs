@@ -167,6 +167,7 @@ fn usage(used: &libc::rusage) -> Usage {
         minor_faults: Some(used.ru_minflt as u64),
         major_faults: Some(used.ru_majflt as u64),
         switches: Some(used.ru_nvcsw as u64 + used.ru_nivcsw as u64),
+        preemptions: Some(used.ru_nivcsw as u64),
         peak_memory: Some(used.ru_maxrss as u64 * if cfg!(target_os = "macos") { 1 } else { 1024 }),
     }
 }

@@ -3,6 +3,7 @@
 mod annotate;
 mod doctor;
 mod list;
+mod record;
 mod report;
 mod simulate;
 mod stat;
@@ -17,6 +18,7 @@ pub enum Command {
     Doctor(doctor::Arguments),
     List(list::Arguments),
     Simulate(simulate::Arguments),
+    Record(record::Arguments),
     Report(report::Arguments),
     Annotate(annotate::Arguments),
 }
@@ -28,6 +30,7 @@ impl Command {
             Self::Doctor(arguments) => doctor::run(arguments),
             Self::List(arguments) => list::run(arguments),
             Self::Simulate(arguments) => simulate::run(arguments),
+            Self::Record(arguments) => record::run(arguments),
             Self::Report(arguments) => report::run(arguments),
             Self::Annotate(arguments) => annotate::run(arguments),
         }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use pmcount::Mode;
 use pmcount::event::{Encoding, Event};
-use pmcount::perf::{attributes, bindings as sys};
+use pmcount::perf::attributes;
 use pmcount_sim::{Profile, Row};
 
 use super::Written;
@@ -105,7 +105,8 @@ impl Space<'_, '_> {
         self.in_force[index] = true;
         let read = || open_regular(&mapping.path).map(build_id).unwrap_or_default();
         let build_id = self.build_ids.entry(&mapping.path).or_insert_with(read);
-        let (start, end, offset, path) = (mapping.start, mapping.end, mapping.offset, mapping.path.as_os_str().as_bytes());
+        let (start, end, offset, path) =
+            (mapping.start, mapping.end, mapping.offset, mapping.path.as_os_str().as_bytes());
         records.time += 1;
         records.map(self.profile.pid, &Map { start, end, offset, path, build_id, ..Map::default() });
     }

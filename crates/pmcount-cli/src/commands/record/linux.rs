@@ -15,6 +15,7 @@ use pmcount_sim::Attribution;
 
 use super::Arguments;
 use crate::output::remark;
+use crate::simulation;
 
 const LOOK_UP_EVERY: Duration = Duration::from_millis(50);
 
@@ -120,13 +121,16 @@ fn replacing_cycles(events: &[Event], stand_in: &str) -> Result<Vec<Event>> {
 
 fn choose(arguments: &Arguments, events: Vec<Event>, subject: &Subject) -> Result<Method> {
     let is_command = *subject == Subject::Command;
-    if arguments.simulation.simulate {
-        if !is_command {
-            bail!("the simulator runs only a command that pmcount starts; leave out --simulate, or -p, -a and -C");
-        }
+    let note_no_cycles = || {
         if !arguments.events.is_empty() && events.iter().any(|event| event.is("cycles")) {
             arguments.note("there are no simulated cycles, so instructions are recorded in their place");
         }
+    };
+    if arguments.simulation.is_requested() {
+        if !is_command {
+            bail!("the simulator runs only a command that pmcount starts; leave out --simulate, or -p, -a and -C");
+        }
+        note_no_cycles();
         return Ok(Method::Simulate(replacing_cycles(&events, "instructions")?));
     }
     let may_simulate = is_command && !arguments.simulation.no_simulate && pmcount_sim::AVAILABLE;
@@ -136,8 +140,10 @@ fn choose(arguments: &Arguments, events: Vec<Event>, subject: &Subject) -> Resul
         sampler.absent.iter().find(|(name, _)| is_wanted(name)).cloned()
     };
     let mut sampler = open(&events)?;
-    if let Some((name, absence)) = refusal(&sampler, &pmcount_sim::simulates).filter(|_| may_simulate && !has_pmu()) {
+    let simulable = refusal(&sampler, &pmcount_sim::simulates);
+    if let Some((name, absence)) = simulable.filter(|_| may_simulate && arguments.simulation.is_chosen(&events, &[])) {
         arguments.note(format!("{name} is simulated, since {}", cause(&absence)));
+        note_no_cycles();
         return Ok(Method::Simulate(replacing_cycles(&events, "instructions")?));
     }
     if let Some((_, absence)) = refusal(&sampler, &|event| event.is("cycles")) {
@@ -171,10 +177,6 @@ fn cause(absence: &Absence) -> &str {
 
 fn is_shut_out(absence: &Absence) -> bool {
     matches!(absence.status, Status::Denied | Status::Unsupported)
-}
-
-fn has_pmu() -> bool {
-    event::parse("instructions").is_ok_and(|events| !pmcount::perf::fitting(&events).is_empty())
 }
 
 fn sample(arguments: &Arguments, sampler: Sampler) -> Result<(Written, Option<ExitStatus>)> {
@@ -223,8 +225,11 @@ fn simulate(arguments: &Arguments, events: &[Event]) -> Result<(Written, Option<
     let attribution = if with_stacks { Attribution::CallPath } else { Attribution::Instruction };
     let (destination, file) = arguments.destination()?;
     let command = arguments.command().context("name a command to run")?;
-    let (finished, outcome) = crate::simulation::run(&arguments.simulation.simulation(events).attribution(attribution), &command)?;
-    let mut written =
+    let (command, run) =
+        simulation::prepare(&arguments.simulation.simulation(events).attribution(attribution), &command)?;
+    let finished = pmcount_run::launch(command)?.wait()?;
+    let outcome = simulation::finish(run)?;
+    let written =
         simulated::write(file, &outcome.profiles, &columns, with_stacks).with_context(|| arguments.cannot_write())?;
     destination.claim().with_context(|| arguments.cannot_write())?;
     if let Some(gap) = &outcome.gap {

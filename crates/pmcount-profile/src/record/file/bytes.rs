@@ -46,9 +46,11 @@ impl Bytes {
         self.u32((text.len() + 1).next_multiple_of(8) as u32).text(text)
     }
 
+    /// As many bytes of `attr` as its `size` says.
     pub fn attr(&mut self, attr: &perf_event_attr) -> &mut Self {
         // SAFETY: the kernel's structure has no padding, and every member of its unions is an integer over zeros.
-        self.bytes(unsafe { std::slice::from_raw_parts(std::ptr::from_ref(attr).cast(), size_of_val(attr)) })
+        let bytes = unsafe { std::slice::from_raw_parts(std::ptr::from_ref(attr).cast(), size_of_val(attr)) };
+        self.padded(bytes, attr.size as usize)
     }
 
     /// A record whose body `fill` writes.

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 
 use pmcount::event::read_line;
-use pmcount::perf::{bindings as sys, perf_event_attr};
+use pmcount::perf::bindings as sys;
 
 use super::{Bytes, SECTION_SIZE, Stream, tracing};
 
@@ -41,7 +41,7 @@ impl Features {
         let arguments = std::env::args_os();
         let command_line = features.add(COMMAND_LINE).u32(arguments.len() as u32);
         arguments.fold(command_line, |bytes, argument| bytes.sized_text(argument.as_bytes()));
-        let names = features.add(EVENT_NAMES).u32(streams.len() as u32).u32(size_of::<perf_event_attr>() as u32);
+        let names = features.add(EVENT_NAMES).u32(streams.len() as u32).u32(streams[0].attr.size);
         for Stream { name, attr, ids } in streams {
             names.attr(attr).u32(ids.len() as u32).sized_text(name.as_bytes()).words(ids);
         }

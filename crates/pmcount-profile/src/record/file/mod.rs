@@ -55,7 +55,11 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(file: File, streams: Vec<Stream>) -> io::Result<Self> {
+    pub fn new(file: File, mut streams: Vec<Stream>) -> io::Result<Self> {
+        // perf refuses attributes that are longer than its own, so they end after the last field in use.
+        let needs_config3 = streams.iter().any(|stream| stream.attr.config3 != 0);
+        let size = if needs_config3 { sys::PERF_ATTR_SIZE_VER8 } else { sys::PERF_ATTR_SIZE_VER5 };
+        streams.iter_mut().for_each(|stream| stream.attr.size = size);
         let (mut tables, mut attrs) = (Bytes::default(), Bytes::default());
         let (mut events, mut owners) = (Vec::<Event>::new(), HashMap::new());
         for (index, stream) in streams.iter().enumerate() {
@@ -93,18 +97,26 @@ impl Writer {
 
     /// Moves the records into the file. If they do not fit it takes some of them, and nothing after that.
     pub fn append(&mut self, records: &mut Records) {
-        let mut wanted = records.bytes.0.as_slice();
-        if !self.has_failed() {
-            while let Err(error) = self.extend(wanted) {
-                self.failure.get_or_insert(error);
-                if wanted.is_empty() {
-                    break;
-                }
-                let ends = each_record(wanted).map(|record| record.start + record.size());
-                wanted = &wanted[..ends.take_while(|&end| end <= wanted.len() / 2).last().unwrap_or(0)];
-            }
+        if !self.has_failed()
+            && let Err(error) = self.extend(&records.bytes.0)
+        {
+            self.failure = Some(error);
+            self.salvage(&records.bytes.0);
         }
         records.bytes.0.clear();
+    }
+
+    /// Halves the records until they fit. Samples are dropped first, since they mean nothing without the mappings and names.
+    fn salvage(&mut self, bytes: &[u8]) {
+        let mut kept: Vec<_> = each_record(bytes).filter(|record| record.kind != records::FINISHED_ROUND).collect();
+        kept.sort_by_key(|record| record.kind == sys::PERF_RECORD_SAMPLE);
+        loop {
+            kept.truncate(kept.len() / 2);
+            let pieces: Vec<_> = kept.iter().map(|record| &bytes[record.start..][..record.size()]).collect();
+            if self.extend(&pieces.concat()).is_ok() || kept.is_empty() {
+                return;
+            }
+        }
     }
 
     fn extend(&mut self, records: &[u8]) -> io::Result<()> {
@@ -126,7 +138,8 @@ impl Writer {
         let (attr, event) = (&self.streams[stream].attr, self.events.get_mut(event)?);
         match record.kind {
             sys::PERF_RECORD_SAMPLE => {
-                let period = fields::period_word(attr.sample_type).map_or(Some(attr.sample_period), |at| record.word(at))?;
+                let period =
+                    fields::period_word(attr.sample_type).map_or(Some(attr.sample_period), |at| record.word(at))?;
                 event.total += crate::Cost { samples: 1, period };
             }
             sys::PERF_RECORD_THROTTLE => event.throttled += 1,
@@ -148,7 +161,7 @@ impl Writer {
     }
 
     fn write_header(&self, mark: u64) -> io::Result<()> {
-        let attr_size = size_of::<perf_event_attr>() as u64 + SECTION_SIZE;
+        let attr_size = u64::from(self.streams[0].attr.size) + SECTION_SIZE;
         let attrs = [self.attrs_start, attr_size * self.streams.len() as u64];
         let mut header = Bytes::default();
         header.bytes(b"PERFILE2").words(&[HEADER_SIZE, attr_size]).words(&attrs);
@@ -166,4 +179,3 @@ impl Writer {
         Written { events: self.events, size, failure: self.failure }
     }
 }
-

@@ -7,7 +7,7 @@ use pmcount::perf::bindings as sys;
 
 use super::Bytes;
 
-const FINISHED_ROUND: u32 = 68;
+pub(super) const FINISHED_ROUND: u32 = 68;
 const LONGEST_BUILD_ID: usize = 20;
 const KERNEL_PROCESS: u32 = u32::MAX;
 const LONGEST_PATH: usize = libc::PATH_MAX as usize - 1;

@@ -58,7 +58,8 @@ fn executable_map(line: &[u8]) -> Option<Map<'_>> {
     let mut next = || str::from_utf8(fields.next()?).ok();
     let ((start, end), permissions, offset) = (next()?.split_once('-')?, next()?, hex(next()?)?);
     let ((major, minor), inode) = (next()?.split_once(':')?, next()?.parse().ok()?);
-    let (path, device) = (fields.next().unwrap_or_default().trim_ascii_start(), (hex(major)? as u32, hex(minor)? as u32));
+    let (path, device) =
+        (fields.next().unwrap_or_default().trim_ascii_start(), (hex(major)? as u32, hex(minor)? as u32));
     let map = Map { start: hex(start)?, end: hex(end)?, offset, path, build_id: &[], device, inode };
     permissions.contains('x').then_some(map)
 }

@@ -107,7 +107,13 @@ impl Sampler {
         }
     }
 
-    fn open_events(events: &[Event], settings: Settings, subject: &Subject, targets: Vec<Target>, pages: usize) -> Self {
+    fn open_events(
+        events: &[Event],
+        settings: Settings,
+        subject: &Subject,
+        targets: Vec<Target>,
+        pages: usize,
+    ) -> Self {
         let mut opener = Opener::new(settings, targets, pages * page_size());
         let (mut absent, mut notes, mut first) = (Vec::new(), Vec::new(), None);
         for (index, event) in events.iter().enumerate() {
@@ -136,7 +142,8 @@ impl Sampler {
         }
         let highest = open::highest_frequency();
         if matches!(settings.rate, Rate::Frequency(frequency) if frequency > highest && frequency < u64::MAX) {
-            notes.push(format!("the frequency is {highest} Hz, the most that kernel.perf_event_max_sample_rate allows"));
+            notes
+                .push(format!("the frequency is {highest} Hz, the most that kernel.perf_event_max_sample_rate allows"));
         }
         let Opener { streams, opened, .. } = opener;
         Self { subject: subject.clone(), streams, opened, rings: Vec::new(), absent, notes }

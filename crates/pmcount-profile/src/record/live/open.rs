@@ -119,7 +119,8 @@ impl Opener {
     }
 
     fn add_stream(&mut self, event: &Event, encoding: &Encoding, wishes: Wishes) -> io::Result<()> {
-        let mut stream = Stream { name: event.name.clone(), attr: self.attributes(event, encoding, wishes), ids: vec![] };
+        let mut stream =
+            Stream { name: event.name.clone(), attr: self.attributes(event, encoding, wishes), ids: vec![] };
         for &target in self.targets.iter().filter(|target| reaches(encoding, target.cpu)) {
             let group = event.group.filter(|_| encoding.reach != Reach::Anywhere);
             let key = group.map(|group| (group, encoding.pmu.clone(), target.thread, target.cpu));
@@ -204,7 +205,11 @@ mod tests {
 
     #[test]
     fn each_kind_of_core_gets_its_own_stream_under_one_name() {
-        let kind = |cpus: &[u32]| Encoding { kind: TYPE_SOFTWARE, reach: Reach::Core(Some(cpus.into())), ..Encoding::default() };
+        let kind = |cpus: &[u32]| Encoding {
+            kind: TYPE_SOFTWARE,
+            reach: Reach::Core(Some(cpus.into())),
+            ..Encoding::default()
+        };
         let cpus = pmcount::event::Resolver::new().online_cpus().unwrap();
         let targets = cpus.iter().map(|&cpu| Target { thread: 0, cpu: cpu as i32 }).collect::<Vec<_>>();
         let open = |encodings| {
@@ -219,6 +224,9 @@ mod tests {
             return eprintln!("skipped: it needs perf_event and two CPUs");
         };
         assert_eq!(both, [("hybrid".into(), 1, 1), ("hybrid".into(), cpus.len() - 1, 1)]);
-        assert_eq!(open(vec![kind(&cpus[..1])]).unwrap(), [("hybrid".into(), 1, 1), ("dummy".into(), cpus.len() - 1, 1)]);
+        assert_eq!(
+            open(vec![kind(&cpus[..1])]).unwrap(),
+            [("hybrid".into(), 1, 1), ("dummy".into(), cpus.len() - 1, 1)]
+        );
     }
 }

@@ -40,7 +40,8 @@ impl Ring {
         let before_end = length.min(size - start);
         for (start, length) in [(start, before_end), (0, length - before_end)] {
             // SAFETY: the range is inside the mapping, and the kernel leaves it alone until the tail has passed it.
-            let piece = unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(self.data_start + start), length) };
+            let piece =
+                unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(self.data_start + start), length) };
             out.extend_from_slice(piece);
         }
         tail.store(head, Ordering::Release);

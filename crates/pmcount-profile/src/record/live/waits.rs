@@ -15,7 +15,8 @@ const DATA_SIZE_WORD: usize = 6;
 pub fn weigh_by_waiting(recording: &mut [u8]) -> Option<()> {
     let header = |index: usize| recording.as_chunks().0.get(index).map(|word| u64::from_ne_bytes(*word) as usize);
     let (start, size) = (header(DATA_START_WORD)?, header(DATA_SIZE_WORD)?);
-    let (data, period) = (recording.get_mut(start..)?.get_mut(..size)?, fields::period_word(fields::BASIC | fields::PERIOD)?);
+    let (data, period) =
+        (recording.get_mut(start..)?.get_mut(..size)?, fields::period_word(fields::BASIC | fields::PERIOD)?);
 
     // Each thread's steps: when, what, and for a sample where its period is.
     let mut threads = HashMap::<u64, Vec<_>>::new();
@@ -31,7 +32,8 @@ pub fn weigh_by_waiting(recording: &mut [u8]) -> Option<()> {
         steps.sort_by_key(|&(time, ..)| time);
         for (index, &(_, _, sample)) in steps.iter().enumerate() {
             let Some((position, period)) = sample else { continue };
-            let leaving = |misc: u32| misc & (sys::PERF_RECORD_MISC_SWITCH_OUT | sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT);
+            let leaving =
+                |misc: u32| misc & (sys::PERF_RECORD_MISC_SWITCH_OUT | sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT);
             let waited = match steps[index + 1..] {
                 [(left, out, None), (back, into, None), ..]
                     if leaving(out) == sys::PERF_RECORD_MISC_SWITCH_OUT && leaving(into) == 0 =>

@@ -1,0 +1,6 @@
+//! `record` and `compare`, as a user runs them on the puzzles. One test program, since each takes seconds to link.
+
+#![cfg(target_os = "linux")]
+
+mod folder;
+mod record;
