@@ -5,6 +5,7 @@ use pmcount::Source;
 use pmcount_etw::Record;
 use pmcount_etw::etl::{self, Entry};
 use pmcount_etw::record::{Image, Life};
+use pmcount_etw::sources::GENERIC;
 
 use crate::collect::{Collector, KERNEL, Mapping, Mode, Sample};
 use crate::symbols::{Identity, Module, PeStamp};
@@ -93,7 +94,9 @@ impl Reader<'_> {
             Record::Interval { source, name, .. } => {
                 let (event, name) = (self.event(source), name.to_string());
                 if source != TIMER && !name.is_empty() {
-                    self.collector.events[event as usize].name = name;
+                    let generic = GENERIC.iter().find(|(_, sources)| sources.contains(&name.as_str()));
+                    self.collector.events[event as usize].name =
+                        generic.map_or(name, |(generic, _)| generic.to_string());
                 }
             }
             _ => {}

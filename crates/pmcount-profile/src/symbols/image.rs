@@ -44,8 +44,8 @@ impl Image {
     }
 
     pub fn own_vdso() -> Option<Self> {
-        let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
-        let is_vdso = |line: &&str| line.split_whitespace().nth(5) == Some("[vdso]");
+        let maps = std::fs::read_to_string("/proc/self/maps").ok().filter(|_| cfg!(target_os = "linux"))?;
+        let is_vdso = |line: &&str| line.split_whitespace().nth(5) == Some("[vdso]") && line.contains(" r-xp ");
         let (start, end) = maps.lines().find(is_vdso)?.split(' ').next()?.split_once('-')?;
         let (start, end) = (usize::from_str_radix(start, 16).ok()?, usize::from_str_radix(end, 16).ok()?);
         // SAFETY: the kernel says that this range is the vDSO, which is readable, constant and never unmapped.

@@ -65,17 +65,9 @@ fn recorded_paths(module: &Module) -> Vec<PathBuf> {
 
 /// Only local paths are taken: Windows would sign in to any host that a recording names.
 fn windows_paths(path: &str) -> Vec<PathBuf> {
-    if !cfg!(windows) {
-        return Vec::new();
-    }
-    let drive_path = path.strip_prefix(r"\??\").unwrap_or(path);
-    if drive_path.get(1..3) == Some(r":\") {
-        return vec![drive_path.into()];
-    }
-    if let Some((rest, root)) = path.strip_prefix(r"\SystemRoot\").zip(std::env::var_os("SystemRoot")) {
-        return vec![Path::new(&root).join(rest)];
-    }
-    Vec::from_iter(path.starts_with(r"\Device\HarddiskVolume").then(|| format!(r"\\?\GLOBALROOT{path}").into()))
+    let path = pmcount_etw::dos_path(path);
+    let is_on_a_drive = cfg!(windows) && path.to_str().is_some_and(|path| path.get(1..3) == Some(r":\"));
+    Vec::from_iter(is_on_a_drive.then_some(path))
 }
 
 /// Where `--symbol-dir` folders could hold a file: under its whole path, or just its name.

@@ -99,7 +99,8 @@ fn mutated_binaries_are_named_and_annotated_or_not() {
         std::fs::write(project.path("work"), bytes).unwrap();
         let profile = Profile::from_bytes(&recording.bytes, &Options::default()).unwrap();
         let functions = profile.rows(&[SortKey::Function], 0).into_iter().filter_map(|row| row.key.function);
-        annotated += functions.filter_map(|id| profile.annotate(id).ok()).map(|it| profile.interleave(&it)).count();
+        let annotations = functions.filter_map(|id| profile.annotate(id).ok());
+        annotated += annotations.filter(|annotation| !profile.interleave(annotation).is_empty()).count();
     }
     assert!(annotated > 30);
 }

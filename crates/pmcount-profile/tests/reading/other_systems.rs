@@ -32,12 +32,14 @@ fn trace(image: &[u8], offsets: impl Iterator<Item = u64>) -> Vec<u8> {
     let path: Vec<_> =
         "\\Device\\HarddiskVolume3\\build\\app.exe\0".encode_utf16().flat_map(u16::to_le_bytes).collect();
     event(0, &[&[0; 44], &[8], &[0; 211], &10_000_000_u64.to_le_bytes(), &[0; 16]]);
+    let source: Vec<_> = "BranchMispredictions\0".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    event(0x0f49, &[&[11, 0, 0, 0], &4096_u32.to_le_bytes(), &[0; 4], &source]);
     event(0x0503, &[&pid, &tid]);
     event(
         0x1403,
         &[&BASE.to_le_bytes(), &size.to_le_bytes(), &[0; 4], &pid, &[0; 4], &link_time.to_le_bytes(), &[0; 28], &path],
     );
-    offsets.for_each(|offset| event(0x0f2e, &[&(BASE + offset).to_le_bytes(), &tid, &[1, 0, 0, 0]]));
+    offsets.for_each(|offset| event(0x0f2f, &[&(BASE + offset).to_le_bytes(), &tid, &[11, 0, 0, 0]]));
     let length = (bytes.len() as u32).to_le_bytes();
     [0, 0x30].into_iter().for_each(|at| bytes[at..at + 4].copy_from_slice(&length));
     bytes
@@ -65,6 +67,7 @@ fn a_windows_trace_is_named_and_annotated_from_its_pdb() {
         costs(&profile, &[SortKey::Library, SortKey::Function], 0)["app.exe|grid::fill"].samples,
         fill.len() as u64
     );
+    assert_eq!((&*profile.events[0].name, profile.events[0].total.period), ("branch-misses", 4096 * fill.len() as u64));
     let stored = format!("grid::store|windows.cpp:{}", line_of("stored line"));
     let lines = costs(&profile, &[SortKey::Inlined, SortKey::Line], 0);
     assert!(lines.contains_key(&stored), "{lines:?}");
