@@ -39,6 +39,7 @@ fn main() -> ExitCode {
             return ExitCode::from(if error.use_stderr() { OWN_FAILURE } else { 0 });
         }
     };
+    pmcount_machine::Tables::new().install();
     arguments.command.run().unwrap_or_else(|error| ExitCode::from(report_failure(&error)))
 }
 

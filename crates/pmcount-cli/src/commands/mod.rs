@@ -2,7 +2,9 @@
 
 mod annotate;
 mod doctor;
+mod events;
 mod list;
+mod monitor;
 mod record;
 mod report;
 mod simulate;
@@ -17,6 +19,8 @@ pub enum Command {
     Stat(stat::Arguments),
     Doctor(doctor::Arguments),
     List(list::Arguments),
+    Events(events::Arguments),
+    Monitor(monitor::Arguments),
     Simulate(simulate::Arguments),
     Record(record::Arguments),
     Report(report::Arguments),
@@ -29,10 +33,17 @@ impl Command {
             Self::Stat(arguments) => stat::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             Self::List(arguments) => list::run(arguments),
+            Self::Events(arguments) => events::run(arguments),
+            Self::Monitor(arguments) => monitor::run(arguments),
             Self::Simulate(arguments) => simulate::run(arguments),
             Self::Record(arguments) => record::run(arguments),
             Self::Report(arguments) => report::run(arguments),
             Self::Annotate(arguments) => annotate::run(arguments),
         }
     }
+}
+
+/// The lists of a repeated option as one.
+fn joined(lists: &[String]) -> String {
+    lists.iter().map(|list| list.trim_end().trim_end_matches(',')).collect::<Vec<_>>().join(",")
 }

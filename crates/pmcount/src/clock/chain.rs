@@ -4,7 +4,8 @@ use super::os_nanoseconds;
 
 /// Long enough for a clock that steps by 100 ns, and short enough to fit between two interrupts.
 const CYCLES: u64 = 192_000;
-const TRIES: usize = 8;
+/// Enough for Linux's clock, which steps by 10 ns or so.
+const FEW_CYCLES: u64 = if cfg!(target_os = "linux") { 19_200 } else { CYCLES };
 /// The cycles of one turn of a chain's loop. The loop's own instructions run beside them.
 const TURN: u64 = 96;
 
@@ -47,12 +48,16 @@ const CHAINS: &[fn(u64)] = &[
 /// }
 /// ```
 pub fn probe_core_hz() -> Option<f64> {
-    probe_core_hz_briefly(TRIES)
+    best_of(8, CYCLES)
 }
 
-/// As [`probe_core_hz`], from the best of fewer `tries`, each of about a tenth of a millisecond. An interrupt in
-/// every one of them makes the estimate low.
+/// As [`probe_core_hz`], from the best of so many `tries` of about 10 µs each (on Linux). It is a few tenths of a
+/// percent less steady, and an interrupt in every try makes it low.
 pub fn probe_core_hz_briefly(tries: usize) -> Option<f64> {
+    best_of(tries, FEW_CYCLES)
+}
+
+fn best_of(tries: usize, cycles: u64) -> Option<f64> {
     #[cfg(target_os = "linux")]
     if crate::perf::is_simulated() {
         return None;
@@ -67,8 +72,8 @@ pub fn probe_core_hz_briefly(tries: usize) -> Option<f64> {
         (0..tries).flat_map(|_| CHAINS).map(timed).min()
     };
     // The difference leaves out the cost of reading the clock.
-    let nanoseconds = fastest(1 + CYCLES / TURN)?.checked_sub(fastest(1)?).filter(|&time| time > 0)?;
-    Some(CYCLES as f64 * 1e9 / nanoseconds as f64)
+    let nanoseconds = fastest(1 + cycles / TURN)?.checked_sub(fastest(1)?).filter(|&time| time > 0)?;
+    Some(cycles as f64 * 1e9 / nanoseconds as f64)
 }
 
 #[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]

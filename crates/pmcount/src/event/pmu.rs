@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde::Serialize;
 
@@ -52,6 +53,8 @@ pub struct Pmu {
     /// Where it counts.
     pub reach: Reach,
     folder: Option<PathBuf>,
+    /// Its `format` folder, once that has been read: a table has thousands of events to encode.
+    formats: OnceLock<Vec<(String, String)>>,
 }
 
 /// An event that a PMU names in sysfs.
@@ -67,13 +70,18 @@ pub struct Alias {
     pub snapshot: bool,
 }
 
-/// The layout that Intel's and AMD's core events share, for machines that show no core PMU.
-const X86_FORMAT: [(&str, &str); 5] = [
-    ("event", "config:0-7"),
-    ("umask", "config:8-15"),
+/// The fields of Intel's and AMD's core events together, for machines that show no core PMU.
+const X86_FORMAT: [(&str, &str); 10] = [
+    ("event", "config:0-7,32-35"),
+    ("umask", "config:8-15,40-47"),
     ("edge", "config:18"),
+    ("any", "config:21"),
     ("inv", "config:23"),
     ("cmask", "config:24-31"),
+    ("eq", "config:36"),
+    ("offcore_rsp", "config1:0-63"),
+    ("ldlat", "config1:0-15"),
+    ("frontend", "config1:0-23"),
 ];
 
 /// The highest CPU number that is read, far above any kernel's.
@@ -127,12 +135,12 @@ impl Pmu {
             Some(cpus) => Reach::Core(Some(cpus)),
             None => cpus("cpumask").map_or(Reach::Anywhere, Reach::Machine),
         };
-        Some(Self { name, kind, reach, folder: Some(folder) })
+        Some(Self { name, kind, reach, folder: Some(folder), formats: OnceLock::new() })
     }
 
     /// Stands for the core PMU where sysfs shows none: the kernel or the simulator then has the last word.
     pub fn assumed_core() -> Self {
-        Self { name: "cpu".into(), kind: TYPE_RAW, reach: Reach::Core(None), folder: None }
+        Self { name: "cpu".into(), kind: TYPE_RAW, reach: Reach::Core(None), folder: None, formats: OnceLock::new() }
     }
 
     /// Whether it is the [stand-in](Self::assumed_core) for a core PMU that sysfs does not show.
@@ -182,7 +190,12 @@ impl Pmu {
     pub fn format(&self, term: &str) -> Option<String> {
         match &self.folder {
             _ if matches!(term, "config" | "config1" | "config2" | "config3") => Some(format!("{term}:0-63")),
-            Some(folder) => read_line(entry(&folder.join("format"), term)?),
+            Some(folder) => {
+                let with_format = |name| Some((read_line(folder.join("format").join(&name))?, name));
+                let formats =
+                    self.formats.get_or_init(|| self.names_in("format").into_iter().filter_map(with_format).collect());
+                formats.iter().find(|(_, name)| name.eq_ignore_ascii_case(term)).map(|(format, _)| format.clone())
+            }
             None => X86_FORMAT.iter().find(|(name, _)| *name == term).map(|(_, format)| (*format).into()),
         }
     }

@@ -61,6 +61,11 @@ impl Resolver {
         Self { sysfs: sysfs.into(), pmus: OnceCell::new(), more_names: None }
     }
 
+    /// The same names, for the machine whose `/sys` is at `sysfs`.
+    pub fn rooted_at(self, sysfs: impl Into<PathBuf>) -> Self {
+        Self { more_names: self.more_names, ..Self::at(sysfs) }
+    }
+
     /// Asks `source` about names that are neither generic nor in sysfs.
     pub fn with_names(self, source: Arc<dyn NameSource>) -> Self {
         Self { more_names: Some(source), ..self }

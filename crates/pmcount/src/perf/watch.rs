@@ -59,6 +59,13 @@ struct Tally {
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot(Vec<Result<Reading, Unreadable>>);
 
+impl Snapshot {
+    /// For how long the events have been enabled. On a CPU that has been offline this stands still for good.
+    pub fn time_enabled(&self) -> Option<std::time::Duration> {
+        self.0.iter().flatten().map(|reading| std::time::Duration::from_nanos(reading.enabled)).max()
+    }
+}
+
 /// The thread ids of a process. None if it has ended.
 pub fn threads_of(process: u32) -> Vec<Target> {
     let names = folder_names(format!("/proc/{process}/task"));

@@ -1,6 +1,7 @@
 //! Numbers, tables and users' text as they appear on a terminal and in CSV. No format depends on the locale.
 
 mod counts;
+mod exposition;
 mod number;
 mod table;
 
@@ -8,6 +9,7 @@ use std::borrow::Cow;
 
 pub(crate) use counts::labels;
 pub use counts::{CSV_COLUMNS, CountTable, count_fields, csv, footnotes};
+pub use exposition::Exposition;
 pub use number::{bytes, grouped, nanoseconds, quantity, scaled, significant};
 pub use table::{Cell, Table, Tone};
 

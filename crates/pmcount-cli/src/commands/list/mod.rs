@@ -1,16 +1,23 @@
 //! `pmcount list`: the events that this machine knows, those that really open first.
 
+mod vendor;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use pmcount::event::{Encoding, Event, Resolver, generics};
 use pmcount::text::{Table, Tone, footnotes};
 use pmcount::{Count, Mode, Source, Status};
+use pmcount_machine::Tables;
+use pmcount_machine::metric::{BUILTINS, Builtin};
 use pmcount_run::{Meter, Subject};
 use serde::Serialize;
 use serde_json::json;
+use vendor::VendorEvents;
 
+use super::events::TableChoice;
 use crate::output::Output;
 
 /// Show the events that can be counted here, and why others cannot
@@ -28,6 +35,8 @@ pub struct Arguments {
     /// Read PMUs from this folder, laid out like /sys
     #[arg(long, value_name = "DIR")]
     sysfs: Option<PathBuf>,
+    #[command(flatten)]
+    choice: TableChoice,
     /// Write JSON
     #[arg(long)]
     json: bool,
@@ -40,6 +49,8 @@ const EXAMPLES: &str = "\
 Examples:
   pmcount list cache
   pmcount list sched:
+  pmcount list metrics
+  pmcount list --cpu GenuineIntel-6-8F-8 'l3*miss'
   pmcount list --encode 'cpu/event=0xc5,umask=0/' --json";
 
 /// One event, and whether it opens.
@@ -85,23 +96,61 @@ impl Entry {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut output = Output::Stdout.or_file(arguments.output.as_deref())?;
-    let resolver = match &arguments.sysfs {
-        Some(folder) => {
-            ensure!(
-                folder.is_dir(),
-                "--sysfs {} is not a folder; it takes a tree laid out like /sys",
-                folder.display()
-            );
-            Resolver::at(folder)
+    let sysfs = arguments.sysfs.clone().unwrap_or_else(|| "/sys".into());
+    for (option, folder) in [("--sysfs", &arguments.sysfs), ("--tables", &arguments.choice.tables)] {
+        if let Some(folder) = folder {
+            ensure!(folder.is_dir(), "{option} takes a folder, and {} is none", folder.display());
         }
-        None => Resolver::new(),
-    };
+    }
+    let tables = Arc::new(arguments.choice.tables().with_sysfs(&sysfs));
+    let resolver = Resolver::at(sysfs).with_names(tables.clone());
     match &arguments.encode {
         Some(list) => show_encodings(&resolver.parse(list)?, arguments.json, &mut output)?,
-        None if arguments.json => output.json(&json!({ "events": entries(&resolver, &arguments)? }))?,
-        None => show_entries(&entries(&resolver, &arguments)?, &mut output)?,
+        None => show_matches(&resolver, &tables, &arguments, &mut output)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// What is searched for, in lower case. `*` separates parts that must all be there.
+struct Pattern(String);
+
+impl Pattern {
+    fn matches(&self, name: &str, description: &str) -> bool {
+        let is_in = |text: &&str| {
+            let text = text.to_lowercase();
+            self.0.split('*').all(|part| text.contains(part))
+        };
+        self.0.is_empty() || [name, description].iter().any(is_in)
+    }
+}
+
+fn show_matches(resolver: &Resolver, tables: &Tables, arguments: &Arguments, output: &mut Output) -> Result<()> {
+    let pattern = Pattern(arguments.pattern.as_deref().unwrap_or_default().trim().to_lowercase());
+    let mut entries = entries(resolver, &pattern, arguments.tracepoints)?;
+    let vendor = VendorEvents::new(tables, resolver, &pattern)?;
+    let is_wanted =
+        |metric: &&Builtin| pattern.matches(&format!("metrics {} {}", metric.family, metric.name), metric.description);
+    let metrics: Vec<&Builtin> = BUILTINS.iter().filter(is_wanted).collect();
+    if arguments.json {
+        #[derive(Serialize)]
+        struct Listing<'a> {
+            events: Vec<Entry>,
+            metrics: Vec<&'a Builtin>,
+        }
+        entries.append(&mut vendor.entries(resolver));
+        return output.json(&Listing { events: entries, metrics });
+    }
+    if entries.is_empty() && vendor.is_empty() && metrics.is_empty() {
+        output.line("No event matches; `pmcount list` without a pattern shows them all.")?;
+    }
+    show_entries(&entries, output)?;
+    let mut table = Table::new().left("metric (-M)").left("family").left("description");
+    metrics.iter().for_each(|metric| table.row([metric.name, metric.family, metric.description].map(Into::into)));
+    output.line("")?;
+    if !metrics.is_empty() {
+        output.line(table)?;
+    }
+    vendor.show(output)
 }
 
 fn show_encodings(events: &[Event], as_json: bool, output: &mut Output) -> Result<()> {
@@ -120,11 +169,7 @@ fn show_encodings(events: &[Event], as_json: bool, output: &mut Output) -> Resul
     output.text(table)
 }
 
-fn entries(resolver: &Resolver, arguments: &Arguments) -> Result<Vec<Entry>> {
-    let pattern = arguments.pattern.as_deref().unwrap_or_default().trim().to_lowercase();
-    let matches = |name: &str, description: &str| {
-        [name, description].iter().any(|text| pattern.split('*').all(|part| text.to_lowercase().contains(part)))
-    };
+fn entries(resolver: &Resolver, pattern: &Pattern, tracepoints: bool) -> Result<Vec<Entry>> {
     let aliases = resolver.pmus().iter().flat_map(|pmu| {
         pmu.alias_names().into_iter().map(|alias| (format!("{}/{alias}/", pmu.name), "Named by the kernel".to_owned()))
     });
@@ -132,15 +177,16 @@ fn entries(resolver: &Resolver, arguments: &Arguments) -> Result<Vec<Entry>> {
     for (name, description) in generics().map(|generic| (generic.name, generic.description)).chain(aliases) {
         // An alias that needs a value from the user does not parse by itself.
         let simulated = pmcount_sim::model::Event::named(&name).map(|model| format!("simulated {}", model.description));
-        let is_wanted = matches(&name, &description) || simulated.is_some_and(|text| matches(&name, &text));
+        let is_wanted =
+            pattern.matches(&name, &description) || simulated.is_some_and(|text| pattern.matches(&name, &text));
         if let (true, Ok(events)) = (is_wanted, resolver.parse(&name)) {
             entries.push(Entry::new(&events[0], description, try_opening(&events[0])?));
         }
     }
-    if arguments.tracepoints || pattern.contains(':') || pattern.starts_with("tracepoint") {
-        let all = pattern.starts_with("tracepoint");
+    let all = pattern.0.starts_with("tracepoint");
+    if tracepoints || all || pattern.0.contains(':') {
         let mut verdict: Option<Count> = None;
-        for name in resolver.tracepoints()?.into_iter().filter(|name| all || matches(name, "")) {
+        for name in resolver.tracepoints()?.into_iter().filter(|name| all || pattern.matches(name, "")) {
             let Ok(events) = resolver.parse(&name) else { continue };
             // Closing a tracepoint takes tens of milliseconds, and one permission covers them all.
             let trial = match &verdict {
@@ -171,9 +217,5 @@ fn show_entries(entries: &[Entry], output: &mut Output) -> Result<()> {
         output.line("")?;
         output.line(Tone::Strong.of("Not available here"))?;
     }
-    refusals.iter().try_for_each(|refusal| output.line(Tone::Dim.of(refusal)))?;
-    if entries.is_empty() {
-        output.line("No event matches; `pmcount list` without a pattern shows them all.")?;
-    }
-    Ok(())
+    refusals.iter().try_for_each(|refusal| output.line(Tone::Dim.of(refusal)))
 }

@@ -1,0 +1,85 @@
+//! The formats for pipes and files.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use pmcount::text::{CSV_COLUMNS, Cell, Tone, count_fields, csv};
+use pmcount_machine::Activity;
+use serde::Serialize;
+
+use super::sheet::{Sheet, is_lacking, scope};
+use crate::output::{Output, remark};
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Text,
+    Csv,
+    Json,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    format: u32,
+    interval: u64,
+    /// Nanoseconds from the start to its end.
+    elapsed: u64,
+    /// Seconds since 1970 at its end.
+    timestamp: f64,
+    #[serde(flatten)]
+    activity: &'a Activity,
+}
+
+pub struct Lines {
+    format: Option<Format>,
+    output: Output,
+    sheet: Sheet,
+    /// The user named no figure, so those that the machine lacks are told once and then left out.
+    is_standard: bool,
+    written: u64,
+    buffer: Vec<u8>,
+}
+
+impl Lines {
+    pub fn new(format: Option<Format>, output: Output, sheet: Sheet, is_standard: bool) -> Self {
+        Self { format, output, sheet, is_standard, written: 0, buffer: Vec::new() }
+    }
+
+    pub fn write(&mut self, activity: &mut Activity, elapsed: Duration) -> Result<()> {
+        let interval = self.written;
+        self.written += 1;
+        if interval == 0 {
+            self.sheet.notes(activity).iter().for_each(|note| remark(format_args!("{:#}", Tone::Dim.of(note))));
+        } else if self.is_standard {
+            activity.counts.retain(|count| !is_lacking(count));
+        }
+        let seconds = || format!("{:.3}", elapsed.as_secs_f64());
+        match self.format {
+            None => Ok(()),
+            Some(Format::Text) => {
+                self.output.line(self.sheet.table(activity, &(seconds() + " s"), ("", &|_| Cell::default())))
+            }
+            Some(Format::Json) => {
+                let timestamp =
+                    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as f64 / 1e3;
+                let line =
+                    Line { format: pmcount::FORMAT, interval, elapsed: elapsed.as_nanos() as u64, timestamp, activity };
+                self.buffer.clear();
+                serde_json::to_writer(&mut self.buffer, &line)?;
+                self.buffer.push(b'\n');
+                self.output.bytes(&self.buffer)
+            }
+            Some(Format::Csv) => {
+                let seconds = seconds();
+                let titles = (interval == 0)
+                    .then(|| (["seconds", "scope", "id"].map(String::from), CSV_COLUMNS.map(String::from)));
+                let rows = activity.places().flat_map(|(place, counts)| {
+                    let (kind, number) = scope(place);
+                    let start = [seconds.clone(), kind.into(), number];
+                    counts.iter().map(move |count| (start.clone(), count_fields(count)))
+                });
+                let rows = titles.into_iter().chain(rows).map(|(start, fields)| start.into_iter().chain(fields));
+                self.output.bytes(csv(rows).as_bytes())
+            }
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Energy from the `power` PMU, or else from powercap's files.
+//!
+//! The domains overlap: the cores lie inside the package, and the platform covers everything. So each is an event of
+//! its own, and they are never added.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use pmcount::event::{Definition, Encoding, Event, Reach, Resolver, folder_names, read_line};
+use pmcount::{Absence, Count, Mode, Source};
+
+use crate::Place;
+
+/// Our name for each domain, the `power` PMU's and powercap's.
+const DOMAINS: [[&str; 3]; 4] = [
+    ["energy-package", "energy-pkg", "package"],
+    ["energy-dram", "energy-ram", "dram"],
+    ["energy-cores", "energy-cores", "core"],
+    ["energy-platform", "energy-psys", "psys"],
+];
+
+/// A zone wraps after 65 kJ or more, which takes over a minute at 1 kW.
+const POLLING: Duration = Duration::from_secs(10);
+
+/// The event `energy-package`, `energy-dram`, `energy-cores` or `energy-platform`, in joules.
+pub fn event(name: &str, resolver: &Resolver) -> Option<Event> {
+    let [name, alias, _] = DOMAINS.into_iter().find(|[ours, ..]| ours.eq_ignore_ascii_case(name))?;
+    let power = resolver.pmus().iter().find(|pmu| pmu.name == "power" && pmu.alias(alias).is_some());
+    let mut definition = match power.and_then(|_| resolver.parse(&format!("power/{alias}/")).ok()?.pop()) {
+        Some(event) => event.definition,
+        None => Definition {
+            missing: Some(Absence::unsupported("this machine has no energy counter for it")),
+            ..Definition::of(vec![Encoding {
+                kind: u32::MAX,
+                reach: Reach::Machine(Vec::new()),
+                ..Encoding::default()
+            }])
+        },
+    };
+    if let Some(Reach::Machine(cpus)) = definition.encodings.first_mut().map(|first| &mut first.reach) {
+        // Every package reports the one platform.
+        cpus.truncate(if alias == "energy-psys" { 1 } else { cpus.len() });
+    }
+    definition.unit = Some("J".into());
+    Some(Event { name: name.into(), modifiers: Default::default(), group: None, definition })
+}
+
+/// Energy from `class/powercap`, which only root may read. A thread of its own keeps up with the counters' wrapping.
+#[derive(Debug)]
+pub struct Powercap {
+    /// The event and place of each zone.
+    labels: Vec<(String, Place)>,
+    zones: Arc<Mutex<Vec<Zone>>>,
+}
+
+/// Each zone's microjoules since a [`Powercap`] was opened, and how often it could not be read.
+#[derive(Clone, Debug, Default)]
+pub struct Reading(Vec<(u64, u64)>);
+
+#[derive(Debug)]
+struct Zone {
+    file: PathBuf,
+    range: u64,
+    last: u64,
+    total: u64,
+    failures: u64,
+}
+
+fn read_number(file: &Path) -> Option<u64> {
+    read_line(file)?.parse().ok()
+}
+
+impl Zone {
+    fn open(folder: &Path) -> Option<Self> {
+        let (file, range) = (folder.join("energy_uj"), read_number(&folder.join("max_energy_range_uj"))?);
+        Some(Self { last: read_number(&file)?, file, range, total: 0, failures: 0 })
+    }
+
+    fn poll(&mut self) -> (u64, u64) {
+        match read_number(&self.file) {
+            Some(now) => {
+                self.total += now.checked_sub(self.last).unwrap_or(self.range.saturating_sub(self.last) + now);
+                self.last = now;
+            }
+            None => self.failures += 1,
+        }
+        (self.total, self.failures)
+    }
+}
+
+/// The zones of the domain that `event` means, with their places. `intel-rapl-mmio` repeats the package, and is
+/// left out.
+fn zones_of(sysfs: &Path, event: &str) -> Vec<(PathBuf, Place)> {
+    let bare = event.to_lowercase();
+    let bare = bare.trim_start_matches("power/").trim_end_matches('/');
+    let Some([.., wanted]) = DOMAINS.into_iter().find(|names| names[..2].contains(&bare)) else { return Vec::new() };
+    let class = sysfs.join("class/powercap");
+    let locate = |zone: String| {
+        let top = zone.strip_prefix("intel-rapl:")?.split(':').next()?;
+        read_line(class.join(&zone).join("name")).filter(|name| name.split('-').next() == Some(wanted))?;
+        // `package-1`, or `package-1-die-0`.
+        let top_name = read_line(class.join(format!("intel-rapl:{top}/name")))?;
+        let socket = top_name.split('-').nth(1).and_then(|number| number.parse().ok());
+        Some((class.join(zone), socket.map_or(Place::Machine, Place::Socket)))
+    };
+    let mut zones: Vec<_> = folder_names(&class).into_iter().filter_map(locate).collect();
+    zones.truncate(if wanted == "psys" { 1 } else { zones.len() });
+    zones
+}
+
+impl Powercap {
+    /// Whether it has the energy event called `event`. `None` if there is no such zone.
+    pub fn trial(sysfs: &Path, event: &str) -> Option<Result<(), Absence>> {
+        let zones = Some(zones_of(sysfs, event)).filter(|zones| !zones.is_empty())?;
+        let readable = zones.iter().all(|(folder, _)| Zone::open(folder).is_some());
+        Some(readable.then_some(()).ok_or_else(|| Absence::denied("only root may read powercap's energy_uj")))
+    }
+
+    /// Starts to follow those of `events` that it can read, in the tree at `sysfs`.
+    pub fn open<'a>(sysfs: &Path, events: impl IntoIterator<Item = &'a str>) -> Self {
+        let (mut labels, mut zones) = (Vec::new(), Vec::new());
+        for event in events {
+            let found = zones_of(sysfs, event);
+            if let Some(opened) = found.iter().map(|(folder, _)| Zone::open(folder)).collect::<Option<Vec<_>>>() {
+                labels.extend(found.iter().map(|(_, place)| (event.to_owned(), *place)));
+                zones.extend(opened);
+            }
+        }
+        let zones = Arc::new(Mutex::new(zones));
+        if !labels.is_empty() {
+            let followed = Arc::downgrade(&zones);
+            let follow = move || {
+                while followed.upgrade().map(|zones| poll(&zones)).is_some() {
+                    std::thread::sleep(POLLING);
+                }
+            };
+            if std::thread::Builder::new().name("pmcount-energy".into()).spawn(follow).is_err() {
+                // A wrap could then go unseen.
+                return Self { labels: Vec::new(), zones: Arc::default() };
+            }
+        }
+        Self { labels, zones }
+    }
+
+    /// Reads every zone.
+    pub fn read(&self) -> Reading {
+        poll(&self.zones)
+    }
+
+    /// The joules of each zone between two readings. The default reading is that at opening.
+    pub fn between(&self, earlier: &Reading, later: &Reading) -> Vec<(Place, Count)> {
+        let each = self.labels.iter().zip(&later.0).enumerate().map(|(index, ((event, place), (total, failures)))| {
+            let (start, earlier_failures) = earlier.0.get(index).copied().unwrap_or_default();
+            let blank = Count::new(event, Source::Hardware, Mode::All).with_unit("J");
+            let count = match total.checked_sub(start).filter(|_| *failures == earlier_failures) {
+                Some(microjoules) => blank.with_value(microjoules as f64 / 1e6),
+                None => blank.absent(Absence::lost("powercap's energy_uj could not be read")),
+            };
+            (*place, count)
+        });
+        each.collect()
+    }
+}
+
+fn poll(zones: &Mutex<Vec<Zone>>) -> Reading {
+    Reading(zones.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().map(Zone::poll).collect())
+}

@@ -1,0 +1,55 @@
+//! Requests that cannot be carried out.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Its text names the cause and the cure.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An event cannot be read.
+    #[error(transparent)]
+    Event(#[from] pmcount::Error),
+    /// The text is no [`CpuId`](crate::CpuId).
+    #[error(
+        "'{0}' names no CPU; write VENDOR-FAMILY-MODEL-STEPPING as in GenuineIntel-6-55-4, or Arm's MIDR as in 0x410fd0c0"
+    )]
+    CpuId(String),
+    /// A file of event tables is damaged.
+    #[error("cannot read the event table {path}: {problem}; `pmcount events fetch` downloads a new one")]
+    Table {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Nobody publishes a table for this processor.
+    #[error("no event table is published for {0}; generic, sysfs and raw events work without one")]
+    NoTable(String),
+    /// A download failed, or brought something else than a table.
+    #[error("cannot download {url}: {problem}; check the connection, or name a mirror with --from")]
+    Download {
+        /// Where from.
+        url: String,
+        /// What went wrong.
+        problem: String,
+    },
+    /// A downloaded table cannot be saved.
+    #[error("cannot write {path}; name another folder with --tables")]
+    Save {
+        /// The file.
+        path: PathBuf,
+        /// The system's refusal.
+        source: io::Error,
+    },
+    /// A metric's expression does not follow the grammar.
+    #[error(
+        "cannot read the metric '{text}': {problem}. A metric looks like 'ipc' or 'mpki = 1000 * cache-misses / instructions'"
+    )]
+    Metric {
+        /// The metric as written.
+        text: String,
+        /// What was expected instead.
+        problem: String,
+    },
+}

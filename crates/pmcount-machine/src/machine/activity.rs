@@ -1,0 +1,210 @@
+//! What a machine did in an interval, and how that is put together from its sensors' counts.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use pmcount::{Absence, Count, Mode, Source, Status, Value, find_count};
+use serde::Serialize;
+
+use super::{Location, Place};
+use crate::frequency::{self, AVERAGE, BUSY, FREQUENCY, MPERF};
+use crate::metric::{Metrics, named};
+
+/// What happened between two [states](super::State). Each list of counts has `busy` (0 to 1), `frequency` (while
+/// busy) and `average-frequency`, then the events, then the metrics.
+#[derive(Clone, Debug, Serialize)]
+pub struct Activity {
+    /// The CPUs that were online at the end.
+    pub cpus: Vec<CpuActivity>,
+    /// Each package: its CPUs together, its uncore and its energy.
+    pub sockets: Vec<SocketActivity>,
+    /// The whole machine, with the elapsed `time`. What the machine cannot count is here alone, with the reason.
+    pub counts: Vec<Count>,
+}
+
+/// One logical CPU's part of an [`Activity`].
+#[derive(Clone, Debug, Serialize)]
+pub struct CpuActivity {
+    /// Its number.
+    pub cpu: u32,
+    /// Its core's number in the socket, which sibling threads share.
+    pub core: u32,
+    /// Its socket's number.
+    pub socket: u32,
+    /// Its figures.
+    pub counts: Vec<Count>,
+}
+
+/// One package's part of an [`Activity`].
+#[derive(Clone, Debug, Serialize)]
+pub struct SocketActivity {
+    /// Its number.
+    pub socket: u32,
+    /// Its figures.
+    pub counts: Vec<Count>,
+}
+
+impl Activity {
+    /// The whole machine's figure of this name, if it has a value.
+    pub fn value(&self, name: &str) -> Option<f64> {
+        find_count(&self.counts, name)?.real()
+    }
+
+    /// The machine, then each socket, then each CPU.
+    pub fn places(&self) -> impl Iterator<Item = (Place, &[Count])> {
+        let sockets = self.sockets.iter().map(|each| (Place::Socket(each.socket), &each.counts[..]));
+        let cpus = self.cpus.iter().map(|each| (Place::Cpu(each.cpu), &each.counts[..]));
+        [(Place::Machine, &self.counts[..])].into_iter().chain(sockets).chain(cpus)
+    }
+}
+
+impl CpuActivity {
+    /// Its figure of this name, if it has a value.
+    pub fn value(&self, name: &str) -> Option<f64> {
+        find_count(&self.counts, name)?.real()
+    }
+}
+
+/// Adds `part` to the total of its name. A total that lacks a part is an estimate.
+pub fn add_count(totals: &mut Vec<Count>, part: &Count) {
+    let Some(total) = totals.iter_mut().find(|total| total.event == part.event) else {
+        return totals.push(part.clone());
+    };
+    match (total.value, part.value) {
+        (Some(Value::Whole(sum)), Some(Value::Whole(more))) => total.value = Some(sum.saturating_add(more).into()),
+        (Some(sum), Some(more)) => total.value = Some((sum.as_f64() + more.as_f64()).into()),
+        (None, None) => return,
+        (sum, _) => {
+            let counted = if sum.is_some() { total.clone() } else { part.clone() };
+            let note = Some("a part of it was not counted, and is missing".into());
+            *total = Count { note, ..counted.weakened(Status::Estimated) };
+            return;
+        }
+    }
+    total.status = total.status.max(part.status);
+}
+
+/// What is needed beside the sensors' counts.
+pub struct Ingredients<'a> {
+    pub elapsed: Duration,
+    pub metrics: &'a Metrics,
+    pub refused: &'a [Count],
+    pub location: &'a dyn Fn(u32) -> Location,
+    pub probed: &'a dyn Fn(u32) -> Result<f64, Absence>,
+}
+
+/// `busy`, `frequency` and `average-frequency` come first in every list.
+const PACE: usize = 3;
+
+/// The system's accounting has steps of 10 ms, and is fit to divide by only from so many nanoseconds.
+const SHORTEST_ACCOUNTED: f64 = 200e6;
+
+impl Ingredients<'_> {
+    pub fn assemble(&self, measured: Vec<(Place, Count)>) -> Activity {
+        let mut by_place: BTreeMap<Place, Vec<Count>> = BTreeMap::new();
+        for (place, count) in measured {
+            add_count(by_place.entry(place).or_default(), &count);
+        }
+        let (mut cpus, mut shared, mut whole) = (Vec::new(), BTreeMap::new(), Vec::new());
+        for (place, counts) in by_place {
+            match place {
+                Place::Cpu(cpu) => cpus.push(self.cpu(cpu, counts)),
+                Place::Socket(socket) => drop(shared.insert(socket, counts)),
+                Place::Machine => whole = counts,
+            }
+        }
+        let mut members: BTreeMap<u32, Vec<&CpuActivity>> = shared.keys().map(|&socket| (socket, Vec::new())).collect();
+        cpus.iter().for_each(|cpu| members.entry(cpu.socket).or_default().push(cpu));
+        let socket = |(socket, cpus): (u32, Vec<&CpuActivity>)| {
+            let counts = together(&cpus, shared.get(&socket).into_iter().flatten());
+            SocketActivity { socket, counts }
+        };
+        let mut sockets: Vec<_> = members.into_iter().map(socket).collect();
+        let mut counts = together(&cpus.iter().collect::<Vec<_>>(), shared.values().flatten().chain(&whole));
+
+        cpus.iter_mut().for_each(|cpu| self.add_metrics(&mut cpu.counts, 1));
+        for socket in &mut sockets {
+            self.add_metrics(&mut socket.counts, cpus.iter().filter(|cpu| cpu.socket == socket.socket).count());
+        }
+        let lacking: Vec<_> =
+            self.refused.iter().filter(|count| named(&counts, &count.event).is_none()).cloned().collect();
+        counts.extend(lacking);
+        counts.extend(self.times(&counts[0], cpus.len()));
+        counts.extend(self.metrics.of(&counts));
+        Activity { cpus, sockets, counts }
+    }
+
+    fn cpu(&self, cpu: u32, mut counts: Vec<Count>) -> CpuActivity {
+        let mut take = |name| counts.iter().position(|count| count.event == name).map(|index| counts.remove(index));
+        let (accounted, stated) = (take(BUSY), take(FREQUENCY));
+        let ticks = frequency::nominal_hz;
+        let by_mperf = named(&counts, MPERF).filter(|mperf| mperf.value.is_some()).and_then(|mperf| {
+            let all = ticks()? * self.elapsed.as_secs_f64();
+            Some(Count::derive(BUSY, &[mperf], |values| (values[0] / all).min(1.0)))
+        });
+        let busy = by_mperf.or(accounted).unwrap_or_else(|| nothing(BUSY));
+        let by_counters = named(&counts, "cycles").or(named(&counts, MPERF)).and_then(|_| {
+            let [_, time] = self.times(&busy, 1);
+            let is_enough = time.real().is_some_and(|time| time >= SHORTEST_ACCOUNTED);
+            let time = if is_enough { time.weakened(Status::Estimated) } else { time.absent(frequency::idle()) };
+            frequency::counted(&counts, Some(&time))
+        });
+        let rate = match (by_counters, stated) {
+            (Some(counted), Some(stated)) if counted.value.is_none() => stated,
+            (counted, stated) => counted.or(stated).unwrap_or_else(|| frequency::estimated((self.probed)(cpu))),
+        };
+        let average = match named(&counts, "cycles").filter(|cycles| cycles.value.is_some()) {
+            Some(cycles) => {
+                Count::derive(AVERAGE, &[cycles], |values| values[0] / self.elapsed.as_secs_f64()).with_unit("Hz")
+            }
+            None => frequency::average(&rate, &busy),
+        };
+        counts.splice(0..0, [busy, rate, average]);
+        let Location { socket, core } = (self.location)(cpu);
+        CpuActivity { cpu, core, socket, counts }
+    }
+
+    /// The elapsed `time`, and the `task-clock` of so many CPUs.
+    fn times(&self, busy: &Count, cpus: usize) -> [Count; 2] {
+        let nanoseconds = self.elapsed.as_nanos() as u64;
+        let elapsed = Count::new("time", Source::Software, Mode::All).with_value(nanoseconds);
+        let on_cpu =
+            Count::derive("task-clock", &[busy], |share| (share[0] * nanoseconds as f64 * cpus as f64).round());
+        [elapsed.with_unit("ns"), on_cpu.with_unit("ns")]
+    }
+
+    fn add_metrics(&self, counts: &mut Vec<Count>, cpus: usize) {
+        if counts.len() > PACE && !self.metrics.is_empty() {
+            let own = counts.len();
+            counts.extend(self.times(&counts[0], cpus));
+            let metrics: Vec<_> = self.metrics.within(counts).collect();
+            counts.splice(own.., metrics);
+        }
+    }
+}
+
+fn nothing(name: &str) -> Count {
+    Count::new(name, Source::Software, Mode::All).absent(Absence::unsupported("the system tells of no CPU here"))
+}
+
+/// The pace and the summed events of `cpus`, and `shared` counts.
+fn together<'a>(cpus: &[&'a CpuActivity], shared: impl Iterator<Item = &'a Count>) -> Vec<Count> {
+    // A core's frequency counts as much as it worked. If none worked, all count alike.
+    let work = |cpu: &CpuActivity| cpu.counts[0].real().unwrap_or(0.0) + 1e-9;
+    let mut counts =
+        vec![mean(cpus, 0, BUSY, |_| 1.0), mean(cpus, 1, FREQUENCY, work), mean(cpus, 2, AVERAGE, |_| 1.0)];
+    cpus.iter().flat_map(|cpu| &cpu.counts[PACE..]).chain(shared).for_each(|count| add_count(&mut counts, count));
+    counts
+}
+
+/// The weighted mean of one figure, over the CPUs that have it.
+fn mean(cpus: &[&CpuActivity], figure: usize, name: &str, weight: impl Fn(&CpuActivity) -> f64) -> Count {
+    let valued = || cpus.iter().filter_map(|cpu| Some((&cpu.counts[figure], cpu.counts[figure].real()?, weight(cpu))));
+    let Some((weakest, ..)) = valued().max_by_key(|(count, ..)| count.status) else {
+        return cpus.first().map_or_else(|| nothing(name), |cpu| cpu.counts[figure].clone());
+    };
+    let (sum, weights) =
+        valued().fold((0.0, 0.0), |(sum, weights), (_, value, weight)| (sum + value * weight, weights + weight));
+    let mean = sum / weights;
+    weakest.clone().with_value(if name == BUSY { mean } else { mean.round() })
+}

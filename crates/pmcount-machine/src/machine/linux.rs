@@ -1,0 +1,181 @@
+//! The machine's sensors on Linux: `/proc/stat`, perf events on each CPU and on the uncore, and powercap.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use pmcount::event::{Event, Reach, Resolver, read_line};
+use pmcount::perf::{self, Following, Target, Watch};
+use pmcount::{Absence, Count, Mode};
+
+use super::ticks::{self, ProcStat, Ticks};
+use super::{Location, Place, Settings};
+use crate::energy::{self, Powercap};
+
+pub struct Sensors {
+    sysfs: PathBuf,
+    stat: ProcStat,
+    per_cpu: Vec<Event>,
+    watches: BTreeMap<u32, Followed>,
+    locations: BTreeMap<u32, Location>,
+    /// The kernel moves these to another CPU when theirs goes offline.
+    machine_wide: Watch,
+    powercap: Powercap,
+}
+
+/// One CPU's events. They stop for good if it goes offline.
+struct Followed {
+    watch: Arc<Watch>,
+    /// When they were last read, and for how long they had been enabled.
+    last_read: (Instant, Duration),
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    cpus: Vec<CpuSnapshot>,
+    machine_wide: perf::Snapshot,
+    energy: energy::Reading,
+}
+
+#[derive(Clone, Debug)]
+struct CpuSnapshot {
+    cpu: u32,
+    ticks: Ticks,
+    counters: Option<(Arc<Watch>, perf::Snapshot)>,
+}
+
+impl Snapshot {
+    pub fn cpus(&self) -> Vec<u32> {
+        self.cpus.iter().map(|each| each.cpu).collect()
+    }
+}
+
+fn watch(events: &[Event], targets: &[Target]) -> Watch {
+    Watch::open(events, targets, Following::Nobody, Mode::All)
+}
+
+/// Whether `events` open at `targets`, and all get a counter at once.
+pub fn try_at(events: &[Event], targets: &[Target]) -> Result<(), Absence> {
+    let refusal = watch(events, targets).blanks().find_map(Count::absence);
+    // Intel's top-down events take no counters of their own, and open only in their group.
+    let counted: Vec<Event> = events.iter().filter(|event| !event.name.starts_with("topdown-")).cloned().collect();
+    match refusal {
+        None if counted.len() > 1 && perf::fitting(&counted).len() < counted.len() => Err(perf::never_scheduled()),
+        None => Ok(()),
+        Some(absence) => Err(absence),
+    }
+}
+
+fn counts_on(event: &Event, cpu: u32) -> bool {
+    let elsewhere = |reach: &Reach| matches!(reach, Reach::Core(Some(cpus)) if cpus.binary_search(&cpu).is_err());
+    !event.definition.encodings.iter().all(|encoding| elsewhere(&encoding.reach))
+}
+
+impl Sensors {
+    pub fn trial(events: &[Event], settings: &Settings) -> Result<(), Absence> {
+        if events.iter().any(|event| event.definition.generic.as_ref().is_some_and(|generic| generic.code.is_none())) {
+            return Err(Absence::unsupported("it is a time of a command or a thread; `busy` gives a CPU's load"));
+        }
+        let online = Resolver::at(&settings.sysfs).online_cpus().unwrap_or_else(|| vec![0]);
+        let cpu = online.into_iter().find(|&cpu| events.iter().all(|event| counts_on(event, cpu))).unwrap_or(0);
+        try_at(events, &[Target::cpu(cpu)]).or_else(|absence| {
+            match (events, Powercap::trial(&settings.sysfs, &events[0].name)) {
+                ([_], Some(Ok(()))) => Ok(()),
+                ([event], Some(denied)) if event.definition.missing.is_some() => denied,
+                _ => Err(absence),
+            }
+        })
+    }
+
+    pub fn open(events: &[Event], settings: &Settings) -> Self {
+        let (shared, per_cpu): (Vec<_>, Vec<_>) = events.iter().cloned().partition(Event::is_machine_wide);
+        let machine_wide = watch(&shared, &[]);
+        let refused = machine_wide.blanks().filter(|blank| blank.reason.is_some()).map(|blank| blank.event.as_str());
+        Self {
+            sysfs: settings.sysfs.clone(),
+            stat: ProcStat::open(&settings.procfs),
+            per_cpu,
+            watches: BTreeMap::new(),
+            locations: BTreeMap::new(),
+            powercap: Powercap::open(&settings.sysfs, refused),
+            machine_wide,
+        }
+    }
+
+    pub fn has_frequency(&self) -> bool {
+        false
+    }
+
+    pub fn location(&self, cpu: u32) -> Location {
+        self.locations.get(&cpu).copied().unwrap_or_else(|| {
+            let topology = self.sysfs.join(format!("devices/system/cpu/cpu{cpu}/topology"));
+            let number = |file| read_line(topology.join(file))?.parse().ok();
+            Location { socket: number("physical_package_id").unwrap_or(0), core: number("core_id").unwrap_or(cpu) }
+        })
+    }
+
+    pub fn read(&mut self) -> Snapshot {
+        let online = self.stat.read();
+        let read_one = |(cpu, ticks)| {
+            let location = self.location(cpu);
+            self.locations.insert(cpu, location);
+            CpuSnapshot { cpu, ticks, counters: self.read_counters(cpu) }
+        };
+        let cpus = online.into_iter().map(read_one).collect();
+        Snapshot { cpus, machine_wide: self.machine_wide.snapshot(), energy: self.powercap.read() }
+    }
+
+    /// Opens the CPU's events when it is first seen, and again when they have stopped.
+    fn read_counters(&mut self, cpu: u32) -> Option<(Arc<Watch>, perf::Snapshot)> {
+        if self.per_cpu.is_empty() {
+            return None;
+        }
+        if let Some(Followed { watch, last_read }) = self.watches.get_mut(&cpu) {
+            let (waited, snapshot) = (last_read.0.elapsed(), watch.snapshot());
+            let enabled = snapshot.time_enabled();
+            // The kernel's clock for events runs a little apart from ours.
+            if enabled.is_none_or(|enabled| enabled.saturating_sub(last_read.1) >= waited.mul_f64(0.99)) {
+                *last_read = (Instant::now(), enabled.unwrap_or_default());
+                return Some((Arc::clone(watch), snapshot));
+            }
+        }
+        let events: Vec<Event> = self.per_cpu.iter().filter(|event| counts_on(event, cpu)).cloned().collect();
+        let watch = Arc::new(watch(&events, &[Target::cpu(cpu)]));
+        let snapshot = watch.snapshot();
+        let last_read = (Instant::now(), snapshot.time_enabled().unwrap_or_default());
+        self.watches.insert(cpu, Followed { watch: Arc::clone(&watch), last_read });
+        Some((watch, snapshot))
+    }
+
+    pub fn between(&self, earlier: &Snapshot, later: &Snapshot) -> Vec<(Place, Count)> {
+        let was_offline = || Absence::lost("the CPU was offline for part of the time");
+        let mut found = Vec::with_capacity(later.cpus.len() * (1 + self.per_cpu.len()));
+        for now in &later.cpus {
+            let then =
+                earlier.cpus.binary_search_by_key(&now.cpu, |then| then.cpu).ok().map(|index| &earlier.cpus[index]);
+            let busy =
+                then.map_or_else(|| ticks::blank().absent(was_offline()), |then| now.ticks.busy_since(then.ticks));
+            let counts = match (then.and_then(|then| then.counters.as_ref()), &now.counters) {
+                (Some((same, start)), Some((watch, end))) if Arc::ptr_eq(same, watch) => watch.between(start, end),
+                (_, Some((watch, _))) => watch.blanks().map(|blank| blank.clone().absent(was_offline())).collect(),
+                (_, None) => Vec::new(),
+            };
+            found.extend([busy].into_iter().chain(counts).map(|count| (Place::Cpu(now.cpu), count)));
+        }
+        let shared = self.machine_wide.each_between(&earlier.machine_wide, &later.machine_wide).into_iter().flatten();
+        found.extend(shared.map(|(target, count)| (Place::Socket(self.location(target.cpu as u32).socket), count)));
+        found.extend(self.powercap.between(&earlier.energy, &later.energy));
+        found
+    }
+}
+
+/// Moves the calling thread to `cpu`, if it may run there.
+pub fn pin(cpu: u32) -> bool {
+    // `cpu_set_t` ends at 1,024 CPUs.
+    let bits = libc::c_ulong::BITS;
+    let mut mask: Vec<libc::c_ulong> = vec![0; (cpu / bits) as usize];
+    mask.push(1 << (cpu % bits));
+    // SAFETY: the kernel reads as many bytes as the mask has.
+    unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&mask[..]), mask.as_ptr()) == 0 }
+}

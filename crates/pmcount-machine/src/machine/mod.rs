@@ -1,0 +1,175 @@
+//! The whole machine's state, taken twice and subtracted.
+
+mod activity;
+mod probe;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+pub(crate) mod system;
+#[cfg(target_os = "linux")]
+mod ticks;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+pub use activity::{Activity, CpuActivity, SocketActivity, add_count};
+use pmcount::event::{Event, Resolver};
+use pmcount::{Absence, Count, Mode};
+use probe::Probe;
+use system::{Sensors, Snapshot};
+
+use crate::Error;
+use crate::frequency::{AVERAGE, BUSY, FREQUENCY};
+use crate::metric::{Metrics, Planner};
+
+/// What [`Machine::new`] measures beside load and frequency.
+pub const STANDARD_METRICS: &str = "ipc,cache-mpki,branch-mpki,memory-read-bandwidth,memory-write-bandwidth,energy";
+
+/// Where a [`Machine`] looks, and what it may do.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Linux's `/sys`.
+    pub sysfs: PathBuf,
+    /// Linux's `/proc`.
+    pub procfs: PathBuf,
+    /// The timed chain may pin the calling thread to one CPU after another, and leave it pinned. That is cheaper than
+    /// the thread that is otherwise started for it.
+    pub may_move_thread: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { sysfs: "/sys".into(), procfs: "/proc".into(), may_move_thread: false }
+    }
+}
+
+/// What a count belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Place {
+    /// One logical CPU.
+    Cpu(u32),
+    /// One package, with its memory.
+    Socket(u32),
+    /// No part in particular.
+    Machine,
+}
+
+/// Where a CPU sits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Location {
+    pub socket: u32,
+    pub core: u32,
+}
+
+/// Every CPU's load and frequency, and events counted for the whole machine.
+///
+/// ```
+/// let mut machine = pmcount_machine::Machine::new();
+/// let before = machine.state();
+/// std::thread::sleep(std::time::Duration::from_millis(50));
+/// for cpu in machine.since(&before).cpus {
+///     println!("CPU {}: {:?} Hz, {:?} busy", cpu.cpu, cpu.value("frequency"), cpu.value("busy"));
+/// }
+/// ```
+pub struct Machine {
+    sensors: Sensors,
+    events: Vec<Event>,
+    metrics: Metrics,
+    /// Events that cannot be counted here.
+    refused: Vec<Count>,
+    /// Present if nothing better tells the frequency.
+    probe: Option<Probe>,
+}
+
+/// A [`Machine`]'s readings at one moment.
+#[derive(Clone, Debug)]
+pub struct State {
+    at: Instant,
+    snapshot: Snapshot,
+    probed: probe::Rates,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Machine {
+    /// Load, frequency, IPC, cache and branch misses, memory traffic and power, as far as this machine has them.
+    pub fn new() -> Self {
+        Self::with(&Settings::default(), "", STANDARD_METRICS).expect("built-in metrics always plan")
+    }
+
+    /// Load, frequency and these `events`: core, uncore, energy or raw, in perf's syntax.
+    pub fn open(events: &str) -> Result<Self, Error> {
+        Self::with(&Settings::default(), events, "")
+    }
+
+    /// Load, frequency, `events` and `metrics`. Either list may be empty. What the machine cannot count is no error:
+    /// it is absent from [`Activity::counts`], with the reason.
+    pub fn with(settings: &Settings, events: &str, metrics: &str) -> Result<Self, Error> {
+        let resolver = Resolver::new().rooted_at(&settings.sysfs);
+        let mut events = if events.trim().is_empty() { Vec::new() } else { resolver.parse(events)? };
+        let trial = |events: &[Event]| Sensors::trial(events, settings);
+        let planner = Planner::with(resolver, None).trying(&trial);
+        let wanted = if metrics.trim().is_empty() { FREQUENCY.into() } else { format!("{FREQUENCY},{metrics}") };
+        let metrics = planner.plan(&wanted, &mut events)?.without(&[FREQUENCY, BUSY, AVERAGE]);
+        // Elapsed and busy time are known without an event.
+        events.retain(|event| !event.is("time") && !event.is("task-clock"));
+
+        let mut refused = Vec::new();
+        for event in events.clone() {
+            // A member may open only behind its group's leader.
+            let leader = events.iter().find(|other| other.group.is_some() && other.group == event.group);
+            let attempt: Vec<Event> =
+                leader.filter(|leader| **leader != event).into_iter().chain([&event]).cloned().collect();
+            if let Err(absence) = trial(&attempt) {
+                refused.push(event.blank(Mode::All).absent(absence));
+                events.retain(|other| *other != event);
+            }
+        }
+        let sensors = Sensors::open(&events, settings);
+        let counts_cycles = events.iter().any(|event| event.name == "cycles" || event.name == crate::frequency::MPERF);
+        let probe = (!counts_cycles && !sensors.has_frequency()).then(|| Probe::new(settings));
+        Ok(Self { sensors, events, metrics, refused, probe })
+    }
+
+    /// The events that are being counted. Every other count of an [`Activity`] is worked out from them.
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    /// The names of the events that were asked for or that metrics need, whether they can be counted or not.
+    pub fn wanted(&self) -> impl Iterator<Item = &str> {
+        self.events.iter().map(|event| event.name.as_str()).chain(self.refused.iter().map(|count| count.event.as_str()))
+    }
+
+    /// Reads everything.
+    pub fn state(&mut self) -> State {
+        let (snapshot, at) = (self.sensors.read(), Instant::now());
+        let probed = self.probe.as_mut().map(|probe| probe.visit(&snapshot.cpus())).unwrap_or_default();
+        State { at, snapshot, probed }
+    }
+
+    /// What happened from `earlier` until now.
+    pub fn since(&mut self, earlier: &State) -> Activity {
+        let now = self.state();
+        self.between(earlier, &now)
+    }
+
+    /// What happened between two states of this machine.
+    pub fn between(&self, earlier: &State, later: &State) -> Activity {
+        let probed = |cpu| match self.probe {
+            Some(_) => later.probed.of(cpu),
+            None => Err(Absence::not_counted("its counter gave no value")),
+        };
+        let ingredients = activity::Ingredients {
+            elapsed: later.at.saturating_duration_since(earlier.at),
+            metrics: &self.metrics,
+            refused: &self.refused,
+            location: &|cpu| self.sensors.location(cpu),
+            probed: &probed,
+        };
+        ingredients.assemble(self.sensors.between(&earlier.snapshot, &later.snapshot))
+    }
+}

@@ -1,0 +1,108 @@
+//! Figures worked out from events: those known by name, and the user's own expressions.
+//!
+//! ```
+//! use pmcount::{Count, Mode, Source};
+//! use pmcount_machine::metric::{Metrics, Planner};
+//!
+//! let mut events = Vec::new();
+//! let metrics: Metrics = Planner::new().plan("per-fault = task-clock / page-faults", &mut events)?;
+//! // Count `events` in any way, and then:
+//! let count = |event, value: u64| Count::new(event, Source::Software, Mode::All).with_value(value);
+//! let figures = metrics.of(&[count("task-clock", 9000), count("page-faults", 3)]);
+//! assert_eq!(figures[0].real(), Some(3000.0));
+//! # Ok::<(), pmcount_machine::Error>(())
+//! ```
+
+mod builtin;
+mod expression;
+mod grouping;
+mod plan;
+
+pub use builtin::{BUILTINS, Builtin};
+use expression::Expression;
+pub use plan::{Planner, Trial};
+use pmcount::{Absence, Count, Mode, Source};
+
+use crate::frequency;
+
+/// Metrics whose events have been chosen. A [`Planner`] makes them.
+#[derive(Clone, Debug, Default)]
+pub struct Metrics(Vec<Metric>);
+
+#[derive(Clone, Debug)]
+struct Metric {
+    name: String,
+    unit: &'static str,
+    formula: Formula,
+}
+
+#[derive(Clone, Debug)]
+enum Formula {
+    /// Its operands have the names under which they are counted.
+    Arithmetic(Expression),
+    Frequency,
+    Missing(Absence),
+}
+
+impl Metrics {
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether one of them has this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|metric| metric.name == name)
+    }
+
+    /// Each metric of `counts`. It has the weakest status of its operands, and is absent if one of them is.
+    pub fn of(&self, counts: &[Count]) -> Vec<Count> {
+        self.0.iter().map(|metric| metric.of(counts).unwrap_or_else(|absence| metric.absent(absence))).collect()
+    }
+
+    /// Those metrics whose operands are all among `counts`: a CPU has no memory traffic of its own.
+    pub(crate) fn within<'a>(&'a self, counts: &'a [Count]) -> impl Iterator<Item = Count> + 'a {
+        let has_operands = |metric: &&Metric| match &metric.formula {
+            Formula::Arithmetic(formula) => formula.operands.iter().all(|name| named(counts, name).is_some()),
+            Formula::Frequency | Formula::Missing(_) => false,
+        };
+        self.0.iter().filter(has_operands).filter_map(|metric| metric.of(counts).ok())
+    }
+
+    /// Leaves out the metrics with these names.
+    pub(crate) fn without(mut self, names: &[&str]) -> Self {
+        self.0.retain(|metric| !names.contains(&metric.name.as_str()));
+        self
+    }
+}
+
+/// The count of exactly this name. Unlike [`pmcount::find_count`] it parses nothing when there is none.
+pub(crate) fn named<'a>(counts: &'a [Count], name: &str) -> Option<&'a Count> {
+    counts.iter().find(|count| count.event == name)
+}
+
+impl Metric {
+    fn of(&self, counts: &[Count]) -> Result<Count, Absence> {
+        let formula = match &self.formula {
+            Formula::Arithmetic(formula) => formula,
+            Formula::Frequency if self.name == frequency::FREQUENCY => return Ok(frequency::while_busy(counts)),
+            Formula::Frequency => return Ok(frequency::over_elapsed_time(counts)),
+            Formula::Missing(absence) => return Err(absence.clone()),
+        };
+        let operand = |name: &String| {
+            pmcount::find_count(counts, name).ok_or_else(|| Absence::not_counted(format!("it needs the event {name}")))
+        };
+        let operands = formula.operands.iter().map(operand).collect::<Result<Vec<_>, _>>()?;
+        let derived = Count::derive(&self.name, &operands, |values| formula.value(values));
+        let note = operands.iter().find_map(|count| count.note.clone());
+        Ok(Count { note, unit: self.unit(), ..derived })
+    }
+
+    fn absent(&self, absence: Absence) -> Count {
+        Count { unit: self.unit(), ..Count::new(&self.name, Source::Hardware, Mode::All).absent(absence) }
+    }
+
+    fn unit(&self) -> Option<String> {
+        (!self.unit.is_empty()).then(|| self.unit.into())
+    }
+}

@@ -1,0 +1,154 @@
+//! From a list of metrics to the events that this machine must count for them.
+
+use pmcount::Absence;
+use pmcount::event::{Event, Resolver, nearest};
+
+use super::builtin::{self, BUILTINS, Builtin};
+use super::expression::{self, Expression, Item};
+use super::{Formula, Metric, Metrics, grouping};
+use crate::{CpuId, Error, energy, frequency};
+
+/// Says whether these events can be counted, all at once.
+pub type Trial<'a> = &'a dyn Fn(&[Event]) -> Result<(), Absence>;
+
+/// Chooses formulas and events for metrics.
+pub struct Planner<'a> {
+    resolver: Resolver,
+    cpu: Option<CpuId>,
+    trial: Trial<'a>,
+}
+
+impl Default for Planner<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// For threads and commands on this machine.
+    pub fn new() -> Self {
+        Self::with(Resolver::new(), None)
+    }
+
+    /// For the machine of `resolver`, whose processor is `cpu` if that is given.
+    pub fn with(resolver: Resolver, cpu: Option<CpuId>) -> Self {
+        Self { resolver, cpu, trial: &try_on_this_thread }
+    }
+
+    /// Asks `trial` what can be counted, and not this thread's PMU.
+    pub fn trying(self, trial: Trial<'a>) -> Self {
+        Self { trial, ..self }
+    }
+
+    /// What it looks events up with.
+    pub fn resolver(&self) -> &Resolver {
+        &self.resolver
+    }
+
+    /// Reads a list such as `ipc, topdown, mpki = 1000 * cache-misses / instructions` and adds what it needs to
+    /// `events`. A metric that this machine cannot give is no error: it will be absent, with the reason.
+    pub fn plan(&self, list: &str, events: &mut Vec<Event>) -> Result<Metrics, Error> {
+        let mut metrics = Metrics::default();
+        for Item { name, is_bare, expression } in self.items(list)? {
+            if is_bare {
+                let builtins = Some(builtin::named(&name)).filter(|found| !found.is_empty());
+                for builtin in builtins.ok_or_else(|| unknown_metric(&name))? {
+                    if !metrics.has(builtin.name) {
+                        let formula = self.builtin(builtin, events);
+                        metrics.0.push(Metric { name: builtin.name.into(), unit: builtin.unit, formula });
+                    }
+                }
+                continue;
+            }
+            let operands = self.operands(&expression).map_err(|error| hint_at_minus(error, &name))?;
+            if metrics.has(&name) || events.iter().chain(&operands).any(|event| event.name == name) {
+                return Err(Error::Metric { text: name, problem: "an event or another metric has that name".into() });
+            }
+            let formula = self.arithmetic(&name, expression, operands, events);
+            metrics.0.push(Metric { name, unit: "", formula });
+        }
+        Ok(metrics)
+    }
+
+    fn items(&self, list: &str) -> Result<Vec<Item>, Error> {
+        let is_pmu = |name: &str| !name.contains('.') && self.resolver.parse(&format!("{name}//")).is_ok();
+        expression::parse(list, &is_pmu)
+            .map_err(|problem| Error::Metric { text: list.chars().take(200).collect(), problem })
+    }
+
+    fn operands(&self, expression: &Expression) -> Result<Vec<Event>, pmcount::Error> {
+        let resolve = |text: &String| match energy::event(text, &self.resolver) {
+            Some(event) => Ok(event),
+            None => self.resolver.parse(text).map(|mut events| events.remove(0)),
+        };
+        expression.operands.iter().map(resolve).collect()
+    }
+
+    fn builtin(&self, builtin: &Builtin, events: &mut Vec<Event>) -> Formula {
+        if builtin.is_frequency() {
+            let opens = |event: &Event| (self.trial)(std::slice::from_ref(event)).is_ok();
+            let sources = frequency::SOURCES.iter().filter_map(|list| self.resolver.parse(list).ok());
+            let counters = sources.into_iter().find(|source| source.iter().all(opens)).unwrap_or_default();
+            let times = self.resolver.parse("time,task-clock").unwrap_or_default();
+            grouping::add(builtin.name, [times, counters].concat(), events, self.trial);
+            return Formula::Frequency;
+        }
+        let core = || self.resolver.pmus().iter().find(|pmu| pmu.is_core());
+        let cpu = || self.cpu.clone().or_else(|| CpuId::of_cores(&self.resolver, core()?));
+        let existing = builtin.formulas(cpu).into_iter().find_map(|formula| {
+            let expression = self.items(&formula).ok()?.pop()?.expression;
+            let operands = self.operands(&expression).ok()?;
+            let exists = operands.iter().all(|event| event.definition.missing.is_none());
+            (exists || !builtin.is_specific()).then_some((expression, operands))
+        });
+        match existing {
+            Some((expression, operands)) => self.arithmetic(builtin.name, expression, operands, events),
+            None => Formula::Missing(Absence::unsupported(match builtin.family {
+                "memory" => "the kernel shows no memory controller whose events pmcount knows",
+                _ if core().is_none_or(|pmu| pmu.is_assumed()) => "it needs a PMU, and this machine shows none",
+                _ => "pmcount has no formula for this CPU; write one from its events, as in -M 'name = a / b'",
+            })),
+        }
+    }
+
+    fn arithmetic(
+        &self,
+        name: &str,
+        mut formula: Expression,
+        mut operands: Vec<Event>,
+        events: &mut Vec<Event>,
+    ) -> Formula {
+        let is_part_of_slots = operands.iter().any(|event| event.name.to_lowercase().starts_with("topdown-"));
+        let leader = is_part_of_slots.then(|| self.resolver.parse("slots").ok()).flatten().unwrap_or_default();
+        operands.splice(0..0, leader.iter().cloned());
+        formula.operands = grouping::add(name, operands, events, self.trial).split_off(leader.len());
+        Formula::Arithmetic(formula)
+    }
+}
+
+fn unknown_metric(name: &str) -> Error {
+    let known = BUILTINS.iter().flat_map(|metric| [metric.name, metric.family]).map(String::from);
+    let cure = "`pmcount list metric` shows the metrics, and -M 'name = a / b' defines one".into();
+    pmcount::Error::UnknownName { what: "metric", name: name.into(), nearest: nearest(name, known), cure }.into()
+}
+
+fn hint_at_minus(error: pmcount::Error, metric: &str) -> Error {
+    match &error {
+        pmcount::Error::UnknownName { name, nearest, .. } if name.contains('-') && nearest.is_empty() => {
+            Error::Metric { text: metric.into(), problem: format!("{error}; a minus needs a space before it") }
+        }
+        _ => error.into(),
+    }
+}
+
+/// Opens the events for a moment.
+#[cfg(target_os = "linux")]
+fn try_on_this_thread(events: &[Event]) -> Result<(), Absence> {
+    crate::machine::system::try_at(events, &[pmcount::perf::Target::THIS_THREAD])
+}
+
+/// Other systems have no groups, and tell what they cannot count only when asked to count it.
+#[cfg(not(target_os = "linux"))]
+fn try_on_this_thread(events: &[Event]) -> Result<(), Absence> {
+    events.iter().find_map(|event| event.definition.missing.clone()).map_or(Ok(()), Err)
+}

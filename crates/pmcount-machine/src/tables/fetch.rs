@@ -1,0 +1,100 @@
+//! Downloading one processor's tables from their publisher.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::file::holds_events;
+use super::index::{ARM_CPUS, MAPFILE, listings};
+use super::record::parse;
+use crate::{CpuId, Error};
+
+/// Who publishes a processor's tables.
+struct Publisher {
+    /// Its copy's folder under the tables' folder.
+    folder: &'static str,
+    url: &'static str,
+    index: &'static str,
+}
+
+const INTEL: Publisher =
+    Publisher { folder: "intel", url: "https://raw.githubusercontent.com/intel/perfmon/main", index: MAPFILE };
+const ARM: Publisher =
+    Publisher { folder: "arm", url: "https://raw.githubusercontent.com/ARM-software/data/master", index: ARM_CPUS };
+const KERNEL: Publisher = Publisher {
+    folder: "linux",
+    url: "https://git.kernel.org/pub/scm/linux/kernel/git/torvalds/linux.git/plain/tools/perf/pmu-events/arch/x86",
+    index: MAPFILE,
+};
+
+/// Saves the tables of `cpu` under `folder` and gives their paths. They come from their publisher, or from a `mirror`
+/// with the same layout.
+///
+/// `get` fetches a URL, and gives `None` if the server has no such file. Nothing is saved unless everything arrived
+/// and can be read.
+pub fn fetch(
+    cpu: &CpuId,
+    folder: &Path,
+    mirror: Option<&str>,
+    mut get: impl FnMut(&str) -> Result<Option<String>, String>,
+) -> Result<Vec<PathBuf>, Error> {
+    let publisher = match cpu {
+        CpuId::Arm(_) => ARM,
+        _ if cpu.model_of("GenuineIntel").is_some() => INTEL,
+        _ => KERNEL,
+    };
+    let base = mirror.unwrap_or(publisher.url).trim().trim_end_matches('/');
+    let failed = |path: &str, problem: String| Error::Download { url: format!("{base}/{path}"), problem };
+    let missing = |path: &str| failed(path, "the server has no such file".into());
+    let mut download = |path: &str| get(&format!("{base}/{path}")).map_err(|problem| failed(path, problem));
+
+    let index = download(publisher.index)?.ok_or_else(|| missing(publisher.index))?;
+    let listed = listings(publisher.index, &index, cpu).map_err(|problem| failed(publisher.index, problem))?;
+    let mut files = Vec::new();
+    for listing in listed {
+        let mut paths = vec![listing.path.clone()];
+        if listing.is_folder() {
+            let path = format!("{}/", listing.path);
+            let page = download(&path)?.ok_or_else(|| missing(&path))?;
+            paths = linked_tables(&page).into_iter().map(|name| format!("{path}{name}")).collect();
+        }
+        for path in paths {
+            match download(&path)? {
+                Some(text) => match parse(&text, "cpu") {
+                    Ok(_) => files.push((path, text)),
+                    Err(problem) => return Err(failed(&path, format!("it is no event table ({problem})"))),
+                },
+                None if listing.uncore => {}
+                None => return Err(missing(&path)),
+            }
+        }
+    }
+    if files.is_empty() {
+        return Err(Error::NoTable(cpu.to_string()));
+    }
+    let root = folder.join(publisher.folder);
+    let saved = files.iter().map(|(path, text)| save(root.join(path), text)).collect::<Result<_, _>>()?;
+    save(root.join(publisher.index), &index)?;
+    Ok(saved)
+}
+
+/// The tables in a server's listing of a folder.
+fn linked_tables(page: &str) -> Vec<&str> {
+    let words = page.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    let mut names: Vec<&str> = words.filter(|name| holds_events(name) && !name.starts_with('.')).collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+/// A reader sees the old file or the new one, never a part.
+fn save(path: PathBuf, text: &str) -> Result<PathBuf, Error> {
+    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&partial, text));
+    match written.and_then(|()| fs::rename(&partial, &path)) {
+        Ok(()) => Ok(path),
+        Err(source) => {
+            let _ = fs::remove_file(partial);
+            Err(Error::Save { path, source })
+        }
+    }
+}
