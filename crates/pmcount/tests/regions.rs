@@ -1,0 +1,310 @@
+//! Regions and their report, on every system.
+#![cfg(not(feature = "disable-regions"))]
+
+mod support;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use pmcount::report::Summary;
+use pmcount::{Counters, Document, Region, RegionReport, Status, find_count, region};
+use support::{alone, alone_with};
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static ALLOCATOR_HAS_A_REGION: Cell<bool> = const { Cell::new(false) };
+}
+
+struct Watched;
+
+// SAFETY: it forwards to the system's allocator.
+unsafe impl GlobalAlloc for Watched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        let _region = ALLOCATOR_HAS_A_REGION.get().then(|| Region::begin("allocate"));
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Watched = Watched;
+
+fn shape(regions: &[RegionReport]) -> Vec<(usize, &str, u64)> {
+    RegionReport::walk(regions).map(|(depth, region)| (depth, region.name.as_str(), region.calls)).collect()
+}
+
+fn own_time(region: &RegionReport) -> u64 {
+    find_count(&region.self_counts, "time").unwrap().whole().unwrap()
+}
+
+fn leaf() {
+    region!("leaf");
+}
+
+#[test]
+fn threads_add_up_into_one_tree_that_can_be_flattened_and_split() {
+    alone(|| {
+        let work = || {
+            region!("outer");
+            leaf();
+            region!(format!("made at {}", "run time"));
+            leaf();
+            leaf();
+        };
+        for name in ["first", "second"] {
+            thread::Builder::new().name(name.into()).spawn(work).unwrap().join().unwrap();
+        }
+        let report = pmcount::report();
+        assert_eq!(
+            shape(&report.regions()),
+            [(0, "outer", 2), (1, "leaf", 2), (1, "made at run time", 2), (2, "leaf", 4)]
+        );
+        assert_eq!(shape(&report.flat()), [(0, "outer", 2), (0, "leaf", 6), (0, "made at run time", 2)]);
+        let threads = report.by_thread();
+        assert_eq!(
+            threads.iter().map(|thread| (&*thread.name, thread.regions[0].calls)).collect::<Vec<_>>(),
+            [("first", 1), ("second", 1)]
+        );
+
+        let outer = &report.regions()[0];
+        let inside: u64 = outer.children.iter().map(|child| child.value("time").unwrap()).sum();
+        assert_eq!(own_time(outer) + inside, outer.value("time").unwrap());
+    });
+}
+
+#[test]
+fn durations_have_their_spread_and_short_calls_are_marked() {
+    alone(|| {
+        let mut lengths = Vec::new();
+        for milliseconds in [2, 2, 2, 2, 30] {
+            let start = Instant::now();
+            let nap = Region::begin("nap");
+            let inner = Instant::now();
+            thread::sleep(Duration::from_millis(milliseconds));
+            let least = inner.elapsed();
+            nap.end();
+            lengths.push([least, start.elapsed()].map(|length| length.as_nanos() as f64));
+        }
+        let sorted = |end: usize| {
+            let mut all: Vec<f64> = lengths.iter().map(|ends| ends[end]).collect();
+            all.sort_by(f64::total_cmp);
+            all
+        };
+        let (nap, least, most) = (support::region("nap"), sorted(0), sorted(1));
+        let spread = nap.durations.unwrap();
+        for (reported, rank) in [(spread.min, 0), (spread.median, 2), (spread.p99, 4), (spread.max, 4)] {
+            assert!((least[rank] * 0.96..most[rank] * 1.04).contains(&(reported as f64)), "{spread:?} {lengths:?}");
+        }
+        assert!(!nap.below_resolution);
+        assert!(nap.value("task-clock").is_none_or(|cpu| cpu <= nap.value("time").unwrap()));
+
+        (0..1000).for_each(|_| leaf());
+        let leaf = support::region("leaf");
+        assert_eq!(leaf.below_resolution, leaf.value("time").unwrap() < 200 * 1000);
+    });
+}
+
+#[test]
+fn time_keeps_the_overhead_of_children_and_shows_it() {
+    alone(|| {
+        let mut next: Vec<usize> = (0..1 << 16).collect();
+        fastrand::Rng::with_seed(3).shuffle(&mut next);
+        let mut place = 0;
+        leaf();
+        let chase = Region::begin("chase");
+        let start = Instant::now();
+        for _ in 0..100_000 {
+            region!("hop");
+            place = next[black_box(place)];
+        }
+        let inside = start.elapsed().as_nanos() as f64;
+        chase.end();
+
+        let chase = support::region("chase");
+        assert!(chase.value("time").unwrap() as f64 >= inside * 0.999, "time was subtracted");
+        let overhead = find_count(&chase.overhead, "time").unwrap();
+        assert_eq!(overhead.status, Status::Estimated);
+        assert!(overhead.real().unwrap() > 100_000.0, "each child costs at least a nanosecond: {overhead:?}");
+    });
+}
+
+#[test]
+fn recursion_counts_every_call_and_no_time_twice() {
+    fn countdown(depth: u32) {
+        region!("countdown");
+        if depth > 0 {
+            countdown(depth - 1);
+        }
+    }
+    fn ping_pong(depth: u32) {
+        region!(["ping", "pong"][depth as usize % 2]);
+        if depth > 0 {
+            ping_pong(depth - 1);
+        }
+    }
+    alone(|| {
+        let start = Instant::now();
+        countdown(2999);
+        ping_pong(2999);
+        let (elapsed, report) = (start.elapsed().as_nanos() as u64, pmcount::report());
+        let flat = report.flat();
+        assert_eq!(shape(&flat), [(0, "countdown", 3000), (0, "pong", 1500), (0, "ping", 1500)]);
+        assert!(flat[0].value("time").unwrap() + flat[1].value("time").unwrap() <= elapsed);
+        assert_eq!(own_time(&flat[1]) + own_time(&flat[2]), flat[1].value("time").unwrap());
+        assert!(shape(&report.regions()).len() < 20);
+    });
+}
+
+#[test]
+fn a_panic_ends_its_regions() {
+    alone(|| {
+        let fail = || {
+            region!("outer");
+            region!("inner");
+            std::panic::resume_unwind(Box::new(()))
+        };
+        assert!(std::panic::catch_unwind(fail).is_err());
+        leaf();
+        assert_eq!(shape(&pmcount::report().regions()), [(0, "outer", 1), (1, "inner", 1), (0, "leaf", 1)]);
+    });
+}
+
+#[test]
+fn calls_that_are_open_or_crossed_give_no_number() {
+    alone(|| {
+        let (first, second) = (Region::begin("first"), Region::begin("second"));
+        let open = support::region("first");
+        assert_eq!((open.calls, open.open_calls, open.get("time").unwrap().status), (0, 1, Status::NotCounted));
+        first.end();
+        second.end();
+        leaf();
+        let regions = pmcount::report().regions();
+        assert_eq!(shape(&regions), [(0, "first", 1), (1, "second", 0), (0, "leaf", 1)]);
+        assert_eq!((regions[0].children[0].unfinished_calls, regions[0].children[0].value("time")), (1, None));
+    });
+}
+
+#[test]
+fn reports_taken_meanwhile_subtract_to_the_whole() {
+    alone(|| {
+        let stop = AtomicBool::new(false);
+        let (mut earlier, mut seen) = (pmcount::report(), 0);
+        let mut look = || {
+            let now = pmcount::report();
+            seen += now.since(&earlier).regions().first().map_or(0, |leaf| leaf.calls);
+            earlier = now;
+        };
+        let made = thread::scope(|threads| {
+            let worker =
+                threads.spawn(|| std::iter::repeat_with(leaf).take_while(|()| !stop.load(Relaxed)).count() + 1);
+            (0..300).for_each(|_| look());
+            stop.store(true, Relaxed);
+            worker.join().unwrap()
+        });
+        look();
+        assert_eq!(seen, made as u64);
+    });
+}
+
+#[test]
+fn warm_calls_allocate_nothing() {
+    alone(|| {
+        let (name, counters) = (String::from("dynamic"), Counters::open("time,task-clock,page-faults").unwrap());
+        let calls = || {
+            let span = counters.begin();
+            region!(name);
+            leaf();
+            black_box(span.end());
+        };
+        calls();
+        let before = ALLOCATIONS.get();
+        (0..10_000).for_each(|_| calls());
+        assert_eq!(ALLOCATIONS.get(), before);
+    });
+}
+
+#[test]
+fn an_allocator_may_have_regions() {
+    alone(|| {
+        ALLOCATOR_HAS_A_REGION.set(true);
+        black_box(Box::new(1));
+        ALLOCATOR_HAS_A_REGION.set(false);
+        assert_eq!(support::region("allocate").calls, 1);
+    });
+}
+
+#[test]
+fn a_thread_switches_events_and_partial_totals_say_so() {
+    alone(|| {
+        for events in ["task-clock", "wait-time", "task-clock"] {
+            pmcount::set_thread_events(events).unwrap();
+            leaf();
+        }
+        let leaf = support::region("leaf");
+        let statuses = ["time", "task-clock", "wait-time"].map(|event| leaf.get(event).unwrap().status);
+        assert_eq!((leaf.calls, statuses), (3, [Status::Counted, Status::Scaled, Status::Scaled]));
+        assert_eq!(pmcount::report().by_thread().len(), 1);
+        region!("open");
+        assert_eq!(pmcount::set_thread_events("cycles"), Err(pmcount::Error::InsideRegion));
+    });
+}
+
+#[test]
+fn new_settings_reach_a_warm_thread() {
+    alone(|| {
+        (0..100).for_each(|_| leaf());
+        let earlier = pmcount::report();
+        pmcount::set_events("wait-time").unwrap();
+        pmcount::set_fenced(true);
+        (0..7).for_each(|_| leaf());
+        let leaf = &pmcount::report().since(&earlier).regions()[0];
+        assert_eq!((leaf.calls, leaf.get("wait-time").unwrap().status), (7, Status::Counted));
+    });
+}
+
+#[test]
+fn a_typo_in_the_environment_shows_in_the_report_and_leaves_time() {
+    alone_with(&[("PMCOUNT_EVENTS", "instrucitons")], || {
+        leaf();
+        let leaf = support::region("leaf");
+        assert!(leaf.value("time").is_some());
+        assert!(leaf.counts[1].reason.as_ref().unwrap().contains("Did you mean instructions"));
+    });
+}
+
+#[test]
+fn names_stay_text_in_every_format() {
+    alone(|| {
+        let name = "=1+1,\"\x1b[2J\n<b>";
+        Region::begin(name).end();
+        let report = pmcount::report();
+        let stored: Document<Summary> = serde_json::from_str(&report.to_json()).unwrap();
+        assert_eq!((stored.format, &*stored.body.regions[0].name), (1, name));
+        assert!(!report.to_string().contains('\x1b'));
+        let csv = report.to_csv();
+        let first = csv::Reader::from_reader(csv.as_bytes()).into_records().next().unwrap().unwrap();
+        assert_eq!((&first[0], &first[7]), ("time", &*format!("'{name}")));
+    });
+}
+
+#[test]
+fn nesting_past_the_limit_is_reported_and_the_rest_is_kept() {
+    alone(|| {
+        let mut open: Vec<Region> = (0..1030).map(|depth| Region::begin(&depth.to_string())).collect();
+        while open.pop().is_some() {}
+        let report = pmcount::report();
+        assert_eq!(shape(&report.regions()).last(), Some(&(1023, "1023", 1)));
+        assert!(report.to_string().contains("6 calls were not recorded"));
+        assert!(report.to_json().contains(r#""name": "1023""#));
+    });
+}
