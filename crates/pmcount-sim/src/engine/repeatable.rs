@@ -12,7 +12,7 @@ const BRAND: &[u8; 48] = b"pmcount repeatable x86-64-v3 processor\0\0\0\0\0\0\0\
 /// FPU to SSE2.
 const LEAF_1_EDX: u32 = 0x078b_fbff;
 
-/// The files that programs count cores in, and what they hold. `None` is a file that does not exist.
+/// The files that programs learn about the machine from, and what they hold. `None` is a file that does not exist.
 pub const FILES: &[(&str, Option<&str>)] = &[
     ("/sys/devices/system/cpu/online", Some("0\n")),
     ("/sys/devices/system/cpu/possible", Some("0\n")),
@@ -22,6 +22,7 @@ pub const FILES: &[(&str, Option<&str>)] = &[
         Some("processor\t: 0\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 61\ncpu cores\t: 1\n\n"),
     ),
     ("/proc/self/cgroup", None),
+    ("/proc/sys/kernel/perf_event_paranoid", Some("2\n")),
 ];
 
 pub fn check_host() -> io::Result<()> {

@@ -3,8 +3,6 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
-use serde::{Deserialize, Serialize};
-
 use super::{Arena, Offset, Part};
 use crate::probe::Tallies;
 use crate::reading::{Reading, Unreadable};
@@ -47,8 +45,10 @@ pub(crate) struct Record {
     pub process: AtomicU64,
     /// How many threads have used it, one after the other.
     pub threads: AtomicU64,
-    /// [`RecordInfo`], as JSON.
-    pub info: Text,
+    /// [`RecordInfo`]. As text, the ids would cost a number of instructions that differs from run to run.
+    pub pid: AtomicU64,
+    pub tid: AtomicU64,
+    pub name: Text,
     /// The probe's layout, as JSON.
     pub layout: Text,
     /// For the clock and then each counter, two words: what a call adds to its own region and to its parent.
@@ -56,7 +56,7 @@ pub(crate) struct Record {
     pub counters: AtomicU32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct RecordInfo {
     pub pid: u32,
     pub tid: u64,

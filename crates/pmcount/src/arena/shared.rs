@@ -30,10 +30,11 @@ impl Collector {
         Ok(Self { arena: arena.initialised() })
     }
 
-    /// Where to find it. Its length never varies, so that neither does a command's stack.
+    /// Where to find it. Its length never varies, so that neither does a command's stack, and its digits are
+    /// decimal, which all take the same instructions to read.
     pub fn address(&self) -> String {
         format!(
-            "{:016x}:{}",
+            "{:020}:{}",
             self.arena.identity(),
             self.arena.shared.as_ref().map(SharedMemory::name).unwrap_or_default()
         )
@@ -51,7 +52,7 @@ impl Arena {
         let (identity, name) = address.split_once(':')?;
         let memory = SharedMemory::open(name, LARGEST_PAGE..=affordable_size())?;
         let arena = Self::at(memory.base(), memory.size(), Some(memory))?;
-        if u64::from_str_radix(identity, 16) != Ok(arena.identity()) {
+        if identity.parse() != Ok(arena.identity()) {
             return None;
         }
         if arena.header().version.load(Acquire) != VERSION {

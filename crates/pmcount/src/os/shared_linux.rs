@@ -48,13 +48,11 @@ impl SharedMemory {
 
     /// Maps what [`name`](Self::name) named, if it has at least the least of `sizes`, and at most the greatest.
     pub fn open(name: &str, sizes: RangeInclusive<usize>) -> Option<Self> {
-        let (process, fd) = name.split_once(':')?;
-        let path = format!("/proc/{}/fd/{}", process.parse::<u32>().ok()?, fd.parse::<u32>().ok()?);
         // The creator may be long gone, and its id another's.
-        std::fs::read_link(&path)
+        std::fs::read_link(name)
             .ok()
             .filter(|target| target.to_string_lossy().starts_with("/memfd:pmcount-regions"))?;
-        let file = File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(path).ok()?;
+        let file = File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(name).ok()?;
         let size = usize::try_from(file.metadata().ok()?.len()).unwrap_or(usize::MAX);
         Self::map(&file, Some(size.min(*sizes.end())).filter(|size| size >= sizes.start())?).ok()
     }
@@ -64,8 +62,9 @@ impl SharedMemory {
         Ok(Self { base: super::map(size, libc::PROT_NONE, libc::MAP_SHARED, file.as_raw_fd())?, size, file: None })
     }
 
+    /// A path, of one length and never parsed, so that opening it costs the same instructions on every run.
     pub fn name(&self) -> String {
-        format!("{:010}:{:010}", std::process::id(), self.file.as_ref().map_or(0, AsRawFd::as_raw_fd))
+        format!("/proc/{:/<10}/fd/{:/>10}", std::process::id(), self.file.as_ref().map_or(0, AsRawFd::as_raw_fd))
     }
 
     pub fn base(&self) -> NonNull<u8> {

@@ -35,12 +35,14 @@ impl Access {
 
     /// Why there are no hardware counters, given that the kernel shows no core PMU.
     pub fn no_pmu(&self) -> Absence {
+        self.no_pmu_and(match cfg!(target_arch = "x86_64") {
+            true => "`pmcount stat --simulate` counts without one",
+            false => "use a machine or instance type that has one",
+        })
+    }
+
+    fn no_pmu_and(&self, cure: &str) -> Absence {
         let machine = if self.virtualised { "this virtual machine" } else { "this machine" };
-        let cure = if cfg!(target_arch = "x86_64") {
-            "`pmcount stat --simulate` counts without one"
-        } else {
-            "use a machine or instance type that has one"
-        };
         Absence::unsupported(format!("{machine} has no PMU; {cure}"))
     }
 
@@ -52,7 +54,12 @@ impl Access {
             _ => 1,
         };
         match (error.raw_os_error().unwrap_or(0), self.paranoid) {
-            _ if event.needs_pmu() && !self.core_pmu && !super::is_simulated() => self.no_pmu(),
+            _ if event.needs_pmu() && !self.core_pmu && !super::is_simulated() => match event.generic_name() {
+                name if name.contains("cycles") => {
+                    self.no_pmu_and("cycles are not simulated, so use a machine that has one")
+                }
+                _ => self.no_pmu(),
+            },
             (libc::EACCES, Some(level)) if level > needed_level => Absence::denied(format!(
                 "kernel.perf_event_paranoid is {level}; `sudo sysctl kernel.perf_event_paranoid={needed_level}` allows it"
             )),

@@ -38,7 +38,7 @@ pub(super) fn variable(name: &str) -> Option<String> {
 }
 
 pub(super) fn variable_os(name: &str) -> Option<std::ffi::OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty() && !os::is_privileged_by_exec())
+    os::variable(name).filter(|value| !value.is_empty() && !os::is_privileged_by_exec())
 }
 
 fn existing() -> Option<&'static Process> {

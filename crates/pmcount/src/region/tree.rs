@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 
 use super::Site;
 use super::process::Process;
-use crate::arena::{Bucket, CounterCell, Node, Offset, Record, RecordInfo, Supply};
+use crate::arena::{Bucket, CounterCell, Node, Offset, Record, Supply};
 use crate::os;
 
 /// Past these limits a call is not recorded, and its cost stays in the region around it.
@@ -106,8 +106,9 @@ impl Tree {
     pub fn new(process: &Process, layout: String, counters: usize) -> Option<Self> {
         let mut supply = Supply::new(process.arena);
         let (offset, [record]) = supply.allocate::<Record>(1)? else { return None };
-        let info = RecordInfo { pid: std::process::id(), tid: os::thread_id(), name: os::thread_name() };
-        supply.write_text(&serde_json::to_string(&info).ok()?, &record.info)?;
+        record.pid.store(std::process::id().into(), Relaxed);
+        record.tid.store(os::thread_id(), Relaxed);
+        supply.write_text(&os::thread_name(), &record.name)?;
         supply.write_text(&layout, &record.layout)?;
         record.overhead.store(supply.allocate::<AtomicU64>(2 * (1 + counters))?.0, Relaxed);
         record.counters.store(counters as u32, Relaxed);

@@ -78,7 +78,11 @@ fn read_record(
         id: (arena.identity(), offset),
         process: record.process.load(Relaxed),
         threads: record.threads.load(Relaxed),
-        info: serde_json::from_str(&record.info.read(arena)?).ok()?,
+        info: RecordInfo {
+            pid: record.pid.load(Relaxed) as u32,
+            tid: record.tid.load(Relaxed),
+            name: record.name.read(arena)?,
+        },
         overhead: overhead.chunks(2).map(|pair| [pair[0].load(Relaxed), pair[1].load(Relaxed)]).collect(),
         nodes: read_nodes(arena, record, counters),
         layout,

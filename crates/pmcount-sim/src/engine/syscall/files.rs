@@ -14,7 +14,7 @@ use crate::engine::thread::Thread;
 use crate::engine::{guest, load, repeatable};
 
 /// Longer than any path that the engine cares about.
-const SHORT_PATH: usize = 48;
+const SHORT_PATH: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Special {
@@ -136,6 +136,10 @@ impl Thread {
         let path = short_path(call.arguments[call.path_index()], &mut buffer);
         if names_own_executable(path) {
             return self.pass_with_executable(call);
+        }
+        // The host's PMUs are out of reach, and a hybrid one would have each event opened once for each kind of core.
+        if path.starts_with("/sys/bus/event_source") {
+            return Err(Errno(libc::ENOENT));
         }
         if names_own("maps", path) {
             return Ok(memory_file(&self.guest_mappings()?, true)?.into_raw_fd() as u64);
