@@ -42,8 +42,12 @@ static DWORD WINAPI read_thread_profiling(HANDLE handle, DWORD flags, PERFORMANC
         data->Size != sizeof *data || data->Version != PERFORMANCE_DATA_VERSION)
         return ERROR_INVALID_PARAMETER;
     data->ContextSwitchCount = switches_of_this_thread();
-    data->CycleTime = __rdtsc() / 2; /* Every thread is on a CPU half of the time. */
     return 0;
+}
+
+static BOOL WINAPI query_cycle_time(HANDLE thread, ULONG64 *ticks) {
+    *ticks = __rdtsc() / 2; /* Every thread is on a CPU half of the time. */
+    return thread == GetCurrentThread();
 }
 
 static BOOL WINAPI set_affinity(HANDLE thread, const GROUP_AFFINITY *affinity, GROUP_AFFINITY *previous) {
@@ -68,7 +72,7 @@ static void *replacement(const char *name) {
         {"GetProcAddress", find_export}, {"NtSetSystemInformation", set_system_information},
         {"EnableThreadProfiling", enable_thread_profiling}, {"DisableThreadProfiling", disable_thread_profiling},
         {"ReadThreadProfilingData", read_thread_profiling}, {"SetThreadGroupAffinity", set_affinity},
-        {"GetTokenInformation", is_elevated},
+        {"GetTokenInformation", is_elevated}, {"QueryThreadCycleTime", query_cycle_time},
     };
     for (size_t i = 0; !IS_INTRESOURCE(name) && i < ARRAYSIZE(hooks); i++)
         if (!strcmp(name, hooks[i].name)) return hooks[i].function;

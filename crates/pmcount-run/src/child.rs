@@ -49,6 +49,8 @@ pub struct Usage {
     pub user: Option<Duration>,
     /// CPU time in the kernel.
     pub system: Option<Duration>,
+    /// Page faults of both kinds.
+    pub faults: Option<u64>,
     /// Page faults served from memory.
     pub minor_faults: Option<u64>,
     /// Page faults that waited for storage.
@@ -78,6 +80,8 @@ pub struct Child {
     process: std::process::Child,
     started: Instant,
     told_to_stop: bool,
+    #[cfg(windows)]
+    job: system::Job,
 }
 
 /// Starts `command`, with the limits that this process was started with.
@@ -85,7 +89,13 @@ pub fn launch(mut command: Command) -> Result<Child, LaunchError> {
     system::prepare(&mut command);
     let started = Instant::now();
     let process = command.spawn().map_err(|error| LaunchError::new(command.get_program(), error))?;
-    Ok(Child { process, started, told_to_stop: false })
+    Ok(Child {
+        #[cfg(windows)]
+        job: system::Job::adopt(&process),
+        process,
+        started,
+        told_to_stop: false,
+    })
 }
 
 impl Child {
@@ -119,6 +129,9 @@ impl Child {
             system::send(&mut self.process, signal);
             self.told_to_stop = true;
         }
-        Ok(ended.map(|(status, usage)| Finished { status, usage, elapsed: self.started.elapsed() }))
+        let elapsed = self.started.elapsed();
+        #[cfg(windows)]
+        let ended = ended.map(|(status, _)| (status, self.job.usage(&self.process)));
+        Ok(ended.map(|(status, usage)| Finished { status, usage, elapsed }))
     }
 }

@@ -164,6 +164,7 @@ fn usage(used: &libc::rusage) -> Usage {
     Usage {
         user: duration(used.ru_utime),
         system: duration(used.ru_stime),
+        faults: Some(used.ru_minflt as u64 + used.ru_majflt as u64),
         minor_faults: Some(used.ru_minflt as u64),
         major_faults: Some(used.ru_majflt as u64),
         switches: Some(used.ru_nvcsw as u64 + used.ru_nivcsw as u64),

@@ -25,6 +25,8 @@ mod count;
 mod counters;
 pub mod cpu;
 mod error;
+#[cfg(windows)]
+pub mod etw;
 pub mod event;
 mod metric;
 mod once;

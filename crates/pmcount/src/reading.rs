@@ -19,10 +19,14 @@ pub(crate) enum Unreadable {
     Closed,
     Forked,
     Backwards,
+    Dropped,
+    Untraced,
+    Unsettled,
 }
 
 impl Unreadable {
-    pub const ALL: [Self; 4] = [Self::Evicted, Self::Closed, Self::Forked, Self::Backwards];
+    pub const ALL: [Self; 7] =
+        [Self::Evicted, Self::Closed, Self::Forked, Self::Backwards, Self::Dropped, Self::Untraced, Self::Unsettled];
 }
 
 impl From<Unreadable> for Absence {
@@ -32,6 +36,11 @@ impl From<Unreadable> for Absence {
             Unreadable::Closed => "the program closed its descriptor; open it after closing descriptors",
             Unreadable::Forked => "it was opened before fork and counts the parent; open it again in the child",
             Unreadable::Backwards => "it ran backwards, as a clock can across a suspend; measure again",
+            Unreadable::Dropped => "the kernel trace dropped events; measure again, with fewer or longer regions",
+            Unreadable::Untraced => "the kernel trace was stopped, or restarted to add a counter; measure again",
+            Unreadable::Unsettled => {
+                "the program ended before its counts arrived; return from main, or call report() first"
+            }
         })
     }
 }

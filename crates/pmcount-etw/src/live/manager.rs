@@ -72,7 +72,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        lock(&MANAGER).release(self.need.take());
+        if !super::is_being_torn_down() {
+            lock(&MANAGER).release(self.need.take());
+        }
     }
 }
 
@@ -192,6 +194,21 @@ pub fn settle(timeout: Duration) -> bool {
             _ => std::thread::sleep(Duration::from_millis(1)),
         }
     }
+}
+
+/// The value of [`super::SHARE_VARIABLE`] with which our children count their spans in our trace, if it follows them.
+pub fn invitation() -> Option<String> {
+    let manager = lock(&MANAGER);
+    manager
+        .trace
+        .as_ref()
+        .filter(|trace| matches!(trace.root, Some(Process::ChildrenOf(_))))
+        .map(|trace| trace.invitation())
+}
+
+/// Stops the trace now, as a process that is about to end should. Another span would start it again.
+pub fn shut_down() {
+    lock(&MANAGER).stop();
 }
 
 /// Makes the next trace that this process starts write its events to `file` too, for [`crate::etl`] to replay.

@@ -25,9 +25,9 @@ impl Meter {
         Lease::new(counters, Some(root)).map(Self)
     }
 
-    /// The value of [`super::SHARE_VARIABLE`] with which a program that we start counts its spans in our trace.
-    pub fn invitation(&self) -> Result<String, Error> {
-        Ok(self.0.trace(false)?.invitation())
+    /// Tells which of the counters it got.
+    pub fn layout(&self) -> &Layout {
+        &self.0.layout
     }
 
     /// The totals now. A CPU only logs its counters when it switches threads, so a helper thread visits each one.

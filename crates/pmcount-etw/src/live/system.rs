@@ -9,7 +9,7 @@ use std::ptr::{null, null_mut};
 use windows_sys::Win32::Foundation::{FILETIME, HANDLE};
 use windows_sys::Win32::Security as security;
 use windows_sys::Win32::Storage::FileSystem::QueryDosDeviceW;
-use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleA, GetProcAddress};
+use windows_sys::Win32::System::LibraryLoader as loader;
 use windows_sys::Win32::System::SystemInformation::{GROUP_AFFINITY, GetSystemDirectoryW};
 use windows_sys::Win32::System::Threading as threading;
 
@@ -29,8 +29,8 @@ pub fn from_wide(units: &[u16]) -> String {
 pub unsafe fn export<F: Copy>(library: &CStr, name: &CStr) -> Option<F> {
     // SAFETY: both names are NUL-terminated, and the caller vouches for the type.
     unsafe {
-        let module = GetModuleHandleA(library.as_ptr().cast());
-        let function = if module.is_null() { None } else { GetProcAddress(module, name.as_ptr().cast()) };
+        let module = loader::GetModuleHandleA(library.as_ptr().cast());
+        let function = if module.is_null() { None } else { loader::GetProcAddress(module, name.as_ptr().cast()) };
         function.map(|function| std::mem::transmute_copy(&function))
     }
 }
@@ -62,6 +62,21 @@ pub fn is_elevated() -> bool {
         };
         elevated != 0
     })
+}
+
+/// Whether the process is ending and its other threads are gone, perhaps with locks held, as when the exit handlers
+/// of a DLL run. The trace is then left to its keeper.
+pub fn is_being_torn_down() -> bool {
+    // SAFETY: that is the function's signature.
+    let ask = unsafe { export::<extern "system" fn() -> u8>(c"ntdll.dll", c"RtlDllShutdownInProgress") };
+    ask.is_some_and(|ask| ask() != 0)
+}
+
+/// Keeps the DLL that this code may be in loaded for ever, since threads are about to run in it.
+pub fn pin_module() {
+    let flags = loader::GET_MODULE_HANDLE_EX_FLAG_PIN | loader::GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS;
+    // SAFETY: with these flags the name is any address in the module.
+    unsafe { loader::GetModuleHandleExW(flags, pin_module as *const u16, &mut null_mut()) };
 }
 
 /// Switches on the right to profile, if the account has it. If not, the call that needs it says so.

@@ -88,6 +88,7 @@ impl Trace {
     }
 
     fn spawn(self: &Arc<Self>, name: &str, work: fn(&Arc<Self>)) -> Result<(), Error> {
+        system::pin_module();
         let trace = Arc::clone(self);
         let spawned = std::thread::Builder::new().name(name.into()).spawn(move || {
             write_marker(trace.session.handle, trace.writer, Marker::Reader);

@@ -288,7 +288,7 @@ fn a_meter_follows_a_tree_and_traces_calls_only_for_a_guest() {
     let run = |role| {
         let before = meter.read().unwrap();
         let output =
-            child(NAME).env("ROLE", role).env(live::SHARE_VARIABLE, meter.invitation().unwrap()).output().unwrap();
+            child(NAME).env("ROLE", role).env(live::SHARE_VARIABLE, live::invitation().unwrap()).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         work(900_000);
         let after = meter.read().unwrap();

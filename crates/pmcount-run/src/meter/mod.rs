@@ -2,7 +2,8 @@
 //! accounting.
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+#[cfg_attr(not(any(target_os = "linux", windows)), path = "portable.rs")]
 mod counters;
 
 use std::time::{Duration, Instant};
@@ -114,7 +115,7 @@ fn complete(event: &Event, counted: Count, elapsed: Duration, usage: Option<&Usa
         "system-time" => (nanoseconds(usage.system), Mode::Kernel),
         "wait-time" => (nanoseconds(on_cpu.map(|on_cpu| elapsed.saturating_sub(on_cpu))), Mode::All),
         "task-clock" | "cpu-clock" => (nanoseconds(on_cpu), Mode::All),
-        "page-faults" => (usage.minor_faults.map(|minor| minor + usage.major_faults.unwrap_or(0)), Mode::All),
+        "page-faults" => (usage.faults, Mode::All),
         "minor-faults" => (usage.minor_faults, Mode::All),
         "major-faults" => (usage.major_faults, Mode::All),
         "context-switches" => (usage.switches, Mode::All),

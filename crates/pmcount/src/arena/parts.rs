@@ -183,6 +183,26 @@ impl CounterCell {
         }
     }
 
+    /// Adds `calls` whose counts arrived late, from any thread. Their number is kept as the running time.
+    #[cfg(windows)]
+    pub fn add_late(&self, counted: Result<u64, Unreadable>, calls: u64) {
+        match counted {
+            Ok(value) => _ = self.value.fetch_add(value, Relaxed),
+            Err(cause) if calls > 0 => {
+                self.cause.store(cause as u64, Relaxed);
+                self.lost_calls.fetch_add(calls, Relaxed);
+            }
+            Err(_) => {}
+        }
+        self.running.fetch_add(calls, Release);
+    }
+
+    /// The calls that [`add_late`](Self::add_late) has been told of.
+    #[cfg(windows)]
+    pub fn late_calls(&self) -> u64 {
+        self.running.load(Acquire)
+    }
+
     /// The total of the calls that were read, the number of those that were not, and the latest reason.
     pub fn read(&self) -> (Reading, u64, Unreadable) {
         let [value, enabled, running, lost_calls, cause] =

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{DIRECT, Readings};
 use crate::once::Once;
-use crate::probe::{Feed, Figure, Layout, Measured, Pending, Tallies};
+use crate::probe::late::Pending;
+use crate::probe::{Feed, Figure, Layout, Measured, Tallies};
 use crate::reading::{Reading, Unreadable, fill};
 use crate::text::CountTable;
 use crate::{Count, Scope, Status};
@@ -49,7 +50,7 @@ pub(super) struct General {
     pub time_lost: Option<Unreadable>,
     pub accounting_lost: Option<Unreadable>,
     pub readings: Readings,
-    pub pending: Option<Box<dyn Pending>>,
+    pub pending: Option<Pending>,
 }
 
 /// The counts of one span. It can be sent to another thread and outlives its [`Counters`](super::Counters).
@@ -103,9 +104,9 @@ impl Counts {
         crate::event::position(self.description.layout.blanks.iter().map(|blank| blank.event.as_str()), event)
     }
 
-    fn pending(&self) -> Option<&dyn Pending> {
+    fn pending(&self) -> Option<&Pending> {
         match &self.differences {
-            Differences::General(general) => general.pending.as_deref(),
+            Differences::General(general) => general.pending.as_ref(),
             Differences::Direct(_) => None,
         }
     }

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use crate::clock::counter::fence;
 use crate::event::Event;
+use crate::probe::late::LateSpan;
 use crate::probe::system::Direct;
 use crate::probe::{Accounting, Choice, Feed, Probe, Tallies};
 use crate::reading::{Reading, Unreadable, median};
@@ -69,7 +70,7 @@ enum Start {
 struct GeneralStart {
     accounting: (Tallies, Option<Unreadable>),
     readings: Readings,
-    ticket: u64,
+    late: Option<LateSpan>,
 }
 
 impl Counters {
@@ -115,9 +116,15 @@ impl Counters {
     /// What an empty span adds to each exact counter. It also takes the reading code's first page faults.
     #[inline(never)]
     fn measure_overhead(&self) -> Vec<u64> {
-        // A late source's markers are not free, and it takes out their cost itself.
-        let trials = if self.probe.late.is_some() { 0 } else { 5 };
-        let empty: Vec<Counts> = (0..trials).map(|_| std::hint::black_box(self).begin().end()).collect();
+        let empty_span = || std::hint::black_box(self).begin().end();
+        if let Some(late) = &self.probe.late {
+            late.calibrate(|| match empty_span().differences {
+                Differences::General(general) => general.pending,
+                Differences::Direct(_) => None,
+            });
+            return Vec::new();
+        }
+        let empty: Vec<Counts> = (0..5).map(|_| empty_span()).collect();
         let of_counter = |index| median(empty.iter().filter_map(|counts| counts.raw_value(index)));
         (0..self.probe.layout.exact_counters).map(of_counter).collect()
     }
@@ -171,7 +178,7 @@ impl Counters {
         let mut start = GeneralStart {
             accounting: Default::default(),
             readings: smallvec::smallvec![Ok(Reading::default()); counters.len()],
-            ticket: 0,
+            late: None,
         };
         let mut read =
             |range: std::ops::Range<usize>| range.for_each(|index| start.readings[index] = counters[index].read());
@@ -180,14 +187,14 @@ impl Counters {
             start.accounting = accounting.read();
         }
         read(0..layout.exact_counters);
-        start.ticket = late.as_ref().map_or(0, |late| late.begin());
+        start.late = late.as_ref().map(|late| late.begin());
         start
     }
 
     #[inline(never)]
     fn end_general(&self, mut start: GeneralStart) -> General {
-        let Probe { counters, layout, accounting, late } = &self.probe;
-        let pending = late.as_ref().map(|late| late.end(start.ticket));
+        let Probe { counters, layout, accounting, .. } = &self.probe;
+        let pending = start.late.map(LateSpan::end);
         let mut read = |range: std::ops::Range<usize>| {
             range.for_each(|index| {
                 let (now, then) = (counters[index].read(), &mut start.readings[index]);
@@ -214,7 +221,7 @@ impl Counters {
             return Differences::Direct(std::array::from_fn(|index| now[index].wrapping_sub(values[index])));
         }
         let readings = values.iter().take(self.probe.counters.len()).map(|&value| Ok(Reading::of(value))).collect();
-        Differences::General(self.end_general(GeneralStart { accounting: Default::default(), readings, ticket: 0 }))
+        Differences::General(self.end_general(GeneralStart { accounting: Default::default(), readings, late: None }))
     }
 }
 
@@ -237,59 +244,5 @@ impl Span<'_> {
 impl std::fmt::Debug for Counters {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Counters").field("scope", &self.scope()).field("events", &self.events()).finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::{Arc, Condvar, Mutex};
-    use std::time::Duration;
-
-    use super::*;
-    use crate::probe::{LateSource, Pending};
-    use crate::{Absence, Mode, Source, Status};
-
-    /// Gives a span its counts only once the test has opened the gate.
-    #[derive(Clone, Default)]
-    struct Gate(Arc<(Mutex<bool>, Condvar)>);
-
-    impl LateSource for Gate {
-        fn begin(&self) -> u64 {
-            7
-        }
-
-        fn end(&self, ticket: u64) -> Box<dyn Pending> {
-            assert_eq!(ticket, 7);
-            Box::new(self.clone())
-        }
-    }
-
-    impl Pending for Gate {
-        fn wait(&self, timeout: Duration) -> Option<Vec<Result<u64, Absence>>> {
-            let open = *self.0.1.wait_timeout_while(self.0.0.lock().unwrap(), timeout, |open| !*open).unwrap().0;
-            open.then(|| vec![Ok(1234), Err(Absence::lost("a buffer was dropped"))])
-        }
-    }
-
-    #[test]
-    fn late_counts_are_absent_until_they_arrive_and_can_be_awaited_elsewhere() {
-        let gate = Gate::default();
-        let mut probe = Probe::open(&crate::event::parse("time").unwrap(), Scope::Thread, Choice::Named);
-        for (index, name) in ["instructions", "cycles"].into_iter().enumerate() {
-            probe.layout.push(Count::new(name, Source::Hardware, Mode::All), Feed::Late(index));
-        }
-        probe.late = Some(Box::new(gate.clone()));
-        let counts = Counters::from_probe(probe).begin().end();
-
-        assert!(!counts.is_ready() && !counts.wait(Duration::from_millis(1)));
-        assert_eq!(counts.get("instructions").unwrap().status, Status::NotCounted);
-        assert!(counts.get("time").unwrap().value.is_some());
-
-        let waiter = std::thread::spawn(move || (counts.value("instructions"), counts));
-        *gate.0.0.lock().unwrap() = true;
-        gate.0.1.notify_all();
-        let (instructions, counts) = waiter.join().unwrap();
-        assert_eq!((instructions, counts.is_ready()), (Some(1234), true));
-        assert_eq!(counts.get("cycles").unwrap().status, Status::Lost);
     }
 }

@@ -125,6 +125,10 @@ impl Resolver {
         if let Some(generic) = generic(name) {
             return Ok(self.generic_on(generic, None));
         }
+        #[cfg(windows)]
+        if let Some(definition) = crate::etw::define(name) {
+            return Ok(definition);
+        }
         if let Some(config) = raw_code(name) {
             return Ok(Definition::of(self.cores().iter().map(|pmu| pmu.raw(config)).collect()));
         }

@@ -1,18 +1,21 @@
 //! The few things that every operating system is asked for.
 
 #[cfg_attr(target_os = "linux", path = "shared_linux.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "shared_none.rs")]
+#[cfg_attr(windows, path = "shared_windows.rs")]
+#[cfg_attr(not(any(target_os = "linux", windows)), path = "shared_none.rs")]
 mod shared;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
 mod windows;
+#[cfg(windows)]
+mod windows_usage;
 
 pub(crate) use shared::SharedMemory;
 #[cfg(unix)]
 pub(crate) use unix::*;
 #[cfg(windows)]
-pub(crate) use windows::*;
+pub(crate) use {windows::*, windows_usage::*};
 
 /// An environment variable. `getenv` takes longer over names that start as ours do, such as the simulator's padding,
 /// which would make a repeatable run's counts depend on the size of the environment.

@@ -2,39 +2,17 @@
 
 use std::ptr::{NonNull, null};
 
-use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::Kernel::PROCESSOR_NUMBER;
 use windows_sys::Win32::System::Memory::{
     MEM_COMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_READWRITE, VirtualAlloc, VirtualFree,
 };
-use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, GetCurrentProcessorNumberEx, GetCurrentThread, GetCurrentThreadId, GetProcessTimes,
-    GetThreadTimes,
-};
+use windows_sys::Win32::System::Threading::{GetCurrentProcessorNumberEx, GetCurrentThreadId};
 
-use super::Usage;
-use crate::Scope;
 use crate::once::Once;
 
 pub fn steady_nanoseconds() -> u64 {
     static ORIGIN: Once<std::time::Instant> = Once::new();
     ORIGIN.get_or_init(std::time::Instant::now).elapsed().as_nanos() as u64 + 1
-}
-
-pub fn cpu_nanoseconds(scope: Scope) -> u64 {
-    let [mut created, mut ended, mut kernel, mut user] = [FILETIME::default(); 4];
-    // SAFETY: the pseudo-handles are always valid, and the pointers are to live values.
-    unsafe {
-        match scope {
-            Scope::Thread => GetThreadTimes(GetCurrentThread(), &mut created, &mut ended, &mut kernel, &mut user),
-            Scope::Process => GetProcessTimes(GetCurrentProcess(), &mut created, &mut ended, &mut kernel, &mut user),
-        }
-    };
-    [kernel, user].iter().map(|time| (u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)) * 100).sum()
-}
-
-pub fn usage(_: Scope) -> Usage {
-    Usage::default()
 }
 
 pub fn current_cpu() -> Option<u32> {

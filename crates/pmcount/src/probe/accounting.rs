@@ -5,8 +5,9 @@ use std::rc::Rc;
 use super::system::Tripwire;
 use super::{Choice, Feed};
 use crate::clock::Instant;
+use crate::event::Event;
 use crate::reading::Unreadable;
-use crate::{Absence, Mode, Scope, os};
+use crate::{Absence, Count, Mode, Scope, os};
 
 /// Running totals, or differences of them.
 ///
@@ -105,6 +106,17 @@ impl Accounting {
             }
             Self::SystemCalls(scope, moves) => (ask_system(*scope, moves), None),
         }
+    }
+}
+
+/// The count without a value of an event that `feed` serves.
+pub(super) fn blank(event: &Event, feed: Feed, mode: Mode) -> Count {
+    match feed {
+        #[cfg(windows)]
+        Feed::CpuTime | Feed::WaitTime => {
+            Count { note: Some(os::cpu_time_caveat().into()), ..event.blank(mode) }.weakened(crate::Status::Estimated)
+        }
+        _ => event.blank(mode),
     }
 }
 

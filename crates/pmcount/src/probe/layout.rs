@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Tallies;
 use crate::event::Event;
-use crate::reading::{Reading, Sum, Unreadable, never_scheduled};
+use crate::reading::{Reading, Sum, Unreadable, never_scheduled, scale};
 use crate::{Absence, Count, Scope, Status};
 
 /// What gives an event its number.
@@ -106,6 +106,16 @@ impl Layout {
                 let reading = measured.counters.get(index).copied().unwrap_or(Err(Unreadable::Closed))?;
                 let (value, status) = Sum::default().add(reading).total().ok_or_else(never_scheduled)?;
                 return Ok((value, status.max(blank.status)));
+            }
+            // In a region's cells, "enabled" is the number of calls and "running" that of the calls that have arrived.
+            Feed::Late(index) if index < measured.counters.len() => {
+                return match measured.counters[index]? {
+                    Reading { running: 0, enabled: 1.., .. } => Err(Unreadable::Unsettled.into()),
+                    Reading { value, enabled, running } if running == enabled || running == 0 => {
+                        Ok((value, blank.status))
+                    }
+                    Reading { value, enabled, running } => Ok((scale(value, enabled, running), Status::Scaled)),
+                };
             }
             Feed::Absent | Feed::Late(_) => {
                 return Err(blank

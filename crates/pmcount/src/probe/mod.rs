@@ -2,13 +2,15 @@
 //! read through it.
 
 mod accounting;
+#[cfg_attr(windows, path = "late_windows.rs")]
+#[cfg_attr(not(windows), path = "late_none.rs")]
+pub(crate) mod late;
 mod layout;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 pub(crate) mod system;
 
 use std::rc::Rc;
-use std::time::Duration;
 
 #[cfg(target_os = "linux")]
 use accounting::Moves;
@@ -26,26 +28,12 @@ pub(crate) enum Choice {
     Default,
 }
 
-/// Counts that arrive after a span has ended, as those of a kernel trace do.
-pub(crate) trait LateSource {
-    /// Marks the start of a span.
-    fn begin(&self) -> u64;
-    /// Marks the end of the span that `begin` gave `ticket` for. Never waits.
-    fn end(&self, ticket: u64) -> Box<dyn Pending>;
-}
-
-/// One span's late counts.
-pub(crate) trait Pending: Send + Sync {
-    /// The counts, one for each [`Feed::Late`], or `None` if they have not arrived within `timeout`.
-    fn wait(&self, timeout: Duration) -> Option<Vec<Result<u64, Absence>>>;
-}
-
 pub(crate) struct Probe {
     pub layout: Layout,
     pub accounting: Accounting,
     /// What [`Feed::Counter`] indexes. Those whose overhead is [known](Layout::exact_counters) come first.
     pub counters: Vec<Rc<Counter>>,
-    pub late: Option<Box<dyn LateSource>>,
+    pub late: Option<late::Late>,
 }
 
 impl Probe {
@@ -64,7 +52,7 @@ impl Probe {
         let mut for_counters = Vec::new();
         for event in events {
             match probe.settle_without_counter(event, shortfall.as_ref()) {
-                Some(Ok((feed, mode))) => probe.layout.push(event.blank(mode), feed),
+                Some(Ok((feed, mode))) => probe.layout.push(accounting::blank(event, feed, mode), feed),
                 Some(Err(absence)) => probe.layout.push(event.blank(Mode::All).absent(absence), Feed::Absent),
                 None => {
                     for_counters.push((probe.layout.blanks.len(), event));

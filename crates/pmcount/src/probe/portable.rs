@@ -74,6 +74,9 @@ pub(crate) fn default_hardware_events() -> &'static str {
 }
 
 pub(super) fn attach_counters(probe: &mut Probe, events: &[(usize, &Event)], _: Choice) {
+    #[cfg(windows)]
+    super::late::Late::attach(probe, events);
+    #[cfg(not(windows))]
     for &(slot, event) in events {
         probe.layout.blanks[slot] =
             event.blank(Mode::All).absent(Absence::unsupported("this system does not count it"));

@@ -52,6 +52,9 @@ pub(super) fn calibrate() {
     let history: Vec<[Vec<u64>; 2]> = (0..=BATCHES).filter_map(after_a_batch).collect();
     with_recorder(|recorder| {
         recorder.current = recorder.tree.root;
+        if let Some(late) = &mut recorder.late {
+            late.calibrate(CHILDREN);
+        }
         for (index, stored) in recorder.tree.overhead().chunks(2).enumerate() {
             let per_batch =
                 |node: usize| median(history.windows(2).map(|pair| pair[1][node][index] - pair[0][node][index]));

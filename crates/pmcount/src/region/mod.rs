@@ -3,6 +3,9 @@
 mod calibration;
 mod exit_report;
 mod hot;
+#[cfg_attr(windows, path = "late_windows.rs")]
+#[cfg_attr(not(windows), path = "late_none.rs")]
+mod late;
 mod process;
 mod recorder;
 mod settings;

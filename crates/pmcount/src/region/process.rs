@@ -41,7 +41,7 @@ pub(super) fn variable_os(name: &str) -> Option<std::ffi::OsString> {
     os::variable(name).filter(|value| !value.is_empty() && !os::is_privileged_by_exec())
 }
 
-fn existing() -> Option<&'static Process> {
+pub(super) fn existing() -> Option<&'static Process> {
     // SAFETY: it is null or a leaked box.
     unsafe { CURRENT.load(Acquire).as_ref() }
 }
@@ -108,6 +108,7 @@ impl Process {
 /// println!("{report}");
 /// ```
 pub fn report() -> Report {
+    super::late::settle();
     let report = existing().map_or_else(Report::default, |process| Report::read(process.arena, Some(process.number)));
     report.with_unrecorded(UNRECORDED.load(Relaxed))
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Site;
 use super::hot::{Call, View};
+use super::late::LateCalls;
 use super::process::{self, Process};
 use super::settings::{self, Settings};
 use super::tree::Tree;
@@ -64,6 +65,7 @@ pub(super) struct Recorder {
     pub current: Offset,
     pub tree: Tree,
     pub exact: Vec<Exact>,
+    pub late: Option<LateCalls>,
     /// This thread's own events, if it has asked for some.
     own_events: Option<Vec<Event>>,
     process: &'static Process,
@@ -90,14 +92,17 @@ impl Recorder {
         let (old_events, mut parked) = old.map_or_else(Default::default, |old| {
             let Self { own_events, mut parked, tree, health, .. } = *old;
             parked.push(tree);
+            LateCalls::before_opening();
             (own_events, if health == Health::Orphaned { Vec::new() } else { parked })
         });
         let own_events = new_events.or(old_events);
         let probe = settings.open_probe(own_events.as_deref());
+        let late = LateCalls::of(&probe);
+        let cells = late.as_ref().map_or(probe.counters.len(), LateCalls::cells);
         let layout = serde_json::to_string(&probe.layout).ok()?;
         let tree = match parked.iter().position(|tree| tree.layout == layout) {
             Some(index) => parked.swap_remove(index),
-            None => process.adopt(&layout).or_else(|| Tree::new(process, layout, probe.counters.len()))?,
+            None => process.adopt(&layout).or_else(|| Tree::new(process, layout, cells))?,
         };
         let mut recorder = Box::new(Self {
             current: tree.root,
@@ -107,6 +112,7 @@ impl Recorder {
             starts: Vec::new(),
             health: Health::Good,
             tree,
+            late,
             own_events,
             process,
             probe,
@@ -143,7 +149,7 @@ impl Recorder {
     /// The current node and the view, if calls that leave the tripwire alone need nothing but the processor's clock.
     #[inline]
     pub fn fast_path(&self) -> Option<(Offset, View)> {
-        let plain = self.probe.counters.is_empty() && self.probe.layout.counter_ticks;
+        let plain = self.probe.counters.is_empty() && self.late.is_none() && self.probe.layout.counter_ticks;
         (plain && self.health == Health::Good && !matches!(self.probe.accounting, Accounting::SystemCalls(..))).then(
             || {
                 let (wire, position) = self.wire();
@@ -242,10 +248,16 @@ impl Recorder {
         node.start.store(start.max(1), Relaxed);
         node.position.store(self.wire().1, Relaxed);
         self.current = slot.node;
+        if let Some(late) = &mut self.late {
+            late.begin(depth(node));
+        }
         Call(slot.node)
     }
 
     fn end_call(&mut self, offset: Offset) {
+        if let Some(late) = &mut self.late {
+            late.end(&self.tree, self.tree.node(offset));
+        }
         let end = self.charge();
         self.abandon_calls_inside(offset);
         let node = self.tree.node(offset);

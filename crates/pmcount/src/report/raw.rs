@@ -163,6 +163,9 @@ impl ThreadTotals {
             .counters
             .iter()
             .map(|&(total, lost_calls, cause)| if lost_calls > 0 { Err(cause) } else { Ok(total) })
+            .map(|total| {
+                total.map(|total| if cfg!(windows) { Reading { enabled: node.calls, ..total } } else { total })
+            })
             .collect();
         let measured = Measured {
             tallies: Tallies { ticks: node.ticks, ..Tallies::from_words(node.extras.tallies) },

@@ -1,0 +1,163 @@
+//! Counts that arrive after their span has ended, from the kernel trace.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::time::Duration;
+
+use pmcount_etw::live::{self, Counted, Ticket, Tracer};
+use pmcount_etw::sources::Counter;
+
+use super::{Feed, Probe};
+use crate::etw::counter_of;
+use crate::event::Event;
+use crate::reading::median;
+use crate::{Absence, Mode, Scope};
+
+/// How long a flush is waited for where the user has given no time-out.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+
+static PLANS: Mutex<Vec<&'static Plan>> = Mutex::new(Vec::new());
+
+/// One list of counters. Threads that count the same list share it, and so its calibration.
+pub(crate) struct Plan {
+    pub number: usize,
+    /// What [`Feed::Late`] indexes, and whether the measuring code causes a known number of each.
+    counters: Vec<(Counter, bool)>,
+    tracer: Mutex<Weak<Tracer>>,
+    /// What an empty span of `Counters` counts.
+    span_overhead: OnceLock<Vec<u64>>,
+    /// What a region adds to itself and to its parent.
+    pub region_overhead: OnceLock<Vec<[u64; 2]>>,
+}
+
+impl Plan {
+    fn of(counters: Vec<(Counter, bool)>) -> &'static Self {
+        let mut plans = PLANS.lock().unwrap_or_else(PoisonError::into_inner);
+        plans.iter().copied().find(|plan| plan.counters == counters).unwrap_or_else(|| {
+            let (number, (tracer, span_overhead, region_overhead)) = (plans.len(), Default::default());
+            plans.push(Box::leak(Box::new(Self { number, counters, tracer, span_overhead, region_overhead })));
+            plans[number]
+        })
+    }
+
+    pub fn numbered(number: usize) -> Option<&'static Self> {
+        PLANS.lock().unwrap_or_else(PoisonError::into_inner).get(number).copied()
+    }
+
+    fn tracer(&self) -> Result<Arc<Tracer>, live::Error> {
+        let mut shared = self.tracer.lock().unwrap_or_else(PoisonError::into_inner);
+        let counters: Vec<_> = self.counters.iter().map(|(counter, _)| counter.clone()).collect();
+        let tracer = shared.upgrade().map_or_else(|| Tracer::open(&counters).map(Arc::new), Ok)?;
+        *shared = Arc::downgrade(&tracer);
+        Ok(tracer)
+    }
+
+    pub fn len(&self) -> usize {
+        self.counters.len()
+    }
+
+    /// A span's count of each counter, less `overhead` for those whose overhead is known.
+    pub fn values<'a>(
+        &'a self,
+        result: &'a Result<Counted, live::Error>,
+        overhead: impl Fn(usize) -> u64 + 'a,
+    ) -> impl Iterator<Item = Result<u64, live::Error>> {
+        self.counters.iter().enumerate().map(move |(index, (counter, is_exact))| {
+            let value = result.as_ref().map_err(Clone::clone)?.get(counter)?;
+            Ok(value.saturating_sub(if *is_exact { overhead(index) } else { 0 }))
+        })
+    }
+}
+
+pub(crate) struct Late {
+    pub plan: &'static Plan,
+    pub tracer: Arc<Tracer>,
+}
+
+impl Late {
+    /// Serves the hardware events among `events`, and gives the others their reason.
+    pub fn attach(probe: &mut Probe, events: &[(usize, &Event)]) {
+        let mut counters = Vec::new();
+        let mut served = Vec::new();
+        for &(slot, event) in events {
+            probe.layout.blanks[slot] = event.blank(Mode::All);
+            let counter = counter_of(event).and_then(|counter| match probe.layout.scope {
+                Scope::Thread => Ok(counter),
+                Scope::Process => {
+                    Err(Absence::unsupported("Windows counts it for one thread; use regions, or `pmcount stat`"))
+                }
+            });
+            served.push((
+                slot,
+                counter.map(|counter| {
+                    counters.push((counter, event.is("instructions") || event.is("branches")));
+                    counters.len() - 1
+                }),
+            ));
+        }
+        let plan = (!counters.is_empty()).then(|| Plan::of(counters));
+        let late = plan.map(|plan| plan.tracer().map(|tracer| Self { plan, tracer }));
+        let check = |index: usize| match &late {
+            Some(Ok(late)) => late.tracer.layout().lane(&late.plan.counters[index].0).map(|_| index),
+            Some(Err(error)) => Err(error.clone()),
+            None => Ok(index),
+        };
+        for (slot, index) in served {
+            match index.and_then(|index| Ok(check(index)?)) {
+                Ok(index) => probe.layout.feeds[slot] = Feed::Late(index),
+                Err(absence) => probe.layout.blanks[slot] = probe.layout.blanks[slot].clone().absent(absence),
+            }
+        }
+        let is_of_use = probe.layout.feeds.iter().any(|feed| matches!(feed, Feed::Late(_)));
+        probe.late = late.and_then(Result::ok).filter(|_| is_of_use);
+    }
+
+    /// Learns the overhead from `empty_span`, unless it is known.
+    pub fn calibrate(&self, empty_span: impl Fn() -> Option<Pending>) {
+        const TRIALS: usize = 9;
+        if self.plan.span_overhead.get().is_some() {
+            return;
+        }
+        let empty: Vec<Pending> = (0..TRIALS).filter_map(|_| empty_span()).collect();
+        live::settle(PATIENCE);
+        let results = empty.iter().filter_map(|pending| pending.ticket.get()).filter(|result| result.is_ok());
+        let trials: Vec<Vec<_>> = results.map(|result| self.plan.values(result, |_| 0).collect()).collect();
+        if !trials.is_empty() {
+            let typical = |index: usize| median(trials.iter().filter_map(|values| values[index].clone().ok()));
+            let _ = self.plan.span_overhead.set((0..self.plan.len()).map(typical).collect());
+        }
+    }
+
+    #[inline]
+    pub fn begin(&self) -> LateSpan {
+        let (span, ticket) = self.tracer.begin();
+        LateSpan { span, pending: Pending { ticket, plan: self.plan } }
+    }
+}
+
+pub(crate) struct LateSpan {
+    span: live::Span,
+    pending: Pending,
+}
+
+impl LateSpan {
+    /// Never waits.
+    #[inline]
+    pub fn end(self) -> Pending {
+        self.span.end();
+        self.pending
+    }
+}
+
+/// One span's late counts.
+pub(crate) struct Pending {
+    ticket: Ticket,
+    plan: &'static Plan,
+}
+
+impl Pending {
+    /// The counts, one for each [`Feed::Late`], or `None` if they have not arrived within `timeout`.
+    pub fn wait(&self, timeout: Duration) -> Option<Vec<Result<u64, Absence>>> {
+        let overhead = |index| self.plan.span_overhead.get().map_or(0, |overhead| overhead[index]);
+        Some(self.plan.values(self.ticket.wait(timeout)?, overhead).map(|value| Ok(value?)).collect())
+    }
+}

@@ -1,0 +1,151 @@
+//! Regions whose hardware counts arrive late. Each call is a span of the kernel trace, tagged with the place of its
+//! node's cells, and the trace's thread adds the result there.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+
+use pmcount_etw::live::{self, Counted, Span, Tracer};
+
+use super::process;
+use super::tree::Tree;
+use crate::arena::{CounterCell, Node, Offset, Record};
+use crate::os;
+use crate::probe::Probe;
+use crate::probe::late::{PATIENCE, Plan};
+use crate::reading::{Unreadable, median};
+
+/// In a tag, in place of the cells: a call of the calibration.
+const TRIAL: Offset = 0;
+
+/// Keeps the trace from stopping with each thread. It still stops when no region has run for a while.
+static LATEST: Mutex<Option<Arc<Tracer>>> = Mutex::new(None);
+/// The calls of calibrations: their plan, the markers inside them and their counts.
+static TRIALS: Mutex<Vec<(usize, u64, Vec<u64>)>> = Mutex::new(Vec::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) struct LateCalls {
+    plan: &'static Plan,
+    tracer: Arc<Tracer>,
+    /// The span of each open call, outermost first.
+    open: Vec<Span>,
+    is_calibrating: bool,
+}
+
+impl LateCalls {
+    /// Frees the counters of a thread's earlier events for its new ones.
+    pub fn before_opening() {
+        drop(lock(&LATEST).take());
+    }
+
+    pub fn of(probe: &Probe) -> Option<Self> {
+        static ARRANGED: Once = Once::new();
+        let late = probe.late.as_ref()?;
+        ARRANGED.call_once(|| {
+            Tracer::set_sink(receive);
+            os::at_exit(finish);
+        });
+        *lock(&LATEST) = Some(Arc::clone(&late.tracer));
+        Some(Self {
+            plan: late.plan,
+            tracer: Arc::clone(&late.tracer),
+            open: Vec::with_capacity(64),
+            is_calibrating: true,
+        })
+    }
+
+    /// The cells that each node needs.
+    pub fn cells(&self) -> usize {
+        self.plan.len()
+    }
+
+    #[inline]
+    pub fn begin(&mut self, depth: usize) {
+        self.open.truncate(depth - 1);
+        self.open.reserve(1);
+        self.open.push(self.tracer.begin_tagged());
+    }
+
+    /// Cancels the spans of calls that are still open inside it.
+    #[inline]
+    pub fn end(&mut self, tree: &Tree, node: &Node) {
+        self.open.truncate(node.depth.load(Relaxed) as usize);
+        let cells = if self.is_calibrating { TRIAL } else { node.cells.load(Relaxed) };
+        let tag = (self.plan.number as u64) << 32 | u64::from(cells);
+        if let Some(Err(error)) = self.open.pop().map(|span| span.end_tagged(tag)) {
+            tree.cells(node).iter().for_each(|cell| cell.add_late(Err(cause(&error)), 1));
+        }
+    }
+
+    /// Ends the calibration, whose calls were empty or had this many empty `children`.
+    pub fn calibrate(&mut self, children: u64) {
+        self.is_calibrating = false;
+        if self.plan.region_overhead.get().is_some() {
+            return;
+        }
+        live::settle(PATIENCE);
+        let trials: Vec<_> = lock(&TRIALS).extract_if(.., |(plan, ..)| *plan == self.plan.number).collect();
+        let overhead = |index: usize| {
+            let typical =
+                |markers| median(trials.iter().filter(|trial| trial.1 == markers).map(|trial| trial.2[index]));
+            [typical(0), typical(2 * children).saturating_sub(typical(0)) / children]
+        };
+        if !trials.is_empty() {
+            let _ = self.plan.region_overhead.set((0..self.plan.len()).map(overhead).collect());
+        }
+    }
+}
+
+fn cause(error: &live::Error) -> Unreadable {
+    if *error == live::Error::Lost { Unreadable::Dropped } else { Unreadable::Untraced }
+}
+
+/// Any process can write a marker, so the tag is not trusted.
+fn receive(tag: u64, result: Result<Counted, live::Error>) {
+    let (Some(plan), Some(process)) = (Plan::numbered((tag >> 32) as usize), process::existing()) else { return };
+    let markers = result.as_ref().map_or(0, |counted| counted.counts.markers);
+    let overhead = plan.region_overhead.get();
+    let of_call = |index: usize| overhead.map_or(0, |overhead| overhead[index][0] + markers / 2 * overhead[index][1]);
+    let values = plan.values(&result, of_call);
+    match process.arena.slice::<CounterCell>(tag as Offset, plan.len()) {
+        Some(cells) => {
+            cells.iter().zip(values).for_each(|(cell, value)| cell.add_late(value.map_err(|error| cause(&error)), 1))
+        }
+        None if overhead.is_none() && result.is_ok() => {
+            lock(&TRIALS).push((plan.number, markers, values.map(|value| value.unwrap_or(0)).collect()));
+        }
+        None => {}
+    }
+}
+
+/// Waits for the counts of the calls that have ended, and marks as lost those that turn out to have none.
+pub(super) fn settle() {
+    static ALONE: Mutex<()> = Mutex::new(());
+    let Some(process) = process::existing().filter(|_| !live::is_being_torn_down()) else { return };
+    let (arena, _alone) = (process.arena, lock(&ALONE));
+    let newest = arena.get::<Record>(arena.header().newest_record.load(Acquire));
+    let records = std::iter::successors(newest, |record| arena.get(record.older.load(Relaxed)));
+    let mut ended = Vec::new();
+    for record in records.filter(|record| record.process.load(Relaxed) == process.number) {
+        let newest = arena.get::<Node>(record.newest_node.load(Acquire));
+        for node in std::iter::successors(newest, |node| arena.get(node.older.load(Relaxed))) {
+            let cells = arena.slice::<CounterCell>(node.cells.load(Relaxed), record.counters.load(Relaxed) as usize);
+            let unsettled = cells.unwrap_or_default().iter().filter(|cell| cell.late_calls() < node.calls());
+            ended.extend(unsettled.map(|cell| (cell, node.calls())));
+        }
+    }
+    if !ended.is_empty() && live::settle(PATIENCE) {
+        for (cell, calls) in ended {
+            cell.add_late(Err(Unreadable::Dropped), calls.saturating_sub(cell.late_calls()));
+        }
+    }
+}
+
+extern "C" fn finish() {
+    settle();
+    if !live::is_being_torn_down() {
+        live::shut_down();
+    }
+}
