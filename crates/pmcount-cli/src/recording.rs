@@ -39,16 +39,23 @@ impl Reading {
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
     }
 
+    /// Opens the destination, which must be none of `inputs`.
+    pub fn output(&self, inputs: &[impl AsRef<Path>]) -> Result<Output> {
+        for input in inputs.iter().map(AsRef::as_ref) {
+            let overwrites =
+                self.output.as_ref().is_some_and(|output| same_file::is_same_file(input, output).unwrap_or(false));
+            ensure!(!overwrites, "-o would overwrite the input {}; name the input with -i", input.display());
+        }
+        Output::Stdout.or_file(self.output.as_deref())
+    }
+
     /// Opens the destination, and then reads `input` or the default file.
     pub fn open(&self, input: Option<&Path>, keep: Options) -> Result<(Profile, Output)> {
         for folder in self.symbol_dir.iter().chain(&self.source_dir) {
             ensure!(folder.is_dir(), "{} is not a folder", folder.display());
         }
         let input = input.map_or_else(default_input, Ok)?;
-        let overwrites =
-            self.output.as_ref().is_some_and(|output| same_file::is_same_file(input, output).unwrap_or(false));
-        ensure!(!overwrites, "-o would overwrite the recording {}; name the recording with -i", input.display());
-        let output = Output::Stdout.or_file(self.output.as_deref())?;
+        let output = self.output(&[input])?;
         let (symbol_dirs, source_dirs) = (self.symbol_dir.clone(), self.source_dir.clone());
         let options = Options { symbol_dirs, source_dirs, kallsyms: self.kallsyms.clone(), ..keep };
         let profile = match input == Path::new(STANDARD_INPUT) {

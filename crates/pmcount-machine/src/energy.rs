@@ -143,6 +143,19 @@ impl Powercap {
         Self { labels, zones }
     }
 
+    /// Puts each event's joules since opening in the place of its count.
+    pub fn fill(&self, counts: &mut [Count]) {
+        let mut totals = Vec::new();
+        self.between(&Reading::default(), &self.read())
+            .iter()
+            .for_each(|(_, zone)| crate::add_count(&mut totals, zone));
+        for count in counts {
+            if let Some(total) = totals.iter().find(|total| total.event == count.event) {
+                *count = Count { note: count.note.take(), ..total.clone() };
+            }
+        }
+    }
+
     /// Reads every zone.
     pub fn read(&self) -> Reading {
         poll(&self.zones)

@@ -42,6 +42,11 @@ pub(crate) fn counted(counts: &[Count], busy_time: Option<&Count>) -> Option<Cou
     Some(if nearly_idle { rate.absent(idle()) } else { rate }.with_unit("Hz"))
 }
 
+/// A time that the system accounts in steps of up to 10 ms, if it is long enough to divide by.
+pub(crate) fn accounted(time: &Count) -> Option<Count> {
+    (time.real()? >= 200e6).then(|| time.clone().weakened(Status::Estimated))
+}
+
 pub(crate) fn idle() -> Absence {
     Absence::not_counted("there was too little work to tell")
 }
@@ -69,12 +74,14 @@ pub(crate) fn no_chain() -> Absence {
 
 /// The frequency of the work behind `counts` if counters tell it. The CPU time is their `task-clock` or `user-time`.
 pub fn by_counters(counts: &[Count]) -> Option<Count> {
-    let mode = named(counts, "cycles").map(|cycles| cycles.mode);
-    let time = find_count(counts, if mode == Some(Mode::User) { "user-time" } else { "task-clock" });
-    counted(counts, time.filter(|time| time.value.is_some()))
+    let time = match named(counts, "cycles").map(|cycles| cycles.mode) {
+        Some(Mode::User) => named(counts, "user-time").and_then(accounted),
+        _ => named(counts, "task-clock").filter(|time| time.value.is_some()).cloned(),
+    };
+    counted(counts, time.as_ref())
 }
 
-/// As [`by_counters`], and otherwise an estimate: the rate of this thread's core now. That takes a millisecond, and
+/// As [`by_counters`], and otherwise an estimate: the rate of this thread's core now. That takes some 30 µs, and
 /// is reused for a tenth of a second.
 pub fn while_busy(counts: &[Count]) -> Count {
     thread_local! {
@@ -85,7 +92,7 @@ pub fn while_busy(counts: &[Count]) -> Count {
             return estimated(Err(absence));
         }
         let recent = PROBED.get().filter(|(at, _)| at.elapsed().as_millis() < 100);
-        PROBED.set(recent.or_else(|| Some((std::time::Instant::now(), clock::probe_core_hz()?))));
+        PROBED.set(recent.or_else(|| Some((std::time::Instant::now(), clock::probe_core_hz_briefly(3)?))));
         estimated(PROBED.get().map(|(_, hz)| hz).ok_or_else(no_chain))
     })
 }

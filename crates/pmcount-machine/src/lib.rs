@@ -5,7 +5,7 @@
 //! let mut machine = pmcount_machine::Machine::open("instructions,power/energy-pkg/")?;
 //! let before = machine.state();
 //! std::thread::sleep(std::time::Duration::from_millis(50));
-//! println!("{}", pmcount::text::CountTable(&machine.since(&before).counts));
+//! println!("{}", machine.since(&before));
 //! # Ok::<(), pmcount_machine::Error>(())
 //! ```
 

@@ -154,7 +154,7 @@ impl fmt::Display for Value {
 }
 
 /// Why there is no number.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Absence {
     /// One of the statuses that go without a value.
     pub status: Status,

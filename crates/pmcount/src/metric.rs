@@ -21,7 +21,8 @@ pub fn ratio_operands() -> impl Iterator<Item = [&'static str; 2]> {
     RATIOS.iter().map(|&(_, numerator, denominator, _)| [numerator, denominator])
 }
 
-/// IPC and miss rates. One whose operands are absent, or were counted in different modes, is left out.
+/// IPC and miss rates. One whose operands are absent or were counted in different modes is left out, and so is one
+/// that `counts` already has.
 pub fn ratios(counts: &[Count]) -> Vec<Count> {
     let ratio = |name: &str, numerator: &str, denominator: &str, factor: f64| {
         let (top, bottom) = (find_count(counts, numerator)?, find_count(counts, denominator)?);
@@ -41,6 +42,7 @@ pub fn ratios(counts: &[Count]) -> Vec<Count> {
             found.extend(ratio(name, misses, "instructions", 1000.0));
         }
     }
+    found.retain(|ratio| counts.iter().all(|count| count.event != ratio.event));
     found
 }
 

@@ -5,6 +5,7 @@ mod doctor;
 mod events;
 mod list;
 mod monitor;
+mod ranks;
 mod record;
 mod report;
 mod simulate;

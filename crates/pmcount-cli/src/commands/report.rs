@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use pmcount_profile::output::{firefox, folded, html, json, text};
 use pmcount_profile::{CallTree, Options, Profile, SortKey};
 
+use super::ranks;
 use crate::browser::{self, Subject};
 use crate::output::{Output, remark};
 use crate::recording::{Reading, remark_notes};
@@ -16,8 +17,8 @@ const DEFAULT_KEYS: [SortKey; 3] = [SortKey::Command, SortKey::Library, SortKey:
 /// Show a recording's cost by function, line or caller
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A perf.data or .etl file, or - for standard input [default: perf.data]
-    #[arg(short, long, value_name = "FILE")]
+    /// A perf.data or .etl file, or - for standard input [default: perf.data]; or the JSON results of an MPI job's ranks
+    #[arg(short, long, value_name = "FILE", num_args = 1..)]
     input: Vec<PathBuf>,
     /// Sum by comm, pid, tid, dso, symbol, inline, srcfile, srcline or userline [default: comm,dso,symbol]
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
@@ -134,6 +135,15 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    if arguments.input.iter().any(|input| ranks::is_result(input)) {
+        let mut output = arguments.reading.output(&arguments.input)?;
+        match arguments.format() {
+            Format::Json => output.json(&ranks::Merged::read(&arguments.input)?)?,
+            Format::Text | Format::Browser => output.text(ranks::Merged::read(&arguments.input)?)?,
+            _ => bail!("result files are merged as text or with --json; the other formats are for recordings"),
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
     let input = match &arguments.input[..] {
         [] => None,
         [input] => Some(input.as_path()),

@@ -58,6 +58,13 @@ impl Activity {
     }
 }
 
+/// The whole machine's figures, one to a line. `{:#}` adds colour.
+impl std::fmt::Display for Activity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        pmcount::text::CountTable(&self.counts).fmt(f)
+    }
+}
+
 impl CpuActivity {
     /// Its figure of this name, if it has a value.
     pub fn value(&self, name: &str) -> Option<f64> {
@@ -95,9 +102,6 @@ pub struct Ingredients<'a> {
 
 /// `busy`, `frequency` and `average-frequency` come first in every list.
 const PACE: usize = 3;
-
-/// The system's accounting has steps of 10 ms, and is fit to divide by only from so many nanoseconds.
-const SHORTEST_ACCOUNTED: f64 = 200e6;
 
 impl Ingredients<'_> {
     pub fn assemble(&self, measured: Vec<(Place, Count)>) -> Activity {
@@ -145,8 +149,7 @@ impl Ingredients<'_> {
         let busy = by_mperf.or(accounted).unwrap_or_else(|| nothing(BUSY));
         let by_counters = named(&counts, "cycles").or(named(&counts, MPERF)).and_then(|_| {
             let [_, time] = self.times(&busy, 1);
-            let is_enough = time.real().is_some_and(|time| time >= SHORTEST_ACCOUNTED);
-            let time = if is_enough { time.weakened(Status::Estimated) } else { time.absent(frequency::idle()) };
+            let time = frequency::accounted(&time).unwrap_or_else(|| time.absent(frequency::idle()));
             frequency::counted(&counts, Some(&time))
         });
         let rate = match (by_counters, stated) {

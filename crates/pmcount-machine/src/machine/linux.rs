@@ -164,7 +164,9 @@ impl Sensors {
             found.extend([busy].into_iter().chain(counts).map(|count| (Place::Cpu(now.cpu), count)));
         }
         let shared = self.machine_wide.each_between(&earlier.machine_wide, &later.machine_wide).into_iter().flatten();
-        found.extend(shared.map(|(target, count)| (Place::Socket(self.location(target.cpu as u32).socket), count)));
+        found.extend(shared.map(|(target, count)| {
+            (Place::Socket(self.location(target.cpu as u32).socket), Count { note: None, ..count })
+        }));
         found.extend(self.powercap.between(&earlier.energy, &later.energy));
         found
     }

@@ -115,7 +115,7 @@ impl Machine {
         let wanted = if metrics.trim().is_empty() { FREQUENCY.into() } else { format!("{FREQUENCY},{metrics}") };
         let metrics = planner.plan(&wanted, &mut events)?.without(&[FREQUENCY, BUSY, AVERAGE]);
         // Elapsed and busy time are known without an event.
-        events.retain(|event| !event.is("time") && !event.is("task-clock"));
+        events.retain(|event| !["time", "task-clock"].contains(&event.name.as_str()));
 
         let mut refused = Vec::new();
         for event in events.clone() {

@@ -21,9 +21,12 @@ mod plan;
 pub use builtin::{BUILTINS, Builtin};
 use expression::Expression;
 pub use plan::{Planner, Trial};
-use pmcount::{Absence, Count, Mode, Source};
+use pmcount::event::Event;
+use pmcount::{Absence, Count, Mode, RegionReport, Source};
 
 use crate::frequency;
+
+const WALL_TIME: &str = "wall-time";
 
 /// Metrics whose events have been chosen. A [`Planner`] makes them.
 #[derive(Clone, Debug, Default)]
@@ -58,6 +61,32 @@ impl Metrics {
     /// Each metric of `counts`. It has the weakest status of its operands, and is absent if one of them is.
     pub fn of(&self, counts: &[Count]) -> Vec<Count> {
         self.0.iter().map(|metric| metric.of(counts).unwrap_or_else(|absence| metric.absent(absence))).collect()
+    }
+
+    /// What regions must count for them: the planned `events` and, for rates, `wall-time`.
+    pub fn region_events(&self, events: &[Event]) -> Vec<Event> {
+        let is_rate = |metric: &Metric| match &metric.formula {
+            Formula::Arithmetic(formula) => formula.operands.iter().any(|name| name == "time"),
+            Formula::Frequency => metric.name == frequency::AVERAGE,
+            Formula::Missing(_) => false,
+        };
+        let lacks_wall_time = self.0.iter().any(is_rate) && !events.iter().any(|event| event.is(WALL_TIME));
+        let wall_time = lacks_wall_time.then(|| pmcount::event::parse(WALL_TIME).unwrap_or_default());
+        events.iter().cloned().chain(wall_time.into_iter().flatten()).collect()
+    }
+
+    /// Appends each metric to the counts of `regions` and of all below them.
+    pub fn add_to_regions(&self, regions: &mut [RegionReport]) {
+        for region in regions {
+            // A region's own `time` is the sum over its threads.
+            let mut counts = region.counts.clone();
+            if let Some(wall_time) = named(&region.counts, WALL_TIME).filter(|count| count.value.is_some()) {
+                counts.insert(0, Count { event: "time".into(), ..wall_time.clone() });
+            }
+            region.counts.extend(self.of(&counts));
+            region.ratios.retain(|ratio| !self.has(&ratio.event));
+            self.add_to_regions(&mut region.children);
+        }
     }
 
     /// Those metrics whose operands are all among `counts`: a CPU has no memory traffic of its own.

@@ -128,7 +128,7 @@ impl<'a> Planner<'a> {
 
 fn unknown_metric(name: &str) -> Error {
     let known = BUILTINS.iter().flat_map(|metric| [metric.name, metric.family]).map(String::from);
-    let cure = "`pmcount list metric` shows the metrics, and -M 'name = a / b' defines one".into();
+    let cure = "`pmcount list metrics` shows the metrics, and -M 'name = a / b' defines one".into();
     pmcount::Error::UnknownName { what: "metric", name: name.into(), nearest: nearest(name, known), cure }.into()
 }
 

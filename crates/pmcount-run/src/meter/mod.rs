@@ -110,7 +110,7 @@ fn complete(event: &Event, counted: Count, elapsed: Duration, usage: Option<&Usa
     let usage = usage.copied().unwrap_or_default();
     let on_cpu = usage.user.zip(usage.system).map(|(user, system)| user + system);
     let (value, mode) = match event.generic_name() {
-        "time" => (nanoseconds(Some(elapsed)), Mode::All),
+        "time" | "wall-time" => (nanoseconds(Some(elapsed)), Mode::All),
         "user-time" => (nanoseconds(usage.user), Mode::User),
         "system-time" => (nanoseconds(usage.system), Mode::Kernel),
         "wait-time" => (nanoseconds(on_cpu.map(|on_cpu| elapsed.saturating_sub(on_cpu))), Mode::All),

@@ -7,17 +7,21 @@
 //! # Ok::<(), pmcount::Error>(())
 //! ```
 
+mod handover;
 mod names;
 mod pmu;
 mod resolve;
 mod syntax;
 
+pub use handover::Handover;
 pub use names::{
     Generic, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT, generic, generics, nearest,
 };
 pub use pmu::{Alias, Encoding, Pmu, Reach, folder_names, parse_list, parse_number, read_line};
 pub use resolve::{NameSource, Resolver, install_names};
 pub use syntax::{Modifiers, Term, parse_terms};
+
+use serde::{Deserialize, Serialize};
 
 use crate::{Absence, Count, Error, Mode, Source};
 
@@ -27,7 +31,7 @@ pub fn parse(list: &str) -> Result<Vec<Event>, Error> {
 }
 
 /// One event of a list.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     /// As the user wrote it, or its `name=` term.
     pub name: String,
@@ -40,7 +44,7 @@ pub struct Event {
 }
 
 /// What an event's name means on one machine.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     /// The generic event that it is, if any.
     pub generic: Option<Generic>,
@@ -99,9 +103,10 @@ impl Event {
     pub fn blank(&self, mode: Mode) -> Count {
         let software = self.definition.encodings.iter().all(|e| matches!(e.kind, TYPE_SOFTWARE | TYPE_TRACEPOINT));
         let is_time = self.generic_name().ends_with("time") || self.generic_name().ends_with("-clock");
+        let whole_machine = || "for the whole machine, whatever else runs on it".into();
         let count = Count {
             unit: if is_time { Some("ns".into()) } else { self.definition.unit.clone() },
-            note: crate::cpu::meaning_of(self.generic_name()),
+            note: crate::cpu::meaning_of(self.generic_name()).or_else(|| self.is_machine_wide().then(whole_machine)),
             ..Count::new(&self.name, if software { Source::Software } else { Source::Hardware }, mode)
         };
         match &self.definition.missing {

@@ -12,7 +12,7 @@ pub const TYPE_CACHE: u32 = 3;
 pub const TYPE_RAW: u32 = 4;
 
 /// An event that is known by name everywhere.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Generic {
     /// Its usual spelling.
     pub name: String,
@@ -27,6 +27,7 @@ type Named = (&'static [&'static str], &'static str);
 
 const TIMES: &[Named] = &[
     (&["time", "duration_time"], "Elapsed time"),
+    (&["wall-time"], "Elapsed time, counted once however many threads are in a region"),
     (&["user-time", "user_time"], "CPU time in user mode"),
     (&["system-time", "system_time"], "CPU time in the kernel"),
     (&["wait-time"], "Time off the CPU"),

@@ -4,14 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::names::{TYPE_RAW, nearest};
 use super::syntax::{Term, parse_terms};
 use crate::Error;
 
 /// What `perf_event_open` needs to count an event on one PMU.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Encoding {
     /// The PMU's name in sysfs.
     pub pmu: String,
@@ -27,12 +27,12 @@ pub struct Encoding {
     /// `perf_event_attr.config3`.
     pub config3: u64,
     /// Where the PMU counts.
-    #[serde(skip)]
     pub reach: Reach,
 }
 
 /// Where a PMU counts.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Reach {
     /// It follows a thread to any CPU and takes no counter: software events, tracepoints, `msr`.
     #[default]

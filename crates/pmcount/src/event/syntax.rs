@@ -13,7 +13,7 @@ use crate::{Error, Mode};
 const LONGEST_LIST: usize = 64 * 1024;
 
 /// The letters after an event's name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Modifiers {
     /// `u`, `k` or both. `None` leaves the choice to the user of the event.
     pub mode: Option<Mode>,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::process::{report, variable_os};
 use crate::once::Once;
-use crate::report::Summary;
+use crate::report::{Summary, path_for_rank, rank};
 use crate::{Document, os};
 
 const VARIABLE: &str = "PMCOUNT_OUTPUT";
@@ -35,6 +35,8 @@ struct Writer {
 #[derive(Serialize)]
 struct Signed {
     writer: Writer,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rank: Option<u32>,
     #[serde(flatten)]
     report: Summary,
 }
@@ -54,7 +56,12 @@ pub(super) fn arrange() {
     if !ARRANGED.swap(true, std::sync::atomic::Ordering::Relaxed) {
         // The program may change its folder before it exits.
         let folder = std::env::current_dir().unwrap_or_default();
-        PLAN.get_or_init(|| Plan { folder, writer: Writer::this(&name), name, made: SystemTime::now() });
+        PLAN.get_or_init(|| Plan {
+            folder,
+            writer: Writer::this(&name),
+            name: path_for_rank(&name),
+            made: SystemTime::now(),
+        });
         os::at_exit(write_at_exit);
     }
 }
@@ -98,7 +105,9 @@ impl Plan {
     fn write(&self) -> io::Result<()> {
         let pid = std::process::id();
         let writer = Writer { process: Identity { pid, ..self.writer.process }, ..self.writer };
-        let text = serde_json::to_string_pretty(&Document::new(Signed { writer, report: report().summary() }))? + "\n";
+        let text =
+            serde_json::to_string_pretty(&Document::new(Signed { writer, rank: rank(), report: report().summary() }))?
+                + "\n";
         let path = self.folder.join(&self.name);
         if let Some(template) = self.name.to_str().filter(|name| name.contains("%p")) {
             return fs::write(self.folder.join(template.replace("%p", &pid.to_string())), text);

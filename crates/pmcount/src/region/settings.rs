@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use super::{ENABLED, hot, process};
-use crate::event::{self, Definition, Event};
+use crate::event::{self, Definition, Event, Handover};
 use crate::probe::{Choice, Probe, system};
 use crate::{Absence, Error, Scope};
 
@@ -63,7 +63,8 @@ impl Settings {
             return Self { events, choice: Choice::Default, fenced };
         };
         // The library never prints, so a mistake shows in the report, in place of the events.
-        let events = event::parse(&list).unwrap_or_else(|error| {
+        let handed_over = process::variable(Handover::VARIABLE).and_then(|value| Handover::events_for(&list, &value));
+        let events = handed_over.map_or_else(|| event::parse(&list), Ok).unwrap_or_else(|error| {
             let definition = Definition::absent(Absence::unsupported(format!("PMCOUNT_EVENTS: {error}")));
             vec![Event {
                 name: list.chars().take(200).collect(),

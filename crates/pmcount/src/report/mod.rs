@@ -1,6 +1,8 @@
 //! Region totals at one moment, and the ways of looking at them.
 
 mod merge;
+mod prometheus;
+mod rank;
 mod raw;
 mod summary;
 mod table;
@@ -9,6 +11,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use merge::Shape;
+pub use rank::{path_for_rank, rank};
 use raw::ThreadTotals;
 pub use summary::{Durations, RegionReport, Summary, ThreadReport};
 pub use table::RegionTable;

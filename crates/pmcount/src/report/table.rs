@@ -79,7 +79,9 @@ impl RegionTable<'_> {
     /// Each event's total and, for a region with children, its own part on a line beneath.
     fn counts(&self, events: &[&Count]) -> Table {
         let ratios = self.columns(|region| &region.ratios);
-        let per_call = |event: &Count| event.source != Source::Software;
+        let means = self.columns(|region| &region.per_call);
+        let per_call =
+            |event: &Count| event.source != Source::Software && means.iter().any(|mean| mean.event == event.event);
         let mut table = Table::new().left("region").right("calls");
         for event in events {
             table = table.right(&event.event);

@@ -1,5 +1,6 @@
 //! `pmcount stat`: the counts of a command, a process or CPUs, and the regions inside the command.
 
+mod figures;
 mod outcome;
 mod run;
 mod simulated;
@@ -10,8 +11,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use figures::Figures;
 use outcome::{Format, Outcome, View};
 use pmcount::event::{Resolver, parse_list};
+use pmcount::report::path_for_rank;
 use pmcount_run::Subject;
 use run::Job;
 
@@ -24,6 +27,9 @@ pub struct Arguments {
     /// Events in perf's syntax, for the command's regions too; may be repeated
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
+    /// Metrics by name (`pmcount list metrics`) or as 'name = a / b', for regions too; may be repeated
+    #[arg(short = 'M', long, value_name = "METRICS")]
+    metrics: Vec<String>,
     /// Run the command N times, and show means and their spread
     #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     repeat: u32,
@@ -54,7 +60,7 @@ pub struct Arguments {
     /// Write CSV
     #[arg(long)]
     csv: bool,
-    /// Write to this file, not to standard error
+    /// Write to this file, not to standard error; %r is the MPI rank
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -68,6 +74,7 @@ const EXAMPLES: &str = "\
 Examples:
   pmcount stat ./app
   pmcount stat -e instructions,branch-misses -r 5 -- ./app --size 100
+  pmcount stat -M topdown,memory ./app
   pmcount stat --simulate ./app
   pmcount stat --json -o result.json ./app
   pmcount stat -p 1234 -I 1000
@@ -101,14 +108,13 @@ impl Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let subject = arguments.subject()?;
-    let lists: Vec<&str> = arguments.events.iter().map(|list| list.trim_end().trim_end_matches(',')).collect();
-    let named = (!lists.is_empty()).then(|| lists.join(","));
+    let named = (!arguments.events.is_empty()).then(|| super::joined(&arguments.events));
     let events = match &named {
         Some(list) => pmcount::event::parse(list)?,
         None => pmcount_run::default_events(&subject),
     };
     ensure!(arguments.repeat == 1 || !arguments.command.is_empty(), "-r repeats a command; name one");
-    let mut output = Output::Stderr.or_file(arguments.output.as_deref())?;
+    let mut output = Output::Stderr.or_file(arguments.output.as_deref().map(path_for_rank).as_deref())?;
     let format = arguments.format();
     let mut job = Job {
         command: &arguments.command,
@@ -117,7 +123,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         named,
         interval: arguments.interval.map(Duration::from_millis),
         interval_count: arguments.interval_count,
+        figures: Figures::None,
     };
+    Figures::add_to(&mut job, &arguments.metrics)?;
     let plan = simulated::Plan::choose(&arguments.simulation, &mut job, arguments.repeat)?;
 
     pmcount_run::catch_interrupts();

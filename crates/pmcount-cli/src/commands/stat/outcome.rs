@@ -73,6 +73,8 @@ pub struct Outcome {
     command: String,
     /// Whose work the counts cover.
     scope: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rank: Option<u32>,
     exit_code: i32,
     runs: usize,
     /// How many of them were simulated.
@@ -132,7 +134,13 @@ impl Outcome {
             Some(count) if is_simulators(count) => (count.clone(), None),
             _ => summarise(&runs.iter().map(|run| &run.counts[index]).collect::<Vec<_>>()),
         };
-        let (counts, spread): (Vec<Count>, Vec<_>) = (0..job.events.len()).map(of_event).unzip();
+        let (mut counts, spread): (Vec<Count>, Vec<_>) = (0..job.events.len()).map(of_event).unzip();
+        job.figures.complete(&mut counts);
+        let spread = spread
+            .into_iter()
+            .flatten()
+            .filter(|spread| counts.iter().any(|count| count.event == spread.event))
+            .collect();
         let peak = runs.iter().filter_map(|run| run.peak_memory).max();
         let failure = runs.iter().find_map(|run| run.regions.as_ref().err()).filter(|_| !job.command.is_empty());
         let mut warnings: Vec<String> =
@@ -144,7 +152,11 @@ impl Outcome {
         if let Some(Ok(simulated)) = simulated.map(|run| run.regions) {
             join_regions(&mut regions, arranged(&simulated));
         }
+        job.figures.complete_regions(&mut regions);
+        let mut threads = if view.per_thread { report.by_thread() } else { Vec::new() };
+        threads.iter_mut().for_each(|thread| job.figures.complete_regions(&mut thread.regions));
         Self {
+            rank: pmcount::report::rank(),
             command: shell_words::join(job.command.iter().map(|word| word.to_string_lossy())),
             scope: match &job.subject {
                 Subject::Command => "all its threads and children".into(),
@@ -157,12 +169,12 @@ impl Outcome {
             simulated_runs,
             ratios: pmcount::ratios(&counts),
             counts,
-            spread: spread.into_iter().flatten().collect(),
+            spread,
             peak_memory: peak.map(|bytes| {
                 Count::new("peak-memory", Source::Software, Mode::All).with_unit("bytes").with_value(bytes)
             }),
             regions,
-            threads: if view.per_thread { report.by_thread() } else { Vec::new() },
+            threads,
             warnings,
             had_intervals: job.interval.is_some(),
         }

@@ -5,10 +5,11 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use pmcount::event::Event;
+use pmcount::event::{Event, Handover};
 use pmcount::{Collector, Count, Report};
 use pmcount_run::{Child, Finished, Meter, Subject, launch};
 
+use super::figures::{Figures, powercap_for};
 use super::outcome::Interval;
 
 /// How often a process that is not our child is checked for its end.
@@ -24,6 +25,7 @@ pub struct Job<'a> {
     pub named: Option<String>,
     pub interval: Option<Duration>,
     pub interval_count: Option<u64>,
+    pub figures: Figures,
 }
 
 /// What one run gave.
@@ -44,6 +46,9 @@ impl Job<'_> {
         command.args(arguments).envs(collector.map(|collector| (Collector::VARIABLE, collector.address())));
         let chosen = std::env::var_os("PMCOUNT_EVENTS").is_some_and(|list| !list.is_empty());
         command.envs(self.named.as_ref().filter(|_| !chosen).map(|list| ("PMCOUNT_EVENTS", list)));
+        let handover = self.named.clone().zip(self.figures.region_events(&self.events));
+        let value = handover.and_then(|(list, events)| Handover { list, events }.to_value());
+        command.envs(value.filter(|_| !chosen).map(|value| (Handover::VARIABLE, value)));
         Some(command)
     }
 
@@ -52,9 +57,14 @@ impl Job<'_> {
         let collector = Collector::new();
         let command = self.command(collector.as_ref().ok());
         let meter = Meter::start(&self.events, &self.subject)?;
+        let powercap = self.events.iter().any(Event::is_machine_wide).then(|| powercap_for(&meter));
         let finished = self.watch(&meter, command.map(launch).transpose()?, show)?;
+        let mut counts = meter.total(finished.as_ref());
+        if let Some(powercap) = powercap {
+            powercap.fill(&mut counts);
+        }
         Ok(Run {
-            counts: meter.total(finished.as_ref()),
+            counts,
             status: finished.map(|finished| finished.status).unwrap_or_default(),
             peak_memory: finished
                 .filter(|_| self.subject == Subject::Command)
@@ -80,11 +90,9 @@ impl Job<'_> {
             };
             if let Some(interval) = self.interval.filter(|_| ended || due.is_some_and(|due| start.elapsed() >= due)) {
                 let (later, elapsed) = (meter.now(), start.elapsed());
-                let shown = show(Interval {
-                    number,
-                    elapsed: elapsed.as_nanos() as u64,
-                    counts: meter.between(&earlier, &later),
-                });
+                let mut counts = meter.between(&earlier, &later);
+                self.figures.complete(&mut counts);
+                let shown = show(Interval { number, elapsed: elapsed.as_nanos() as u64, counts });
                 if let (Err(_), false, Some(child)) = (&shown, ended, child.take_if(|_| shown.is_err())) {
                     // The command is not to blame, and runs to its end.
                     child.wait()?;

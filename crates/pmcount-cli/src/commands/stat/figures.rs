@@ -1,0 +1,109 @@
+//! What `stat` works out from its counts: the metrics of `-M` or, unasked, frequency and power.
+
+use anyhow::{Result, ensure};
+use pmcount::event::{Event, Resolver, parse};
+use pmcount::{Count, RegionReport};
+use pmcount_machine::energy::{self, Powercap};
+use pmcount_machine::frequency::{self, AVERAGE, BUSY, FREQUENCY};
+use pmcount_machine::metric::{Metrics, Planner};
+use pmcount_run::{Meter, Subject};
+
+use super::run::Job;
+
+/// The energy events that are shown unasked, and the names of their rates.
+const ENERGY: [(&str, &str); 2] = [("energy-package", "package-power"), ("energy-dram", "dram-power")];
+const FOR_FREQUENCY: [&str; 2] = ["msr/aperf/", "msr/mperf/"];
+
+#[derive(Default)]
+pub enum Figures {
+    /// The user named events and nothing else.
+    #[default]
+    None,
+    /// Frequency and power, where they can be had.
+    Usual,
+    Asked(Metrics),
+}
+
+impl Figures {
+    /// Adds to `job` what the `metrics` need, or what the usual figures do if it has the default events.
+    pub fn add_to(job: &mut Job, metrics: &[String]) -> Result<()> {
+        if !metrics.is_empty() {
+            if job.named.is_none() {
+                job.events = parse("time")?;
+            }
+            let asked = job.events.len();
+            let metrics = Planner::new().plan(&crate::commands::joined(metrics), &mut job.events)?;
+            let needs_cpu_time = [FREQUENCY, BUSY, AVERAGE].iter().any(|name| metrics.has(name));
+            let of_cpus = matches!(job.subject, Subject::Cpus(_));
+            ensure!(!(needs_cpu_time && of_cpus), "`pmcount monitor` gives the load and frequency of whole CPUs");
+            let named = job.named.take().unwrap_or_else(|| "time".into());
+            let added = job.events[asked..].iter().map(|event| event.name.as_str());
+            job.named = Some([named.as_str()].into_iter().chain(added).collect::<Vec<_>>().join(","));
+            job.figures = Self::Asked(metrics);
+        } else if job.named.is_none() {
+            let resolver = Resolver::new();
+            let exists = |event: &Event| {
+                event.definition.missing.is_none() || Powercap::trial(resolver.sysfs(), &event.name) == Some(Ok(()))
+            };
+            job.events.extend(ENERGY.iter().filter_map(|(name, _)| energy::event(name, &resolver)).filter(exists));
+            if resolver.pmus().iter().any(|pmu| pmu.name == "msr" && pmu.alias("aperf").is_some()) {
+                job.events.extend(resolver.parse(&FOR_FREQUENCY.join(",")).unwrap_or_default());
+            }
+            job.figures = Self::Usual;
+        }
+        Ok(())
+    }
+
+    /// Appends the figures, and takes out what was counted only for the usual ones.
+    pub fn complete(&self, counts: &mut Vec<Count>) {
+        match self {
+            Self::None => {}
+            Self::Asked(metrics) => counts.extend(metrics.of(counts)),
+            Self::Usual => {
+                let find = |name| counts.iter().find(|count| count.event == name);
+                let power = ENERGY.iter().filter_map(|(energy, power)| {
+                    let operands = [find(*energy)?, find("time")?];
+                    Some(Count::derive(power, &operands, |values| values[0] / values[1] * 1e9).with_unit("W"))
+                });
+                let rate = match find("task-clock") {
+                    Some(_) => Some(frequency::while_busy(counts)),
+                    None => frequency::by_counters(counts),
+                };
+                let figures: Vec<Count> = power.chain(rate).filter(|count| count.value.is_some()).collect();
+                let is_energy = |count: &Count| ENERGY.iter().any(|(energy, _)| count.event == *energy);
+                counts.retain(|count| {
+                    !FOR_FREQUENCY.contains(&&*count.event) && (count.value.is_some() || !is_energy(count))
+                });
+                counts.extend(figures);
+            }
+        }
+    }
+
+    /// The same for each of `regions`. Unasked, they get only a frequency that was counted.
+    pub fn complete_regions(&self, regions: &mut [RegionReport]) {
+        match self {
+            Self::None => {}
+            Self::Asked(metrics) => metrics.add_to_regions(regions),
+            Self::Usual => regions.iter_mut().for_each(|region| {
+                region.counts.extend(frequency::by_counters(&region.counts).filter(|count| count.value.is_some()));
+                self.complete_regions(&mut region.children);
+            }),
+        }
+    }
+
+    /// The events of the command's regions, if they are not simply those of `-e`.
+    pub fn region_events(&self, events: &[Event]) -> Option<Vec<Event>> {
+        match self {
+            Self::Asked(metrics) => Some(metrics.region_events(events)),
+            Self::None if events.iter().any(Event::needs_tables) => Some(events.into()),
+            _ => None,
+        }
+    }
+}
+
+/// Follows those energy events that `meter` cannot count.
+pub fn powercap_for(meter: &Meter) -> Powercap {
+    let refused =
+        meter.prospects().into_iter().filter(|count| count.reason.is_some() && count.event.contains("energy"));
+    Powercap::open("/sys".as_ref(), refused.map(|count| count.event).collect::<Vec<_>>().iter().map(String::as_str))
+}
