@@ -16,7 +16,7 @@ use crate::Location;
 use crate::engine::context::slot;
 use crate::engine::space::CODE_CACHE;
 use crate::engine::sys::{PAGE, Pages, READ_WRITE, SysResult};
-use crate::model::Kind;
+use crate::model::{Kind, MAX_RAW_SITES};
 
 pub const MAX_BLOCKS: usize = 1 << 21;
 
@@ -33,15 +33,29 @@ const TABLE_SIZE: u64 = 8 << 16;
 
 const NO_BLOCK: u32 = u32::MAX;
 
+/// What a translation is looked up by.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub address: u64,
+    /// Whether it is reached from the same line of code, whose fetch need not be traced again.
+    pub line_fetched: bool,
+}
+
+impl Target {
+    pub fn from_afar(address: u64) -> Self {
+        Self { address, line_fetched: false }
+    }
+}
+
 /// Why translated code came back to the engine.
 #[derive(Clone, Copy)]
 pub enum Exit {
     /// An indirect branch found no translation of its target.
     Lookup,
     /// The jump that ends at the offset `end` does not yet lead to the translation of `target`.
-    Jump { end: u32, target: u64 },
+    Jump { end: u32, target: Target },
     /// The same, where the jump has replaced the start of a discarded block.
-    Forward { end: u32, target: u64 },
+    Forward { end: u32, target: Target },
     /// The same for one way of a conditional branch.
     Fork { index: u32, taken: bool },
     /// The guest has changed the bytes of this block.
@@ -55,7 +69,7 @@ pub enum Exit {
 /// A conditional branch, translated as a branch and then a jump.
 pub struct Fork {
     /// Where it goes when it is not taken, and when it is.
-    pub targets: [u64; 2],
+    pub targets: [Target; 2],
     pub at: u32,
     pub site: u32,
     pub key: u32,
@@ -100,10 +114,15 @@ pub struct Block {
     pub before_poll: u8,
     pub instructions: u8,
     pub length: u8,
+    pub line_fetched: bool,
     pub discarded: bool,
 }
 
 impl Block {
+    pub fn target(&self) -> Target {
+        Target { address: self.start, line_fetched: self.line_fetched }
+    }
+
     pub fn sites(&self) -> Range<u32> {
         self.first_site..self.first_site + u32::from(self.instructions)
     }
@@ -132,7 +151,7 @@ pub struct Cache {
     pub(super) hot: Assembler,
     /// Code that runs often but not in line.
     pub(super) side: Assembler,
-    /// Slow paths and exits.
+    /// Exits.
     pub(super) cold: Assembler,
     pub(super) constants: Assembler,
     pub routines: Routines,
@@ -142,11 +161,11 @@ pub struct Cache {
     pub scatters: Vec<Scatter>,
     pub(super) forks: Vec<Fork>,
     pub(super) classes: Classes,
-    by_start: FxHashMap<u64, u32>,
+    by_start: FxHashMap<Target, u32>,
     /// The newest block that starts in each page.
     by_page: BTreeMap<u64, u32>,
     /// The starts of discarded blocks that lead to the live block at each address.
-    pub(super) forwarders: FxHashMap<u64, Vec<u64>>,
+    pub(super) forwarders: FxHashMap<Target, Vec<u64>>,
     pub memory: Pages,
     table: Pages,
     capacity: u64,
@@ -200,14 +219,15 @@ impl Cache {
         self.by_start.clear();
         self.by_page.clear();
         self.forwarders.clear();
-        self.routines.forget_lazy_ones();
         // SAFETY: the table is ours, and no thread is using it.
         unsafe { std::slice::from_raw_parts_mut(self.table.start as *mut u64, 1 << 16) }.fill(self.routines.missed);
     }
 
     pub fn is_full(&self) -> bool {
         let mut areas = [&self.hot, &self.side, &self.cold].into_iter().zip(0..);
-        areas.any(|(code, area)| code.at - self.area_start(area) > self.capacity) || self.blocks.len() + 64 > MAX_BLOCKS
+        areas.any(|(code, area)| code.at - self.area_start(area) > self.capacity)
+            || self.blocks.len() + 64 > MAX_BLOCKS
+            || self.sites.len() + 1024 > MAX_RAW_SITES as usize
     }
 
     /// Whether the guest would damage the cache by mapping or unmapping `range`.
@@ -228,13 +248,13 @@ impl Cache {
     }
 
     /// The translation of the block at `start`.
-    pub(super) fn find(&self, start: u64) -> Option<u64> {
+    pub(super) fn find(&self, start: Target) -> Option<u64> {
         self.by_start.get(&start).map(|&offset| self.address(offset))
     }
 
     pub(super) fn add(&mut self, mut block: Block) {
         block.next_in_page = self.by_page.insert(block.start / PAGE, self.blocks.len() as u32).unwrap_or(NO_BLOCK);
-        self.by_start.insert(block.start, block.entry);
+        self.by_start.insert(block.target(), block.entry);
         self.blocks.push(block);
     }
 
@@ -287,7 +307,7 @@ impl Cache {
         if std::mem::replace(&mut block.discarded, true) {
             return;
         }
-        let (target, entry) = (block.start, block.entry);
+        let (target, entry) = (block.target(), block.entry);
         self.by_start.remove(&target);
         // Older versions are cut loose too. Left to lead here, they would form an ever longer chain.
         for at in self.forwarders.remove(&target).unwrap_or_default().into_iter().chain([self.address(entry)]) {

@@ -9,6 +9,7 @@ use iced_x86::{
 
 use super::access::Accesses;
 use super::assembler::Reg;
+use super::cache::Target;
 use super::classes::Weights;
 use super::flags;
 use super::loans::Needs;
@@ -81,6 +82,7 @@ pub struct Step {
 pub struct GuestBlock {
     pub start: u64,
     pub end: u64,
+    pub line_fetched: bool,
     pub bytes: [u8; MAX_BLOCK_BYTES],
     pub steps: Vec<Step>,
     pub accesses: Accesses,
@@ -92,7 +94,6 @@ pub struct GuestBlock {
     pub changeable: bool,
     factory: InstructionInfoFactory,
     traces_data: bool,
-    checks_caches: bool,
     fixes_processor: bool,
 }
 
@@ -101,6 +102,7 @@ impl GuestBlock {
         Self {
             start: 0,
             end: 0,
+            line_fetched: false,
             bytes: [0; MAX_BLOCK_BYTES],
             steps: Vec::new(),
             accesses: Accesses::default(),
@@ -111,7 +113,6 @@ impl GuestBlock {
             changeable: false,
             factory: InstructionInfoFactory::new(),
             traces_data: plan.data,
-            checks_caches: plan.data || plan.fetches,
             fixes_processor: plan.fixes_processor,
         }
     }
@@ -124,7 +125,7 @@ impl GuestBlock {
         &self.bytes[step.offset.into()..][..step.instruction.len()]
     }
 
-    pub fn read(&mut self, space: &Space, start: u64) -> Result<(), Obstacle> {
+    pub fn read(&mut self, space: &Space, Target { address: start, line_fetched }: Target) -> Result<(), Obstacle> {
         let not_code = |address| Obstacle::NotCode { address, mapped: space.region(address).is_some() };
         let code_at = |address| space.region(address).filter(|(_, region)| region.is_executable());
         let (range, region) = code_at(start).ok_or_else(|| not_code(start))?;
@@ -133,7 +134,7 @@ impl GuestBlock {
         let wanted = (next.as_ref().map_or(range.end, |(next, _)| next.end).min(limit) - start) as usize;
         let available = guest::read_some(start, &mut self.bytes[..wanted]);
 
-        (self.start, self.mapping) = (start, region.mapping);
+        (self.start, self.line_fetched, self.mapping) = (start, line_fetched, region.mapping);
         self.changeable = region.is_changeable() || next.is_some_and(|(_, next)| next.is_changeable());
         match self.decode(space, available) {
             Err(_) if !self.steps.is_empty() => {}
@@ -198,7 +199,7 @@ impl GuestBlock {
             Ending::Jump | Ending::Call => self.last().instruction.near_branch_target(),
             _ => return,
         };
-        let would_help = self.checks_caches || self.steps.iter().all(|step| step.live_flags & !flags::CARRY != 0);
+        let would_help = self.steps.iter().all(|step| step.live_flags & !flags::CARRY != 0);
         if would_help && region.is_file && !self.changeable && flags::are_dead_at(successor, &range) {
             self.set_liveness(0);
         }

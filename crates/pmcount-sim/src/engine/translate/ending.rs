@@ -6,9 +6,10 @@
 
 use iced_x86::{Instruction, OpKind, Register};
 
+use super::access::LINE;
 use super::assembler::{Assembler, BRANCH_SIZE, Condition, JUMP_SIZE, Mem, Operand, Reg, Segment, Width::*};
 use super::block::BlockWriter;
-use super::cache::{Cache, Exit, Fork};
+use super::cache::{Cache, Exit, Fork, Target};
 use super::decode::Ending;
 use super::loans::{Loans, TARGET};
 use super::routines;
@@ -23,7 +24,7 @@ pub const SIDE: Area = |cache| &mut cache.side;
 
 impl Cache {
     /// Jumps to the translation of `target`, by way of the engine until there is one.
-    pub(super) fn jump_to(&mut self, area: Area, target: u64) {
+    pub(super) fn jump_to(&mut self, area: Area, target: Target) {
         let destination = self.find(target).unwrap_or_else(|| {
             area(self).keep_patchable(&[(1, 4)]);
             let end = area(self).at + JUMP_SIZE;
@@ -44,44 +45,62 @@ impl BlockWriter<'_> {
         self.loans.flags &=
             self.guest.live_flags_after | if ending == Ending::FallThrough { 0 } else { step.live_flags } != 0;
         self.loans.become_as(&mut self.cache.hot, state(self.cache.plan.traces()));
+        if ending == Ending::Call {
+            self.record_call(site);
+        }
+        if !matches!(ending, Ending::IndirectJump | Ending::Return) {
+            self.loans.commit(&mut self.cache.hot);
+        }
         if ending != Ending::FallThrough {
             self.mark(step);
         }
+        let [next, target] = self.successors();
         match ending {
-            Ending::FallThrough => self.cache.jump_to(HOT, self.guest.end),
-            Ending::Jump => self.cache.jump_to(HOT, instruction.near_branch_target()),
+            Ending::FallThrough => self.cache.jump_to(HOT, next),
+            Ending::Jump => self.cache.jump_to(HOT, target),
             Ending::Conditional => self.fork(instruction, site),
             Ending::Loop => self.short_fork(site),
             Ending::Call => {
-                self.call(site);
-                self.cache.jump_to(SIDE, instruction.near_branch_target());
+                self.call();
+                self.cache.jump_to(SIDE, target);
             }
             Ending::IndirectJump => {
                 self.load_target(instruction, site);
+                self.loans.commit(&mut self.cache.hot);
                 self.cache.routines.write_lookup(&mut self.cache.hot);
             }
             Ending::IndirectCall => {
                 self.load_target(instruction, site);
-                self.call(site);
+                self.record_call(site);
+                self.loans.commit(&mut self.cache.hot);
+                self.call();
                 self.cache.routines.write_lookup(&mut self.cache.side);
             }
             Ending::Return => self.ret(instruction, site),
             Ending::Transaction => {
                 self.cache.hot.constant(Reg::RAX, 0);
-                self.cache.jump_to(HOT, instruction.near_branch_target());
+                self.cache.jump_to(HOT, target);
             }
             Ending::Emulated(what) => {
-                let stub =
-                    self.cache.exit_stub(Exit::Emulate { what, block: self.index, length: instruction.len() as u8 });
+                let exit = Exit::Emulate { what, block: self.index, length: instruction.len() as u8 };
+                let stub = self.cache.exit_stub(exit);
                 self.cache.hot.jump(stub);
             }
         }
     }
 
+    /// The next instruction, and where the last one jumps to if that is known.
+    fn successors(&self) -> [Target; 2] {
+        // Not only when fetches are traced: the blocks must be the same whichever models run.
+        let last_line = self.cache.plan.traces().then_some((self.guest.end - 1) / LINE);
+        [self.guest.end, self.guest.last().instruction.near_branch_target()]
+            .map(|address| Target { address, line_fetched: last_line == Some(address / LINE) })
+    }
+
     fn fork(&mut self, instruction: &Instruction, site: u32) {
+        let targets = self.successors();
         let cache = &mut *self.cache;
         let condition = Condition(instruction.condition_code() as u8 - 1);
-        let targets = [self.guest.end, instruction.near_branch_target()];
         let index = cache.forks.len() as u32;
         // To be predicted, a branch must tell the engine the first time that it goes each way.
         let known = targets.map(|target| cache.find(target).filter(|_| !cache.plan.branches));
@@ -104,14 +123,15 @@ impl BlockWriter<'_> {
         self.cache.hot.bytes(&[JUMP_SIZE as u8]);
         self.cache.hot.jump(self.cache.hot.at);
         let not_taken = self.cache.hot.at;
-        for (taken, target) in [(true, step.instruction.near_branch_target()), (false, self.guest.end)] {
+        for taken in [true, false] {
             if !taken {
                 self.cache.hot.land(not_taken);
             }
             if self.cache.plan.branches {
                 self.record_constant(Kind::Conditional.tag(site), branch_key(step.instruction.ip()) | u32::from(taken));
+                self.loans.commit(&mut self.cache.hot);
             }
-            self.cache.jump_to(HOT, target);
+            self.cache.jump_to(HOT, self.successors()[usize::from(taken)]);
         }
     }
 
@@ -148,16 +168,18 @@ impl BlockWriter<'_> {
         }
     }
 
-    /// Leaves the side area ready for the jump to the callee, and the hot one for what follows the return.
-    fn call(&mut self, site: u32) {
-        let return_address = self.guest.end;
+    fn record_call(&mut self, site: u32) {
         if self.cache.plan.branches {
-            self.record_constant(Kind::Call.tag(site), return_address as u32);
+            self.record_constant(Kind::Call.tag(site), self.guest.end as u32);
         }
         if self.cache.plan.call_paths {
             self.record_register(PathRecord::Call.tag(site), Reg::RSP);
         }
-        let cache = &mut *self.cache;
+    }
+
+    /// Leaves the side area ready for the jump to the callee, and the hot one for what follows the return.
+    fn call(&mut self) {
+        let (cache, return_address) = (&mut *self.cache, self.guest.end);
         cache.hot.call(cache.side.at);
         routines::write_landing_pad(&mut cache.hot, cache.plan, return_address, cache.routines.lookup);
         cache.side.pop(Mem::slot(slot!(returns) + 8 * i32::from(return_address as u8)));
@@ -178,6 +200,7 @@ impl BlockWriter<'_> {
             self.record_register(PathRecord::Return.tag(site), Reg::RSP);
         }
         let code = &mut self.cache.hot;
+        self.loans.commit(code);
         code.low_byte(Reg::RCX, TARGET);
         code.load(Qword, Reg::RCX, Mem::slot(slot!(returns)).element(Reg::RCX));
         code.store(Qword, Mem::at(Reg::RSP, 0), Reg::RCX);

@@ -1,13 +1,13 @@
 //! Translates blocks as they are reached, and links them so that the engine is not needed the next time.
 
 use super::Translator;
-use super::assembler::{self, Assembler, BRANCH_SIZE, JUMP_SIZE, Mem};
+use super::assembler::{self, Assembler, BRANCH_SIZE, JUMP_SIZE};
 use super::block::BlockWriter;
-use super::cache::Exit;
+use super::cache::{Exit, Target};
 use super::decode::{Ending, Obstacle};
 use super::ending::{HOT, SIDE};
-use super::loans::TRACE;
-use super::{probe, routines};
+use super::loans::Loans;
+use super::routines;
 use crate::model::Kind;
 
 /// How many returns one trip to the translator may look beyond.
@@ -21,14 +21,13 @@ pub struct Entry {
 }
 
 impl Translator {
-    /// The guest address that an exit was headed for, if it is one that linking can remove.
-    pub fn destination(&self, exit: Exit, looked_up: u64) -> Option<u64> {
+    /// Where an exit was headed, unless only the thread knows.
+    pub fn destination(&self, exit: Exit) -> Option<Target> {
         match exit {
-            Exit::Lookup => Some(looked_up),
             Exit::Jump { target, .. } | Exit::Forward { target, .. } => Some(target),
             Exit::Fork { index, taken } => Some(self.cache.forks[index as usize].targets[usize::from(taken)]),
-            Exit::Stale { block } => Some(self.cache.blocks[block as usize].start),
-            Exit::Emulate { .. } | Exit::Scatter { .. } => None,
+            Exit::Stale { block } => Some(self.cache.blocks[block as usize].target()),
+            Exit::Lookup | Exit::Emulate { .. } | Exit::Scatter { .. } => None,
         }
     }
 
@@ -41,9 +40,10 @@ impl Translator {
         if let Some(Exit::Stale { block }) = from {
             self.cache.discard(block);
         }
-        let known = self.cache.find(pc);
+        let target = from.and_then(|exit| self.destination(exit)).unwrap_or(Target::from_afar(pc));
+        let known = self.cache.find(target);
         if known.is_none() {
-            self.block.read(&self.space, pc)?;
+            self.block.read(&self.space, target)?;
         }
         // The newest block can run straight on into a new one.
         let tail = (alone && known.is_none()).then_some(self.cache.hot.at);
@@ -53,7 +53,7 @@ impl Translator {
             Some(Exit::Jump { end, .. }) => self.link(self.cache.address(end), known, tail),
             Some(Exit::Forward { end, .. }) => {
                 let end = self.cache.address(end);
-                self.cache.forwarders.entry(pc).or_default().push(end - JUMP_SIZE);
+                self.cache.forwarders.entry(target).or_default().push(end - JUMP_SIZE);
                 self.link(end, known, None)
             }
             Some(Exit::Fork { index, taken }) => self.link_fork(index as usize, taken, known, tail, &mut surprise),
@@ -69,7 +69,7 @@ impl Translator {
             if !matches!(self.block.ending, Ending::Call | Ending::IndirectCall) {
                 break;
             }
-            let next = self.block.end;
+            let next = Target::from_afar(self.block.end);
             let is_new = count < MAX_CONTINUATIONS && !self.block.changeable && self.cache.find(next).is_none();
             if !is_new || self.block.read(&self.space, next).is_err() {
                 self.cache.jump_to(HOT, next);
@@ -133,9 +133,11 @@ impl Translator {
         let cache = &mut self.cache;
         let (fork, recorder) = (&cache.forks[index], cache.side.at);
         let (condition, [fallen, taken]) = (fork.condition, fork.targets);
-        cache.side.store_dword(Mem::at(TRACE, 0), fork.key);
-        cache.side.set_if(condition, Mem::at(TRACE, 0));
-        probe::finish_record(&mut cache.side, TRACE, Kind::Conditional.tag(fork.site));
+        let mut loans = Loans::between_blocks(true);
+        let payload = loans.record(&mut cache.side, Kind::Conditional.tag(fork.site));
+        cache.side.store_dword(payload, fork.key);
+        cache.side.set_if(condition, payload);
+        loans.commit(&mut cache.side);
         let known = cache.find(taken);
         cache.side.branch(condition, known.unwrap_or(recorder));
         let branch_end = cache.side.at;
