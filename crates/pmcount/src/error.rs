@@ -35,6 +35,10 @@ pub enum Error {
     },
     /// The thread is inside a region, where its events cannot change.
     InsideRegion,
+    /// The process already has a [`CallLog`](crate::CallLog).
+    LogInUse,
+    /// A [`CallLog`](crate::CallLog) cannot have room for this many calls.
+    LogSize(usize),
 }
 
 impl fmt::Display for Error {
@@ -51,6 +55,10 @@ impl fmt::Display for Error {
             }
             Self::BadEvent { event, problem } => format!("bad event '{event}': {problem}"),
             Self::InsideRegion => "a thread's events cannot change inside a region; end its regions first".into(),
+            Self::LogInUse => "calls are already being logged; end that log first, or unset PMCOUNT_TRACE".into(),
+            Self::LogSize(calls) => {
+                format!("cannot make room for {calls} calls; ask for 1 to 4,194,304, at under 400 bytes each")
+            }
         };
         f.write_str(&printable(&message))
     }

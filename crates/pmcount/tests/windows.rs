@@ -132,3 +132,47 @@ fn regions_of_many_threads_add_up_and_a_loss_takes_only_its_own() {
     region!("last");
     work(700);
 }
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn late_counts_reach_the_log_and_follow_a_late_name_and_sampling() {
+    const NAME: &str = "late_counts_reach_the_log_and_follow_a_late_name_and_sampling";
+    let _machine = machine();
+    if !is_child() {
+        let output = child(NAME).env("PMCOUNT_EVENTS", "instructions").output().unwrap();
+        return assert!(output.status.success(), "{output:?}");
+    }
+    let mut log = pmcount::CallLog::start(100).unwrap();
+    for (kind, instructions) in [("select", 1000), ("insert", 5000), ("select", 3000)] {
+        let query = pmcount::UnnamedRegion::begin();
+        work(400);
+        {
+            region!("parse");
+            work(instructions);
+        }
+        query.end(kind);
+    }
+    let (mut calls, started) = (Vec::new(), std::time::Instant::now());
+    while calls.len() < 6 && started.elapsed() < LONG {
+        calls.extend(log.drain().map(|call| {
+            (call.name, call.counts.get("instructions").map(|count| count.whole().ok_or(count)).unwrap().unwrap())
+        }));
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    assert_eq!(
+        calls,
+        [("parse", 1000), ("select", 1400), ("parse", 5000), ("insert", 5400), ("parse", 3000), ("select", 3400)]
+    );
+    drop(log);
+    let regions = pmcount::report().regions();
+    let instructions = |region: &RegionReport| region.value("instructions").unwrap();
+    assert_eq!(
+        regions.iter().map(|kind| [kind, &kind.children[0]].map(instructions)).collect::<Vec<_>>(),
+        [[4800, 4000], [5400, 5000]]
+    );
+
+    pmcount::set_sampling(2);
+    (0..20).for_each(|_| nested_work());
+    let outer = count_of(&pmcount::report(), "outer", "instructions");
+    assert_eq!((outer.whole(), outer.status), (Some(100 * 61_000), Status::Scaled));
+}

@@ -30,7 +30,7 @@ impl Bucket {
         self.0 as usize % Self::PER_OCTAVE
     }
 
-    fn at(octave: usize, step: usize) -> Self {
+    pub fn at(octave: usize, step: usize) -> Self {
         Self(Self::of(0).0 + (octave * Self::PER_OCTAVE + step) as u32)
     }
 

@@ -49,6 +49,8 @@ pub(crate) struct Header {
     pub processes: AtomicU64,
     /// Calls that found no room, or came while their thread was ending.
     pub unrecorded: AtomicU64,
+    /// Ends that had no begin.
+    pub unmatched: AtomicU64,
     pub newest_record: AtomicU32,
 }
 

@@ -101,6 +101,10 @@ pub(crate) struct Extras<T> {
     pub folded_calls: T,
     /// Calls that were still open when a region around them ended.
     pub unfinished_calls: T,
+    /// Calls that sampling passed over. They are in no other figure.
+    pub skipped_calls: T,
+    /// Calls of any kind that only went on with an earlier one.
+    pub resumptions: T,
     pub backward_calls: T,
     pub unaccounted_calls: T,
 }
@@ -113,6 +117,8 @@ impl<T> Extras<T> {
             migrated_calls: join(&self.migrated_calls, &other.migrated_calls),
             folded_calls: join(&self.folded_calls, &other.folded_calls),
             unfinished_calls: join(&self.unfinished_calls, &other.unfinished_calls),
+            skipped_calls: join(&self.skipped_calls, &other.skipped_calls),
+            resumptions: join(&self.resumptions, &other.resumptions),
             backward_calls: join(&self.backward_calls, &other.backward_calls),
             unaccounted_calls: join(&self.unaccounted_calls, &other.unaccounted_calls),
         }
@@ -141,6 +147,31 @@ impl Node {
         also();
         self.start.store(0, Relaxed);
         self.sequence.store(sequence + 2, Release);
+    }
+
+    /// Adds all calls of `other`, apart from their histogram. What `also` adds becomes visible together with them.
+    pub fn absorb(&self, other: &Self, also: impl FnOnce()) {
+        let sequence = self.sequence.load(Relaxed);
+        self.sequence.store(sequence + 1, Relaxed);
+        fence(Release);
+        if other.calls() > 0 {
+            add(&self.ticks, other.ticks.load(Relaxed));
+            self.latest.store(other.latest.load(Relaxed), Relaxed);
+            self.shortest.store(self.shortest.load(Relaxed).min(other.shortest.load(Relaxed)), Relaxed);
+            self.longest.store(self.longest.load(Relaxed).max(other.longest.load(Relaxed)), Relaxed);
+        }
+        self.extras.zip(&other.extras, |total, more| add(total, more.load(Relaxed)));
+        also();
+        self.sequence.store(sequence + 2 * other.calls(), Release);
+    }
+
+    /// Forgets the calls of a node that no reader sees.
+    pub fn clear(&self) {
+        [&self.sequence, &self.ticks, &self.longest].iter().for_each(|word| word.store(0, Relaxed));
+        self.shortest.store(u64::MAX, Relaxed);
+        // No histogram has a block for this, so the fast path will not take it for a call's duration.
+        self.latest.store(1 << 61, Relaxed);
+        self.extras.zip(&self.extras, |word, _| word.store(0, Relaxed));
     }
 
     /// The finished calls, and what `read` saw of just those calls. A writer that died or lost its CPU halfway is
@@ -201,6 +232,19 @@ impl CounterCell {
     #[cfg(windows)]
     pub fn late_calls(&self) -> u64 {
         self.running.load(Acquire)
+    }
+
+    pub fn absorb(&self, other: &Self) {
+        let (reading, lost_calls, cause) = other.read();
+        self.add(Ok(reading));
+        if lost_calls > 0 {
+            add(&self.lost_calls, lost_calls);
+            self.cause.store(cause as u64, Relaxed);
+        }
+    }
+
+    pub fn clear(&self) {
+        [&self.value, &self.enabled, &self.running, &self.lost_calls].iter().for_each(|word| word.store(0, Relaxed));
     }
 
     /// The total of the calls that were read, the number of those that were not, and the latest reason.

@@ -106,6 +106,10 @@ impl Instant {
         self.0.checked_sub(earlier.0).map(Ticks)
     }
 
+    pub(crate) fn from_ticks(ticks: u64) -> Self {
+        Self(ticks)
+    }
+
     /// The raw reading.
     pub fn ticks(self) -> u64 {
         self.0

@@ -1,12 +1,14 @@
 //! Explicit counters: begin and end anywhere.
 
 mod counts;
+mod template;
 
 use std::marker::PhantomData;
 
 pub use counts::Counts;
 use counts::{Description, Differences, General};
 use smallvec::SmallVec;
+pub use template::Template;
 
 use crate::clock::counter::fence;
 use crate::event::Event;

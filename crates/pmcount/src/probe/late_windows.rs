@@ -55,6 +55,12 @@ impl Plan {
         self.counters.len()
     }
 
+    /// What the measuring code adds to one counter of a region's call.
+    pub fn overhead_of_region(&self, result: &Result<Counted, live::Error>, index: usize) -> u64 {
+        let calls_inside = result.as_ref().map_or(0, |counted| counted.counts.markers / 2);
+        self.region_overhead.get().map_or(0, |overhead| overhead[index][0] + calls_inside * overhead[index][1])
+    }
+
     /// A span's count of each counter, less `overhead` for those whose overhead is known.
     pub fn values<'a>(
         &'a self,
@@ -130,7 +136,7 @@ impl Late {
     #[inline]
     pub fn begin(&self) -> LateSpan {
         let (span, ticket) = self.tracer.begin();
-        LateSpan { span, pending: Pending { ticket, plan: self.plan } }
+        LateSpan { span, pending: Pending { ticket, plan: self.plan, is_region: false } }
     }
 }
 
@@ -149,15 +155,21 @@ impl LateSpan {
 }
 
 /// One span's late counts.
+#[derive(Clone)]
 pub(crate) struct Pending {
-    ticket: Ticket,
-    plan: &'static Plan,
+    pub ticket: Ticket,
+    pub plan: &'static Plan,
+    pub is_region: bool,
 }
 
 impl Pending {
     /// The counts, one for each [`Feed::Late`], or `None` if they have not arrived within `timeout`.
     pub fn wait(&self, timeout: Duration) -> Option<Vec<Result<u64, Absence>>> {
-        let overhead = |index| self.plan.span_overhead.get().map_or(0, |overhead| overhead[index]);
-        Some(self.plan.values(self.ticket.wait(timeout)?, overhead).map(|value| Ok(value?)).collect())
+        let result = self.ticket.wait(timeout)?;
+        let overhead = |index| match self.is_region {
+            true => self.plan.overhead_of_region(result, index),
+            false => self.plan.span_overhead.get().map_or(0, |overhead| overhead[index]),
+        };
+        Some(self.plan.values(result, overhead).map(|value| Ok(value?)).collect())
     }
 }

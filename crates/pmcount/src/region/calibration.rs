@@ -42,24 +42,89 @@ fn totals(recorder: &mut Recorder) -> Option<[Vec<u64>; 2]> {
     Some([of_node(parent), of_node(tree.find(parent, &CHILD)?.node)])
 }
 
-/// Runs on a new recorder, before its first region.
-pub(super) fn calibrate() {
-    with_recorder(|recorder| recorder.current = recorder.tree.scratch_root);
+/// The same through the functions that C calls.
+#[cfg(feature = "foreign")]
+#[inline(never)]
+fn foreign_batch() {
+    use super::foreign::{Misfit, Site, begin, end};
+    static PARENT: Site = Site::spelled(c"\"calibration\"");
+    static CHILD: Site = Site::spelled(c"\"empty\"");
+    extern "C" fn ignore(_: Misfit, _: *const std::ffi::c_char) -> std::ffi::c_int {
+        0
+    }
+    let (parent, child) = (c"calibration".as_ptr(), c"empty".as_ptr());
+    // SAFETY: the names are C strings, and those of their sites.
+    unsafe {
+        begin(&PARENT, parent);
+        begin(&CHILD, child);
+        end(&CHILD, child, ignore);
+        begin(&CHILD, child);
+        end(&CHILD, child, ignore);
+        begin(&CHILD, child);
+        end(&CHILD, child, ignore);
+        begin(&CHILD, child);
+        end(&CHILD, child, ignore);
+        end(&PARENT, parent, ignore);
+    }
+}
+
+/// For the clock and each counter: what a call of `batch` adds to itself and to its parent.
+fn overheads(batch: fn()) -> Vec<[u64; 2]> {
     let after_a_batch = |_| {
         batch();
         with_recorder(totals).flatten()
     };
     let history: Vec<[Vec<u64>; 2]> = (0..=BATCHES).filter_map(after_a_batch).collect();
+    let of_counter = |index: usize| {
+        let per_batch =
+            |node: usize| median(history.windows(2).map(|pair| pair[1][node][index] - pair[0][node][index]));
+        let inner = per_batch(1) / CHILDREN;
+        [inner, per_batch(0).saturating_sub(inner) / CHILDREN]
+    };
+    (0..history.first().map_or(0, |totals| totals[0].len())).map(of_counter).collect()
+}
+
+/// What a call that sampling passes over adds to each exact counter.
+fn skipping_overheads() -> Vec<u64> {
+    let read = || with_recorder(Recorder::exact_counts).unwrap_or_default();
+    let cost = |work: fn()| {
+        let trial = |_| (read(), std::hint::black_box(work)(), read());
+        let trials: Vec<_> = (0..3).map(trial).collect();
+        let of_counter =
+            |index: usize| median(trials.iter().map(|(then, (), now)| now[index].wrapping_sub(then[index])));
+        (0..trials[0].0.len()).map(of_counter).collect::<Vec<_>>()
+    };
+    with_recorder(|recorder| recorder.production.skip_all());
+    cost(batch)
+        .into_iter()
+        .zip(cost(|| ()))
+        .map(|(with, without)| with.saturating_sub(without) / (CHILDREN + 1))
+        .collect()
+}
+
+/// Runs on a new recorder, before its first region.
+pub(super) fn calibrate() {
+    let has_exact = with_recorder(|recorder| {
+        recorder.current = recorder.tree.scratch_root;
+        !recorder.exact.is_empty()
+    });
+    let own = overheads(batch);
+    if has_exact == Some(true) {
+        #[cfg(feature = "foreign")]
+        {
+            let held = overheads(foreign_batch).into_iter().skip(1);
+            with_recorder(|recorder| recorder.exact.iter_mut().zip(held).for_each(|(exact, held)| exact.held = held));
+        }
+        let skipped = skipping_overheads();
+        with_recorder(|recorder| recorder.exact.iter_mut().zip(skipped).for_each(|(exact, cost)| exact.skipped = cost));
+    }
     with_recorder(|recorder| {
         recorder.current = recorder.tree.root;
         if let Some(late) = &mut recorder.late {
             late.calibrate(CHILDREN);
         }
-        for (index, stored) in recorder.tree.overhead().chunks(2).enumerate() {
-            let per_batch =
-                |node: usize| median(history.windows(2).map(|pair| pair[1][node][index] - pair[0][node][index]));
-            let inner = per_batch(1) / CHILDREN;
-            let outer = per_batch(0).saturating_sub(inner) / CHILDREN;
+        recorder.end_calibration();
+        for (index, (stored, [inner, outer])) in recorder.tree.overhead().chunks(2).zip(own).enumerate() {
             match index.checked_sub(1).and_then(|counter| recorder.exact.get_mut(counter)) {
                 Some(exact) => (exact.inner, exact.outer) = (inner, outer),
                 None => stored.iter().zip([inner, outer]).for_each(|(word, overhead)| word.store(overhead, Relaxed)),

@@ -95,10 +95,15 @@ impl Writer {
 }
 
 /// `out.json` becomes `out.123.json`.
-fn with_id(path: &Path, pid: u32) -> PathBuf {
+pub(super) fn with_id(path: &Path, pid: u32) -> PathBuf {
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push(format!(".{pid}"));
     path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
+}
+
+/// The name with the process id for each `%p`, if it has one.
+pub(super) fn filled_in(name: &Path) -> Option<PathBuf> {
+    Some(name.to_str().filter(|name| name.contains("%p"))?.replace("%p", &std::process::id().to_string()).into())
 }
 
 impl Plan {
@@ -109,8 +114,8 @@ impl Plan {
             serde_json::to_string_pretty(&Document::new(Signed { writer, rank: rank(), report: report().summary() }))?
                 + "\n";
         let path = self.folder.join(&self.name);
-        if let Some(template) = self.name.to_str().filter(|name| name.contains("%p")) {
-            return fs::write(self.folder.join(template.replace("%p", &pid.to_string())), text);
+        if let Some(name) = filled_in(&self.name) {
+            return fs::write(self.folder.join(name), text);
         }
         if fs::metadata(&path).is_ok_and(|about| !about.is_file()) {
             return fs::write(path, text);

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, compiler_fence};
 
 use super::recorder::Recorder;
 use super::tree::{Key, Slot, Slots};
-use super::{Site, calibration, process, settings};
+use super::{Site, calibration, controls, process, settings};
 use crate::arena::{Bucket, Node, Offset, add};
 use crate::clock::counter;
 use crate::event::Event;
@@ -25,6 +25,21 @@ pub(super) struct Call(pub Offset);
 impl Call {
     /// A call with nothing to end.
     pub const IGNORED: Self = Self(1);
+    /// The same, while regions are off.
+    pub const OFF: Self = Self(3);
+    /// Beside an offset: the call is counted but not measured.
+    pub const SKIPPED: Offset = 8;
+    /// Beside an offset: it goes on with an earlier call, as a future's later polls do.
+    pub const RESUMED: Offset = 16;
+
+    /// 0 if there is nothing to end.
+    pub fn node(self) -> Offset {
+        self.0 & !63
+    }
+
+    pub fn is(self, flag: Offset) -> bool {
+        self.0 & flag != 0
+    }
 }
 
 /// The current node while the fast path is closed. No call and no key matches it.
@@ -50,23 +65,44 @@ enum Keeper {
     ThreadEnded,
 }
 
-struct Hot {
+/// What the recorder was doing when it was last used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Duty {
+    Unknown,
+    Off,
+    Plain,
+    Exact,
+}
+
+pub(super) struct Hot {
     current: Cell<Offset>,
     view: Cell<View>,
     keeper: Cell<Keeper>,
+    duty: Cell<Duty>,
+    #[cfg(any(feature = "foreign", feature = "tracing"))]
+    pub stack: super::keyed::Stack,
 }
 
 const CLOSED_VIEW: View = View { base: null(), slots: Slots::EMPTY, wire: Wire::STILL, position: 0, fenced: false };
 
 thread_local! {
     // Without a destructor, so that reaching it takes no check.
-    static HOT: Hot = const { Hot { current: Cell::new(CLOSED), view: Cell::new(CLOSED_VIEW), keeper: Cell::new(Keeper::None) } };
+    static HOT: Hot = const {
+        Hot {
+            current: Cell::new(CLOSED),
+            view: Cell::new(CLOSED_VIEW),
+            keeper: Cell::new(Keeper::None),
+            duty: Cell::new(Duty::Unknown),
+            #[cfg(any(feature = "foreign", feature = "tracing"))]
+            stack: super::keyed::Stack::new(),
+        }
+    };
     static UNDERTAKER: Undertaker = const { Undertaker };
 }
 
 /// `LocalKey::with` around a whole function is not reliably inlined.
 #[inline(always)]
-fn hot() -> &'static Hot {
+pub(super) fn hot() -> &'static Hot {
     // SAFETY: it has no destructor, so it lives as long as the thread, which a reference to cells cannot leave.
     unsafe { &*HOT.with(std::ptr::from_ref) }
 }
@@ -97,73 +133,164 @@ impl View {
 
 #[inline(never)]
 pub(super) fn enter(site: &Site) -> Call {
-    let hot = hot();
-    let view = hot.view.get();
-    // SAFETY: the view is closed before its recorder lets go of the slots.
-    let Slot { node: offset, folded, .. } =
-        unsafe { view.slots.find(Key::new(hot.current.get(), site.id.load(Relaxed))) };
-    if offset == 0 {
-        return enter_slowly(site);
-    }
-    // SAFETY: slots hold the offsets of nodes.
-    let node: &Node = unsafe { view.part(offset) };
-    if folded {
-        add(&node.extras.folded_calls, 1);
-        return Call::IGNORED;
-    }
-    // The clock comes first, so that a switch before it cannot be missed.
-    let start = view.clock();
-    if view.position_now() != view.position {
-        return enter_slowly(site);
-    }
-    node.position.store(view.position, Relaxed);
-    node.start.store(start, Relaxed);
-    hot.current.set(offset);
-    Call(offset)
+    hot().enter(site)
 }
 
 #[inline(never)]
 pub(super) fn leave(call: Call) {
-    let hot = hot();
-    if call.0 != hot.current.get() {
-        return leave_slowly(call);
-    }
-    let view = hot.view.get();
-    let end = view.clock();
-    // SAFETY: the current node is one.
-    let node: &Node = unsafe { view.part(call.0) };
-    let bucket = Bucket::of(node.latest.load(Relaxed));
-    let block = node.octaves[bucket.octave()].load(Relaxed);
-    let start = node.start.load(Relaxed);
-    if view.position_now() != node.position.load(Relaxed) || block == 0 || end < start {
-        return leave_slowly(call);
-    }
-    // SAFETY: an octave holds 0 or the offset of a block.
-    add(&unsafe { view.part::<[AtomicU64; Bucket::PER_OCTAVE]>(block) }[bucket.step()], 1);
-    hot.current.set(node.parent.load(Relaxed));
-    node.add_call(end - start, || ());
-}
-
-#[inline(never)]
-fn enter_slowly(site: &Site) -> Call {
-    // A new recorder can be stale at once, if the settings have changed again.
-    for _ in 0..4 {
-        match with_recorder(|recorder| recorder.enter(site)) {
-            Some(Some(call)) => return call,
-            _ if reopen(None) => {}
-            _ => break,
-        }
-    }
-    process::count_unrecorded();
-    Call::IGNORED
-}
-
-#[inline(never)]
-fn leave_slowly(call: Call) {
-    with_recorder(|recorder| recorder.leave(call));
+    hot().leave(call);
 }
 
 impl Hot {
+    #[inline(always)]
+    pub fn enter(&self, site: &Site) -> Call {
+        let view = self.view.get();
+        // SAFETY: the view is closed before its recorder lets go of the slots.
+        let Slot { node: offset, folded, .. } =
+            unsafe { view.slots.find(Key::new(self.current.get(), site.id.load(Relaxed))) };
+        if offset == 0 {
+            return enter_slowly(self, site);
+        }
+        // SAFETY: slots hold the offsets of nodes.
+        let node: &Node = unsafe { view.part(offset) };
+        if folded {
+            add(&node.extras.folded_calls, 1);
+            return Call::IGNORED;
+        }
+        // The clock comes first, so that a switch before it cannot be missed.
+        let start = view.clock();
+        if view.position_now() != view.position {
+            return enter_slowly(self, site);
+        }
+        node.position.store(view.position, Relaxed);
+        node.start.store(start, Relaxed);
+        self.current.set(offset);
+        Call(offset)
+    }
+
+    #[inline(always)]
+    pub fn leave(&self, call: Call) {
+        if call.0 != self.current.get() {
+            return leave_slowly(self, call);
+        }
+        let view = self.view.get();
+        let end = view.clock();
+        // SAFETY: the current node is one.
+        let node: &Node = unsafe { view.part(call.0) };
+        let bucket = Bucket::of(node.latest.load(Relaxed));
+        let block = node.octaves[bucket.octave()].load(Relaxed);
+        let start = node.start.load(Relaxed);
+        if view.position_now() != node.position.load(Relaxed) || block == 0 || end < start {
+            return leave_slowly(self, call);
+        }
+        // SAFETY: an octave holds 0 or the offset of a block.
+        add(&unsafe { view.part::<[AtomicU64; Bucket::PER_OCTAVE]>(block) }[bucket.step()], 1);
+        self.current.set(node.parent.load(Relaxed));
+        node.add_call(end - start, || ());
+    }
+
+    /// Whether there is more than the clock to keep the measuring code out of.
+    #[cfg(feature = "foreign")]
+    #[inline(always)]
+    pub fn counts_exactly(&self) -> bool {
+        matches!(self.duty.get(), Duty::Unknown | Duty::Exact)
+    }
+}
+
+#[inline(never)]
+fn enter_slowly(hot: &Hot, site: &Site) -> Call {
+    if hot.duty.get() == Duty::Off && controls::is_known_to_be_off() { Call::OFF } else { enter_recorder(hot, site) }
+}
+
+#[inline(never)]
+fn enter_recorder(hot: &Hot, site: &Site) -> Call {
+    hot.with_sound_recorder(|recorder| recorder.enter(site)).unwrap_or_else(|| {
+        if controls::is_known_to_be_off() {
+            return Call::OFF;
+        }
+        process::count_unrecorded();
+        Call::IGNORED
+    })
+}
+
+#[inline(never)]
+fn leave_slowly(hot: &Hot, call: Call) {
+    if call != Call::OFF {
+        leave_recorder(hot, call);
+    }
+}
+
+#[inline(never)]
+fn leave_recorder(hot: &Hot, call: Call) {
+    if call.0 == hot.current.get() | Call::RESUMED {
+        // SAFETY: the current node is one.
+        let node: &Node = unsafe { hot.view.get().part(call.node()) };
+        leave(Call(call.node()));
+        return add(&node.extras.resumptions, 1);
+    }
+    hot.with_recorder(|recorder| recorder.leave(call));
+}
+
+/// As [`enter`], for a call that has begun before.
+#[inline]
+pub(super) fn resume(site: &Site) -> Call {
+    let call = enter(site);
+    if call == Call::IGNORED {
+        with_recorder(|recorder| recorder.note_folded_resumption(site));
+    }
+    if call.node() == 0 { call } else { Call(call.0 | Call::RESUMED) }
+}
+
+/// Runs bookkeeping whose instructions and faults are no region's. `None` inside other such work.
+#[cfg(any(feature = "foreign", feature = "tracing"))]
+pub(super) fn unmeasured<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let hot = hot();
+    let recorder = hot.close(Keeper::Busy)?;
+    let result = match recorder {
+        // SAFETY: the keeper is busy, so nothing else refers to the recorder.
+        Some(mut recorder) => unsafe { recorder.as_mut() }.unmeasured(|_| work()),
+        None => work(),
+    };
+    hot.open(recorder);
+    Some(result)
+}
+
+impl Hot {
+    /// Runs `work` on the recorder, which is opened or replaced for as long as that gives `None`.
+    #[inline(always)]
+    fn with_sound_recorder<T>(&self, mut work: impl FnMut(&mut Recorder) -> Option<T>) -> Option<T> {
+        // A new recorder can be stale at once, if the settings have changed again.
+        for _ in 0..4 {
+            match self.with_recorder(&mut work) {
+                Some(Some(result)) => return Some(result),
+                _ if reopen(None) => {}
+                _ => break,
+            }
+        }
+        None
+    }
+
+    /// Runs the begin or the end of a call, with all of `work` left out of the exact counts.
+    #[cfg(feature = "foreign")]
+    #[inline(always)]
+    pub fn excluding<T>(&self, work: impl FnOnce() -> T) -> T {
+        let held = self.counts_exactly() && self.with_sound_recorder(Recorder::hold) == Some(true);
+        let result = work();
+        if held {
+            self.with_recorder(Recorder::release);
+        }
+        result
+    }
+
+    #[inline(always)]
+    fn with_recorder<T>(&self, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
+        let recorder = self.close(Keeper::Busy)?;
+        // SAFETY: the keeper is busy, so nothing else refers to the recorder.
+        let result = recorder.map(|mut recorder| work(unsafe { recorder.as_mut() }));
+        self.open(recorder);
+        result
+    }
+
     /// Closes the fast path, and gives the recorder if it was idle.
     #[inline(always)]
     fn close(&self, keeper: Keeper) -> Option<Option<NonNull<Recorder>>> {
@@ -187,7 +314,9 @@ impl Hot {
     #[inline(always)]
     fn open(&self, recorder: Option<NonNull<Recorder>>) {
         // SAFETY: the keeper is busy, so nothing else refers to the recorder.
-        if let Some((current, view)) = recorder.and_then(|recorder| unsafe { recorder.as_ref() }.fast_path()) {
+        let idle = recorder.map(|recorder| unsafe { recorder.as_ref() });
+        self.duty.set(idle.map_or(Duty::Unknown, Recorder::duty));
+        if let Some((current, view)) = idle.and_then(Recorder::fast_path) {
             self.view.set(view);
             compiler_fence(SeqCst);
             self.current.set(current);
@@ -200,12 +329,7 @@ impl Hot {
 /// Runs `work` on this thread's recorder, if it has one that is free.
 #[inline(always)]
 pub(super) fn with_recorder<T>(work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-    let hot = hot();
-    let recorder = hot.close(Keeper::Busy)?;
-    // SAFETY: the keeper is busy, so nothing else refers to the recorder.
-    let result = recorder.map(|mut recorder| work(unsafe { recorder.as_mut() }));
-    hot.open(recorder);
-    result
+    hot().with_recorder(work)
 }
 
 /// Gives the thread a recorder for the present settings. False if it can have none now.
@@ -214,6 +338,13 @@ fn reopen(own_events: Option<Vec<Event>>) -> bool {
     let opened = HOT.with(|hot| {
         // SAFETY: an idle keeper holds a leaked box.
         let old = hot.close(Keeper::Busy)?.map(|recorder| unsafe { Box::from_raw(recorder.as_ptr()) });
+        if old.is_none() && own_events.is_none() && !controls::is_enabled() {
+            // The report at exit is arranged all the same.
+            process::current();
+            hot.open(None);
+            hot.duty.set(Duty::Off);
+            return None;
+        }
         let new = Recorder::open(old, own_events)
             .filter(|_| UNDERTAKER.try_with(|_| ()).is_ok() || process::is_main_thread());
         let opened = new.is_some();

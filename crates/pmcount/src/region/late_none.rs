@@ -1,8 +1,9 @@
 //! Systems on which no count arrives late.
 
 use super::tree::Tree;
-use crate::arena::Node;
+use crate::arena::Offset;
 use crate::probe::Probe;
+use crate::probe::late::Pending;
 
 pub(super) enum LateCalls {}
 
@@ -17,11 +18,15 @@ impl LateCalls {
         match *self {}
     }
 
-    pub fn begin(&mut self, _: usize) {
+    pub fn begin(&mut self, _: &Tree, _: Offset, _: bool) {
         match *self {}
     }
 
-    pub fn end(&mut self, _: &Tree, _: &Node) {
+    pub fn end(&mut self, _: &Tree, _: Offset) -> Option<Pending> {
+        match *self {}
+    }
+
+    pub fn follow(&mut self, _: &Tree, _: Offset, _: Option<Offset>) {
         match *self {}
     }
 

@@ -1,17 +1,21 @@
 //! Regions whose hardware counts arrive late. Each call is a span of the kernel trace, tagged with the place of its
 //! node's cells, and the trace's thread adds the result there.
 
+#[path = "late_awaited.rs"]
+mod awaited;
+
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
-use pmcount_etw::live::{self, Counted, Span, Tracer};
+use pmcount_etw::live::{self, Counted, Span, Ticket, Tracer};
 
 use super::process;
 use super::tree::Tree;
 use crate::arena::{CounterCell, Node, Offset, Record};
 use crate::os;
 use crate::probe::Probe;
-use crate::probe::late::{PATIENCE, Plan};
+use crate::probe::late::{PATIENCE, Pending, Plan};
 use crate::reading::{Unreadable, median};
 
 /// In a tag, in place of the cells: a call of the calibration.
@@ -29,8 +33,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(super) struct LateCalls {
     plan: &'static Plan,
     tracer: Arc<Tracer>,
-    /// The span of each open call, outermost first.
-    open: Vec<Span>,
+    /// The depth and the span of each open call that is measured, outermost first.
+    open: Vec<(u32, Span, Option<Ticket>)>,
+    /// The finished calls of nodes that wait for a name.
+    unplaced: HashMap<Offset, Vec<Pending>>,
     is_calibrating: bool,
 }
 
@@ -52,6 +58,7 @@ impl LateCalls {
             plan: late.plan,
             tracer: Arc::clone(&late.tracer),
             open: Vec::with_capacity(64),
+            unplaced: HashMap::new(),
             is_calibrating: true,
         })
     }
@@ -61,21 +68,56 @@ impl LateCalls {
         self.plan.len()
     }
 
+    /// A call that is logged, or that does not know its node yet, takes a ticket in place of a tag.
     #[inline]
-    pub fn begin(&mut self, depth: usize) {
-        self.open.truncate(depth - 1);
+    pub fn begin(&mut self, tree: &Tree, node: Offset, is_logged: bool) {
+        let depth = tree.node(node).depth.load(Relaxed);
+        self.cancel_from(depth);
         self.open.reserve(1);
-        self.open.push(self.tracer.begin_tagged());
+        self.open.push(if is_logged || tree.is_hidden(node) {
+            let (span, ticket) = self.tracer.begin();
+            (depth, span, Some(ticket))
+        } else {
+            (depth, self.tracer.begin_tagged(), None)
+        });
     }
 
-    /// Cancels the spans of calls that are still open inside it.
     #[inline]
-    pub fn end(&mut self, tree: &Tree, node: &Node) {
-        self.open.truncate(node.depth.load(Relaxed) as usize);
-        let cells = if self.is_calibrating { TRIAL } else { node.cells.load(Relaxed) };
-        let tag = (self.plan.number as u64) << 32 | u64::from(cells);
-        if let Some(Err(error)) = self.open.pop().map(|span| span.end_tagged(tag)) {
-            tree.cells(node).iter().for_each(|cell| cell.add_late(Err(cause(&error)), 1));
+    fn cancel_from(&mut self, depth: u32) {
+        while self.open.pop_if(|(open, ..)| *open >= depth).is_some() {}
+    }
+
+    /// Cancels the spans of calls that are still open inside it. Gives the counts to come, if it has a ticket.
+    #[inline]
+    pub fn end(&mut self, tree: &Tree, offset: Offset) -> Option<Pending> {
+        let node = tree.node(offset);
+        self.cancel_from(node.depth.load(Relaxed) + 1);
+        let (_, span, ticket) = self.open.pop()?;
+        let Some(ticket) = ticket else {
+            let cells = if self.is_calibrating { TRIAL } else { node.cells.load(Relaxed) };
+            if let Err(error) = span.end_tagged((self.plan.number as u64) << 32 | u64::from(cells)) {
+                tree.cells(node).iter().for_each(|cell| cell.add_late(Err(cause(&error)), 1));
+            }
+            return None;
+        };
+        span.end();
+        let pending = Pending { ticket, plan: self.plan, is_region: true };
+        self.address(tree, offset, pending.clone());
+        Some(pending)
+    }
+
+    fn address(&mut self, tree: &Tree, node: Offset, pending: Pending) {
+        if tree.is_hidden(node) {
+            self.unplaced.entry(node).or_default().push(pending);
+        } else {
+            awaited::add(pending, tree.cells(tree.node(node)));
+        }
+    }
+
+    /// The calls of the hidden node `from` have moved, or are in no count.
+    pub fn follow(&mut self, tree: &Tree, from: Offset, to: Option<Offset>) {
+        for pending in self.unplaced.remove(&from).unwrap_or_default() {
+            to.into_iter().for_each(|to| self.address(tree, to, pending.clone()));
         }
     }
 
@@ -102,18 +144,19 @@ fn cause(error: &live::Error) -> Unreadable {
     if *error == live::Error::Lost { Unreadable::Dropped } else { Unreadable::Untraced }
 }
 
+fn add_call(cells: &[CounterCell], plan: &Plan, result: &Result<Counted, live::Error>) {
+    let values = plan.values(result, |index| plan.overhead_of_region(result, index));
+    cells.iter().zip(values).for_each(|(cell, value)| cell.add_late(value.map_err(|error| cause(&error)), 1));
+}
+
 /// Any process can write a marker, so the tag is not trusted.
 fn receive(tag: u64, result: Result<Counted, live::Error>) {
     let (Some(plan), Some(process)) = (Plan::numbered((tag >> 32) as usize), process::existing()) else { return };
     let markers = result.as_ref().map_or(0, |counted| counted.counts.markers);
-    let overhead = plan.region_overhead.get();
-    let of_call = |index: usize| overhead.map_or(0, |overhead| overhead[index][0] + markers / 2 * overhead[index][1]);
-    let values = plan.values(&result, of_call);
     match process.arena.slice::<CounterCell>(tag as Offset, plan.len()) {
-        Some(cells) => {
-            cells.iter().zip(values).for_each(|(cell, value)| cell.add_late(value.map_err(|error| cause(&error)), 1))
-        }
-        None if overhead.is_none() && result.is_ok() => {
+        Some(cells) => add_call(cells, plan, &result),
+        None if plan.region_overhead.get().is_none() && result.is_ok() => {
+            let values = plan.values(&result, |_| 0);
             lock(&TRIALS).push((plan.number, markers, values.map(|value| value.unwrap_or(0)).collect()));
         }
         None => {}
@@ -137,6 +180,7 @@ pub(super) fn settle() {
         }
     }
     if !ended.is_empty() && live::settle(PATIENCE) {
+        awaited::collect();
         for (cell, calls) in ended {
             cell.add_late(Err(Unreadable::Dropped), calls.saturating_sub(cell.late_calls()));
         }

@@ -1,13 +1,15 @@
 //! What the threads of one process share.
 
 use std::ptr::null_mut;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::{Arc, Mutex};
 
+use super::log::Buffer;
 use super::tree::Tree;
 use super::{exit_report, hot};
 use crate::arena::{Arena, Collector, add};
+use crate::clock::Instant;
 use crate::once::Once;
 use crate::{Report, os};
 
@@ -19,9 +21,11 @@ pub(super) struct Process {
     pub arena: &'static Arena,
     /// Its place among the processes that use the arena.
     pub number: u64,
+    pub started: Instant,
     ended_threads: AtomicU64,
     /// Never locked across `fork`, since the child starts a `Process` of its own.
     spare_trees: Mutex<Vec<Tree>>,
+    pub log: Mutex<Option<Arc<Buffer>>>,
 }
 
 // SAFETY: a tree's pointers lead to the arena and to its own allocations, not to anything of one thread.
@@ -30,11 +34,24 @@ unsafe impl Send for Tree {}
 static ARENA: Once<Option<Arena>> = Once::new();
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 static UNRECORDED: AtomicU64 = AtomicU64::new(0);
+static UNMATCHED: AtomicU64 = AtomicU64::new(0);
+static BAD_VARIABLES: Once<String> = Once::new();
 
 /// A `PMCOUNT_*` variable that is set to something. A setuid program must not obey whoever started it.
 pub(super) fn variable(name: &str) -> Option<String> {
     let value = variable_os(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)
+}
+
+pub(super) fn switch(name: &str) -> Option<bool> {
+    variable(name).map(|value| !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off"))
+}
+
+/// The library never prints, so a mistake shows in the report.
+pub(super) fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
+    let value = variable(name)?;
+    let complaint = || format!("{name}={} was ignored; give a whole number above 0", crate::text::printable(&value));
+    value.replace(['_', ','], "").parse().inspect_err(|_| _ = BAD_VARIABLES.get_or_init(complaint)).ok()
 }
 
 pub(super) fn variable_os(name: &str) -> Option<std::ffi::OsString> {
@@ -56,8 +73,20 @@ pub(super) fn current() -> Option<&'static Process> {
         });
         let arena = arena.as_ref()?;
         let number = arena.header().processes.fetch_add(1, Relaxed);
-        let process = Process { arena, number, ended_threads: AtomicU64::new(0), spare_trees: Mutex::default() };
-        let _ = CURRENT.compare_exchange(null_mut(), Box::into_raw(Box::new(process)), AcqRel, Acquire);
+        // Under the simulator, deciding on a clock would take branches that vary.
+        let started = if crate::probe::system::is_simulated() { Instant::from_ticks(0) } else { Instant::now() };
+        let process = Process {
+            arena,
+            number,
+            started,
+            ended_threads: AtomicU64::new(0),
+            spare_trees: Mutex::default(),
+            log: Mutex::default(),
+        };
+        let process = Box::into_raw(Box::new(process));
+        if CURRENT.compare_exchange(null_mut(), process, AcqRel, Acquire).is_ok() {
+            super::exit_trace::arrange();
+        }
     }
     existing()
 }
@@ -65,6 +94,7 @@ pub(super) fn current() -> Option<&'static Process> {
 pub(super) fn forget_parent() {
     CURRENT.store(null_mut(), Release);
     UNRECORDED.store(0, Relaxed);
+    UNMATCHED.store(0, Relaxed);
 }
 
 pub(super) fn is_main_thread() -> bool {
@@ -75,6 +105,14 @@ pub(super) fn count_unrecorded() {
     UNRECORDED.fetch_add(1, Relaxed);
     if let Some(Some(arena)) = ARENA.get() {
         arena.header().unrecorded.fetch_add(1, Relaxed);
+    }
+}
+
+#[cfg(feature = "foreign")]
+pub(super) fn count_unmatched() {
+    UNMATCHED.fetch_add(1, Relaxed);
+    if let Some(Some(arena)) = ARENA.get() {
+        arena.header().unmatched.fetch_add(1, Relaxed);
     }
 }
 
@@ -110,5 +148,5 @@ impl Process {
 pub fn report() -> Report {
     super::late::settle();
     let report = existing().map_or_else(Report::default, |process| Report::read(process.arena, Some(process.number)));
-    report.with_unrecorded(UNRECORDED.load(Relaxed))
+    report.with_mishaps(UNRECORDED.load(Relaxed), UNMATCHED.load(Relaxed), BAD_VARIABLES.get())
 }

@@ -6,14 +6,18 @@
 //! Exact counters are read on entering and on leaving this code, so that whatever it does in between is left out of
 //! every region. What remains is a constant, which calibration finds.
 
+mod production;
+
 use std::sync::atomic::Ordering::Relaxed;
+
+use production::Production;
 
 use super::Site;
 use super::hot::{Call, View};
 use super::late::LateCalls;
 use super::process::{self, Process};
 use super::settings::{self, Settings};
-use super::tree::Tree;
+use super::tree::{Slot, Tree};
 use crate::arena::{Bucket, Node, Offset, add};
 use crate::clock::counter::fence;
 use crate::event::Event;
@@ -41,10 +45,15 @@ pub(super) struct Exact {
     /// What the way in and out of the measuring code adds to a call itself, and to the call around it.
     pub inner: u64,
     pub outer: u64,
+    /// The same two for calls that [hold](Recorder::hold) the counters.
+    pub held: [u64; 2],
+    /// What a call that is not measured adds to the call around it.
+    pub skipped: u64,
 }
 
 impl Exact {
-    const NEW: Self = Self { at_pause: Ok(Reading::of(0)), excluded: Reading::of(0), inner: 0, outer: 0 };
+    const NEW: Self =
+        Self { at_pause: Ok(Reading::of(0)), excluded: Reading::of(0), inner: 0, outer: 0, held: [0; 2], skipped: 0 };
 
     /// The count as if the measuring code had never run.
     fn program_count(&self) -> Read {
@@ -81,6 +90,9 @@ pub(super) struct Recorder {
     starts: Vec<Read>,
     /// Trees of the other events that this thread has used.
     parked: Vec<Tree>,
+    /// The counters are paused until they are released.
+    held: bool,
+    pub production: Production,
 }
 
 impl Recorder {
@@ -119,6 +131,8 @@ impl Recorder {
             settings,
             epoch,
             parked,
+            held: false,
+            production: Production::new(),
         });
         recorder.make_room(recorder.tree.depth());
         Some(recorder)
@@ -149,7 +163,10 @@ impl Recorder {
     /// The current node and the view, if calls that leave the tripwire alone need nothing but the processor's clock.
     #[inline]
     pub fn fast_path(&self) -> Option<(Offset, View)> {
-        let plain = self.probe.counters.is_empty() && self.late.is_none() && self.probe.layout.counter_ticks;
+        let plain = self.probe.counters.is_empty()
+            && self.late.is_none()
+            && self.probe.layout.counter_ticks
+            && self.production.is_plain;
         (plain && self.health == Health::Good && !matches!(self.probe.accounting, Accounting::SystemCalls(..))).then(
             || {
                 let (wire, position) = self.wire();
@@ -178,10 +195,13 @@ impl Recorder {
     /// Begins a call. `None` if the recorder must be replaced first.
     #[inline]
     pub fn enter(&mut self, site: &Site) -> Option<Call> {
-        self.pause();
-        if self.epoch != settings::epoch() {
-            self.expire();
+        self.follow_changes();
+        if !self.production.is_plain
+            && let Some(call) = self.pass_over(site)
+        {
+            return Some(call);
         }
+        self.pause();
         if self.health != Health::Good && self.is_outside_regions() {
             return None;
         }
@@ -192,19 +212,37 @@ impl Recorder {
 
     #[inline]
     pub fn leave(&mut self, call: Call) {
-        self.pause();
-        if call != Call::IGNORED && self.tree.path(self.current).any(|open| open == call.0) {
-            self.end_call(call.0);
+        if call.is(Call::SKIPPED) {
+            return self.leave_skipped(call);
         }
+        self.pause();
+        self.follow_changes();
+        if self.is_open(call) {
+            self.end_call(call);
+        }
+        let held = self.held;
+        self.exclude(|exact| if held { exact.held[1] } else { exact.outer });
+        self.resume();
+    }
+
+    #[inline]
+    fn is_open(&self, call: Call) -> bool {
+        self.tree.path(self.current).any(|open| open == call.node())
+    }
+
+    #[inline(always)]
+    fn exclude(&mut self, overhead: impl Fn(&Exact) -> u64) {
         for exact in &mut self.exact {
             exact.excluded.value +=
-                if exact.at_pause.is_ok_and(|reading| reading.enabled == 0) { exact.outer } else { 0 };
+                if exact.at_pause.is_ok_and(|reading| reading.enabled == 0) { overhead(exact) } else { 0 };
         }
-        self.resume();
     }
 
     #[inline(always)]
     fn pause(&mut self) {
+        if self.held {
+            return;
+        }
         if self.settings.fenced {
             fence();
         }
@@ -215,6 +253,9 @@ impl Recorder {
 
     #[inline(always)]
     fn resume(&mut self) {
+        if self.held {
+            return;
+        }
         for (exact, counter) in self.exact.iter_mut().zip(&self.probe.counters) {
             if let (Ok(now), Ok(then)) = (counter.read(), exact.at_pause) {
                 exact.excluded = exact.excluded.plus(now.minus(then));
@@ -224,13 +265,8 @@ impl Recorder {
 
     fn begin_call(&mut self, site: &Site) -> Call {
         let parent = self.current;
-        let slot = self.tree.find(parent, site).or_else(|| {
-            self.without_faults(|recorder| {
-                let slot = recorder.tree.add(parent, site);
-                recorder.make_room(recorder.tree.depth());
-                slot
-            })
-        });
+        let slot =
+            self.tree.find(parent, site).or_else(|| self.without_faults(|recorder| recorder.add_site(parent, site)));
         let Some(slot) = slot else {
             process::count_unrecorded();
             return Call::IGNORED;
@@ -249,22 +285,27 @@ impl Recorder {
         node.position.store(self.wire().1, Relaxed);
         self.current = slot.node;
         if let Some(late) = &mut self.late {
-            late.begin(depth(node));
+            late.begin(&self.tree, slot.node, self.production.logs());
         }
         Call(slot.node)
     }
 
-    fn end_call(&mut self, offset: Offset) {
-        if let Some(late) = &mut self.late {
-            late.end(&self.tree, self.tree.node(offset));
-        }
+    fn add_site(&mut self, parent: Offset, site: &Site) -> Option<Slot> {
+        let slot = self.tree.add(parent, site);
+        self.make_room(self.tree.depth());
+        slot
+    }
+
+    fn end_call(&mut self, call: Call) {
+        let offset = call.node();
+        let pending = self.late.as_mut().and_then(|late| late.end(&self.tree, offset));
         let end = self.charge();
         self.abandon_calls_inside(offset);
         let node = self.tree.node(offset);
         let counters = self.probe.counters.len();
         let differences = depth(node) * counters..(depth(node) + 1) * counters;
         for (index, place) in differences.clone().enumerate() {
-            let overhead = self.exact.get(index).map_or(0, |exact| exact.inner);
+            let overhead = self.exact.get(index).map_or(0, |exact| if self.held { exact.held[0] } else { exact.inner });
             let now = self.read_counter(index);
             self.starts[place] = self.starts[place].and_then(|then| Ok(now?.difference_from(then).less(overhead)));
         }
@@ -284,8 +325,14 @@ impl Recorder {
             }
         }
         let duration = if timed { end.checked_sub(node.start.load(Relaxed)) } else { Some(0) };
+        if self.production.logs() {
+            self.log(call, duration, Charges { tallies, incomplete, any }, differences.clone(), pending);
+        }
         node.add_call(duration.unwrap_or(0), || {
             let extras = &node.extras;
+            if call.is(Call::RESUMED) {
+                add(&extras.resumptions, 1);
+            }
             if any || duration.is_none() {
                 extras.tallies.iter().zip(tallies.words()).for_each(|(total, more)| add(total, more));
                 add(&extras.switched_calls, (tallies.switches > 0).into());
@@ -323,10 +370,11 @@ impl Recorder {
     #[inline]
     fn abandon_calls_inside(&mut self, outer: Offset) {
         while self.current != outer {
-            let node = self.tree.node(self.current);
+            let (offset, node) = (self.current, self.tree.node(self.current));
             add(&node.extras.unfinished_calls, 1);
             node.start.store(0, Relaxed);
             self.close(node);
+            self.name_if_provisional(offset, super::unnamed::NEVER_NAMED);
         }
     }
 

@@ -28,6 +28,10 @@ pub(super) fn epoch() -> u64 {
     EPOCH.load(Relaxed)
 }
 
+pub(super) fn advance_epoch() {
+    EPOCH.fetch_add(1, Release);
+}
+
 pub(super) fn current() -> &'static Settings {
     if CURRENT.load(Acquire).is_null() {
         let _ = CURRENT.compare_exchange(
@@ -47,16 +51,14 @@ fn change(edit: impl Fn(&mut Settings)) {
         let mut new = Box::new(old.clone());
         edit(&mut new);
         if CURRENT.compare_exchange(std::ptr::from_ref(old).cast_mut(), Box::into_raw(new), AcqRel, Acquire).is_ok() {
-            EPOCH.fetch_add(1, Release);
-            return;
+            return advance_epoch();
         }
     }
 }
 
 impl Settings {
     fn from_environment() -> Self {
-        let fenced = process::variable("PMCOUNT_FENCE")
-            .is_some_and(|value| !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off"));
+        let fenced = process::switch("PMCOUNT_FENCE").unwrap_or(false);
         let Some(list) = process::variable("PMCOUNT_EVENTS") else {
             let events =
                 event::parse(&format!("{DEFAULT_EVENTS},{}", system::default_hardware_events())).unwrap_or_default();

@@ -1,20 +1,22 @@
 //! One thread's nodes in the arena, and its private ways of finding them.
 
+mod provisional;
+
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use foldhash::fast::FixedState;
 
 use super::Site;
+use super::names::{Name, shortened};
 use super::process::Process;
+use super::unnamed::PROVISIONAL;
 use crate::arena::{Bucket, CounterCell, Node, Offset, Record, Supply};
 use crate::os;
 
 /// Past these limits a call is not recorded, and its cost stays in the region around it.
 const MOST_NODES: usize = 1 << 17;
 const DEEPEST: u32 = 1024;
-/// A longer name is cut.
-const LONGEST_NAME: usize = 1024;
 /// How often a name may recur along one path before further calls fold into its last place.
 const MOST_LAPS: usize = 8;
 
@@ -98,8 +100,10 @@ pub(super) struct Tree {
     outgrown: Vec<Vec<Slot>>,
     keys: usize,
     depth: u32,
-    names: std::collections::HashMap<Box<str>, u32, FixedState>,
-    name_of_node: std::collections::HashMap<Offset, u32, FixedState>,
+    names: std::collections::HashMap<&'static str, u32, FixedState>,
+    name_of_node: std::collections::HashMap<Offset, &'static Name, FixedState>,
+    /// The children of each node that waits for its name, and of those below it. No report sees these nodes.
+    hidden: std::collections::HashMap<Offset, Vec<Offset>, FixedState>,
 }
 
 impl Tree {
@@ -128,6 +132,7 @@ impl Tree {
             depth: 0,
             names: Default::default(),
             name_of_node: Default::default(),
+            hidden: Default::default(),
         })
     }
 
@@ -188,8 +193,8 @@ impl Tree {
     #[cold]
     pub fn add(&mut self, parent: Offset, site: &Site) -> Option<Slot> {
         static SITES: AtomicU32 = AtomicU32::new(Site::UNNUMBERED);
-        let name = shortened(site.name);
-        let name_id = self.names.get(name).copied().unwrap_or(FIRST_NAME + self.names.len() as u32);
+        let name = site.interned();
+        let name_id = self.names.get(name.text()).copied().unwrap_or(FIRST_NAME + self.names.len() as u32);
         let slot = match self.get(Key::new(parent, name_id)) {
             Some(slot) => slot,
             None => self.add_name(parent, name, name_id)?,
@@ -210,9 +215,11 @@ impl Tree {
         Some(slot)
     }
 
-    fn add_name(&mut self, parent: Offset, name: &str, name_id: u32) -> Option<Slot> {
-        let namesakes: Vec<Offset> = match self.names.contains_key(name) {
-            true => self.path(parent).filter(|node| self.name_of_node.get(node) == Some(&name_id)).collect(),
+    fn add_name(&mut self, parent: Offset, name: &'static Name, name_id: u32) -> Option<Slot> {
+        let namesakes: Vec<Offset> = match self.names.contains_key(name.text()) && name.text() != PROVISIONAL {
+            true => {
+                self.path(parent).filter(|&node| self.name(node).is_some_and(|own| std::ptr::eq(own, name))).collect()
+            }
             false => Vec::new(),
         };
         let fold_into = namesakes.first().filter(|&&nearest| nearest == parent || namesakes.len() >= MOST_LAPS);
@@ -225,26 +232,32 @@ impl Tree {
         Some(slot)
     }
 
-    fn add_node(&mut self, parent: Offset, name: &str, name_id: u32) -> Option<Offset> {
+    pub fn name(&self, node: Offset) -> Option<&'static Name> {
+        self.name_of_node.get(&node).copied()
+    }
+
+    fn add_node(&mut self, parent: Offset, name: &'static Name, name_id: u32) -> Option<Offset> {
         let depth = self.node(parent).depth.load(Relaxed) + 1;
         if depth > DEEPEST || self.name_of_node.len() >= MOST_NODES {
             return None;
         }
         let (offset, [node]) = self.supply.allocate::<Node>(1)? else { return None };
-        self.supply.write_text(name, &node.name)?;
+        self.supply.write_text(name.text(), &node.name)?;
         node.cells.store(self.supply.allocate::<CounterCell>(self.record.counters.load(Relaxed) as usize)?.0, Relaxed);
         node.parent.store(parent, Relaxed);
         node.depth.store(depth, Relaxed);
         node.shortest.store(u64::MAX, Relaxed);
         let is_scratch =
             parent == self.scratch_root || depth == 2 && self.node(parent).parent.load(Relaxed) == self.scratch_root;
-        if !is_scratch {
+        if self.hide_if_provisional(offset, parent, name) {
+            node.clear();
+        } else if !is_scratch {
             node.older.store(self.record.newest_node.load(Relaxed), Relaxed);
             self.record.newest_node.store(offset, Release);
         }
         self.depth = self.depth.max(depth);
-        self.names.entry(name.into()).or_insert(name_id);
-        self.name_of_node.insert(offset, name_id);
+        self.names.entry(name.text()).or_insert(name_id);
+        self.name_of_node.insert(offset, name);
         Some(offset)
     }
 
@@ -276,8 +289,4 @@ impl Tree {
         node.octaves[bucket.octave()].store(offset, Release);
         block.get(bucket.step())
     }
-}
-
-fn shortened(name: &str) -> &str {
-    &name[..name.floor_char_boundary(LONGEST_NAME)]
 }

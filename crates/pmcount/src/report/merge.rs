@@ -67,6 +67,8 @@ struct Merged<'a> {
     outermost_calls: u64,
     timed_calls: u64,
     folded_calls: u64,
+    skipped_calls: u64,
+    resumptions: u64,
     open_calls: u64,
     unfinished_calls: u64,
     switched_calls: Option<u64>,
@@ -112,6 +114,8 @@ fn inside(thread: &ThreadTotals, figures: &[Vec<Figure>]) -> Vec<(Vec<Sum>, u64)
             inside[parent].1 = inside[parent].1.saturating_add(inside[index].1).saturating_add(node.calls);
             if node.calls > 0 {
                 inside[parent].0.iter_mut().zip(&figures[index]).for_each(|(sum, figure)| sum.add(figure, node.calls));
+            } else if node.extras.skipped_calls > 0 {
+                inside[parent].0.iter_mut().for_each(|sum| sum.add(&Ok((0, Status::Estimated)), 0));
             }
         }
     }
@@ -171,10 +175,10 @@ impl<'a> Merger<'a> {
             entry.events.resize(self.columns.len(), EventSums { total: Sum::EMPTY, own: Sum::EMPTY, overhead: None });
             for (slot, &column) in columns.iter().enumerate().filter(|_| node.calls > 0) {
                 let sums = &mut entry.events[column];
-                sums.own.add(&own_part(node, &figures[slot], &children[slot]), node.calls);
+                sums.own.add(&own_part(node, &figures[slot], &children[slot]), node.all_calls());
                 if outermost {
-                    sums.total.add(&figures[slot], node.calls);
-                    let overhead = thread.overhead(slot, node.calls, calls_inside);
+                    sums.total.add(&figures[slot], node.all_calls());
+                    let overhead = thread.overhead(slot, node.all_calls(), calls_inside);
                     sums.overhead = overhead.map(|more| more + sums.overhead.unwrap_or(0.0)).or(sums.overhead);
                 }
             }
@@ -207,10 +211,14 @@ impl<'a> Merger<'a> {
 
     fn region(&self, entry: &Merged, children: Vec<RegionReport>) -> RegionReport {
         let per_run = |number: u64| number.div_ceil(self.runs);
-        let calls = entry.timed_calls.saturating_add(entry.folded_calls);
+        let stretches = entry.timed_calls.saturating_add(entry.folded_calls);
+        let calls = stretches.saturating_sub(entry.resumptions);
+        let measured = entry.timed_calls.saturating_sub(entry.skipped_calls);
         let mut region = RegionReport {
             name: entry.name.into(),
             calls: per_run(calls),
+            stretches: (entry.resumptions > 0).then(|| per_run(stretches)),
+            measured_calls: (entry.skipped_calls > 0).then(|| per_run(measured)),
             open_calls: per_run(entry.open_calls),
             unfinished_calls: per_run(entry.unfinished_calls),
             switched_calls: entry.switched_calls.map(per_run),
@@ -221,7 +229,11 @@ impl<'a> Merger<'a> {
         let unused = EventSums { total: Sum::EMPTY, own: Sum::EMPTY, overhead: None };
         for (index, Column { blank, layout, slot }) in self.columns.iter().enumerate() {
             let sums = entry.events.get(index).unwrap_or(&unused);
-            let count = |figure| fill(blank.clone(), figure, layout.scale(*slot));
+            let undrawn = || Absence::not_counted("sampling has drawn none of its calls; run longer, or sample more");
+            let count = |figure: Figure| {
+                let figure = if measured == 0 && entry.skipped_calls > 0 { Err(undrawn()) } else { figure };
+                fill(blank.clone(), figure, layout.scale(*slot))
+            };
             let total = count(sums.total.over(entry.outermost_calls, self.runs));
             if let Some(overhead) = sums.overhead.filter(|_| total.value.is_some()) {
                 region.overhead.push(count(Ok(((overhead / self.runs as f64).round() as u64, Status::Estimated))));
@@ -242,7 +254,10 @@ impl<'a> Merger<'a> {
 impl Merged<'_> {
     fn add_calls(&mut self, node: &NodeTotals, layout: &Layout, outermost: bool) {
         let grow = |total: &mut u64, more: u64| *total = total.saturating_add(more);
-        grow(&mut self.timed_calls, node.calls);
+        grow(&mut self.timed_calls, node.all_calls());
+        grow(&mut self.outermost_calls, if outermost { node.all_calls() } else { 0 });
+        grow(&mut self.skipped_calls, node.extras.skipped_calls);
+        grow(&mut self.resumptions, node.extras.resumptions);
         grow(&mut self.folded_calls, node.extras.folded_calls);
         grow(&mut self.open_calls, node.is_open.into());
         grow(&mut self.unfinished_calls, node.extras.unfinished_calls);
@@ -254,7 +269,6 @@ impl Merged<'_> {
         self.switched_calls = more(self.switched_calls, node.extras.switched_calls);
         self.migrated_calls = more(self.migrated_calls, node.extras.migrated_calls);
         if outermost {
-            grow(&mut self.outermost_calls, node.calls);
             self.histogram.merge(&node.histogram);
             self.extremes.push(node.extremes);
             self.nanoseconds_per_tick = layout.nanoseconds(1.0);

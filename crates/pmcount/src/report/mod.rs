@@ -39,7 +39,9 @@ pub struct Report {
     /// Oldest first.
     threads: Vec<ThreadTotals>,
     unrecorded: u64,
+    unmatched: u64,
     strangers: u64,
+    bad_variable: Option<&'static String>,
     /// Runs beyond the first, if this is the mean of several.
     more_runs: u64,
 }
@@ -52,12 +54,14 @@ impl Report {
             threads: raw::read(arena, process),
             unrecorded: header.unrecorded.load(Relaxed),
             strangers: if process.is_none() { header.strangers.load(Relaxed) } else { 0 },
+            unmatched: header.unmatched.load(Relaxed),
+            bad_variable: None,
             more_runs: 0,
         }
     }
 
-    pub(crate) fn with_unrecorded(self, unrecorded: u64) -> Self {
-        Self { unrecorded, ..self }
+    pub(crate) fn with_mishaps(self, unrecorded: u64, unmatched: u64, bad_variable: Option<&'static String>) -> Self {
+        Self { unrecorded, unmatched, bad_variable, ..self }
     }
 
     /// What one of several runs of a program did on average. Durations cover the calls of all runs.
@@ -78,7 +82,8 @@ impl Report {
                 thread.subtract(earlier);
             }
         }
-        later.with_unrecorded(self.unrecorded.saturating_sub(earlier.unrecorded))
+        let unmatched = self.unmatched.saturating_sub(earlier.unmatched);
+        Self { unrecorded: self.unrecorded.saturating_sub(earlier.unrecorded), unmatched, ..later }
     }
 
     /// The outermost regions with their children, over all threads.
@@ -119,10 +124,15 @@ impl Report {
             "{} processes link another version of pmcount, so their regions are missing; use the same version of the library and the command",
             self.strangers
         );
-        [(self.unrecorded, unrecorded), (self.strangers, strangers)]
+        let unmatched = format!(
+            "{} ends matched no open region of their thread; give each end the name of its begin, innermost first",
+            text::grouped(self.unmatched)
+        );
+        [(self.unrecorded, unrecorded), (self.unmatched, unmatched), (self.strangers, strangers)]
             .into_iter()
             .filter(|(n, _)| *n > 0)
             .map(|(_, text)| text)
+            .chain(self.bad_variable.cloned())
             .collect()
     }
 

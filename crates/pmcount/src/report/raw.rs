@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use crate::Status;
 use crate::arena::{Arena, Bucket, CounterCell, Extras, Histogram, Node, Offset, Record, RecordInfo};
 use crate::probe::{Feed, Figure, Layout, Measured, Tallies};
-use crate::reading::{Reading, Unreadable};
+use crate::reading::{Reading, Unreadable, scale};
 
 /// Deeper than any tree that a thread builds.
 const DEEPEST: u32 = 2048;
@@ -137,10 +138,17 @@ fn read_node(arena: &Arena, node: &Node, counters: usize) -> Option<NodeTotals> 
     })
 }
 
+impl NodeTotals {
+    /// The calls that its [figures](ThreadTotals::figures) stand for, once one was measured.
+    pub fn all_calls(&self) -> u64 {
+        self.calls.saturating_add(self.extras.skipped_calls)
+    }
+}
+
 impl ThreadTotals {
     pub fn subtract(&mut self, earlier: &Self) {
         for (node, earlier) in
-            self.nodes.iter_mut().zip(&earlier.nodes).filter(|(_, earlier)| earlier.calls > 0 || earlier.is_open)
+            self.nodes.iter_mut().zip(&earlier.nodes).filter(|(_, earlier)| earlier.all_calls() > 0 || earlier.is_open)
         {
             node.calls = node.calls.saturating_sub(earlier.calls);
             node.ticks = node.ticks.saturating_sub(earlier.ticks);
@@ -173,7 +181,11 @@ impl ThreadTotals {
             accounting_lost: (node.extras.unaccounted_calls > 0).then_some(Unreadable::Closed),
             counters: &counters,
         };
-        (0..self.layout.feeds.len()).map(|slot| self.layout.figure(slot, &measured)).collect()
+        let over_all_calls = |(value, status): (u64, Status)| match node.extras.skipped_calls {
+            0 => (value, status),
+            _ => (scale(value, node.all_calls(), node.calls), status.max(Status::Scaled)),
+        };
+        (0..self.layout.feeds.len()).map(|slot| self.layout.figure(slot, &measured).map(over_all_calls)).collect()
     }
 
     /// How much of an event's total is likely the measuring code's, for events that keep it.

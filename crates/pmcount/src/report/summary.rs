@@ -15,7 +15,14 @@ pub struct RegionReport {
     pub name: String,
     /// The calls that have ended, recursive ones too.
     pub calls: u64,
-    /// The totals of those calls.
+    /// If calls were interrupted and resumed, as futures are between polls: how many stretches they came in. The
+    /// `durations`, and the numbers of measured, switched, migrated and open calls, are then those of stretches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stretches: Option<u64>,
+    /// Under [sampling](crate::set_sampling): how many of the calls were measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured_calls: Option<u64>,
+    /// The totals of all calls.
     pub counts: Vec<Count>,
     /// The same without its children.
     #[serde(default)]

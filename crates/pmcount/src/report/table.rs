@@ -37,6 +37,8 @@ fn name_and_calls(depth: usize, region: &RegionReport) -> [Cell; 2] {
     [
         format!("{}{level}{}{mark}", "  ".repeat(depth.min(DEEPEST_INDENT)), region.name).into(),
         (text::grouped(region.calls)
+            + &region.stretches.map(|all| format!(" in {} parts", text::grouped(all))).unwrap_or_default()
+            + &region.measured_calls.map(|some| format!(" ({} measured)", text::grouped(some))).unwrap_or_default()
             + &extra(region.open_calls, "open")
             + &extra(region.unfinished_calls, "unfinished"))
             .into(),
@@ -129,6 +131,11 @@ impl RegionTable<'_> {
         ];
         notes.extend(footnotes(&events.iter().map(labelled).collect::<Vec<_>>()));
         notes.extend(footnotes(ended()));
+        if self.regions().any(|(_, region)| region.stretches.is_some()) {
+            notes.push(
+                "parts: the polls of a future or the entries of a span; min, median, p99 and max are of those".into(),
+            );
+        }
         if self.regions().any(|(_, region)| region.below_resolution) {
             notes.push("*: below resolution; under 200 ns a call, time and misses blur with the code around it".into());
         }

@@ -1,0 +1,52 @@
+//! `PMCOUNT_TRACE`: a program's first calls as a trace at exit, with no change to its code.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::AcqRel;
+use std::time::SystemTime;
+
+use super::exit_report::{filled_in, with_id};
+use super::{CallLog, process};
+
+const DEFAULT_CALLS: usize = 100_000;
+
+struct Plan {
+    log: CallLog,
+    path: PathBuf,
+    made: SystemTime,
+}
+
+static PLAN: AtomicPtr<Plan> = AtomicPtr::new(null_mut());
+
+/// Runs once in each process, also in the child of a `fork`.
+pub(super) fn arrange() {
+    let Some(name) = process::variable_os("PMCOUNT_TRACE").map(PathBuf::from) else { return };
+    let Ok(log) = CallLog::start(process::number("PMCOUNT_TRACE_CALLS").unwrap_or(DEFAULT_CALLS)) else { return };
+    // The program may change its folder before it exits.
+    let path = std::env::current_dir().unwrap_or_default().join(filled_in(&name).unwrap_or(name));
+    if PLAN.swap(Box::into_raw(Box::new(Plan { log, path, made: SystemTime::now() })), AcqRel).is_null() {
+        crate::os::at_exit(write_at_exit);
+    }
+}
+
+extern "C" fn write_at_exit() {
+    // A guest does not print, and nobody is left to return an error to.
+    // SAFETY: it is null or a leaked box, and the swap leaves it to this call alone.
+    let _ = std::panic::catch_unwind(|| unsafe { PLAN.swap(null_mut(), AcqRel).as_mut() }.map(Plan::write));
+}
+
+impl Plan {
+    fn write(&mut self) -> io::Result<()> {
+        if self.log.is_inherited() {
+            return Ok(());
+        }
+        // What was written while this process ran is another one's trace.
+        let about = std::fs::metadata(&self.path);
+        let is_taken = about.is_ok_and(|about| about.is_file() && about.modified().is_ok_and(|at| at > self.made));
+        let path = if is_taken { with_id(&self.path, std::process::id()) } else { self.path.clone() };
+        self.log.write_trace(File::create(path)?)
+    }
+}

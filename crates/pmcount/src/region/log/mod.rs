@@ -1,0 +1,201 @@
+//! Single calls, for finding the one slow frame or request.
+
+mod queue;
+mod trace;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use queue::Queue;
+
+use super::process::{self, Process};
+use super::settings;
+use crate::clock::Instant;
+use crate::{Counts, Error};
+
+const MOST_CALLS: usize = 1 << 22;
+/// Later threads show in a trace by their id alone.
+const MOST_THREAD_NAMES: usize = 4096;
+
+static TAG: AtomicU64 = AtomicU64::new(0);
+thread_local! {
+    static THREAD_TAG: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// Tags the logged calls that end from now on, on all threads, with a number such as the frame's. It starts as 0.
+///
+/// ```
+/// for frame in 0..60 {
+///     pmcount::set_tag(frame);
+///     pmcount::region!("frame");
+/// }
+/// ```
+#[inline]
+pub fn set_tag(tag: u64) {
+    TAG.store(tag, Relaxed);
+}
+
+/// Gives this thread a tag of its own, such as a request's number, or with `None` that of [`set_tag`] again.
+///
+/// ```
+/// pmcount::set_thread_tag(Some(17));
+/// ```
+#[inline]
+pub fn set_thread_tag(tag: Option<u64>) {
+    THREAD_TAG.set(tag);
+}
+
+pub(super) fn tag() -> u64 {
+    THREAD_TAG.get().unwrap_or_else(|| TAG.load(Relaxed))
+}
+
+/// One finished call of a region.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct LoggedCall {
+    /// The region's name.
+    pub name: &'static str,
+    /// The system's id for the thread.
+    pub thread: u64,
+    /// How many regions were open around it.
+    pub depth: u32,
+    /// The [tag](set_tag) when it ended.
+    pub tag: u64,
+    /// It is a later poll of a future, or a later entry of a span.
+    pub resumed: bool,
+    /// When it began and ended. The simulator withholds that.
+    pub times: Option<Range<Instant>>,
+    /// Its counts, children included.
+    pub counts: Counts,
+}
+
+pub(super) struct Buffer {
+    calls: Queue<LoggedCall>,
+    dropped: AtomicU64,
+    thread_names: Mutex<BTreeMap<u64, String>>,
+}
+
+impl Buffer {
+    #[inline]
+    pub fn push(&self, make: impl FnOnce() -> LoggedCall) {
+        if !self.calls.push(make) {
+            self.dropped.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Notes the calling thread's name.
+    pub fn introduce(&self, thread: u64) {
+        if let Some(mut names) = self.thread_names.lock().ok().filter(|names| names.len() < MOST_THREAD_NAMES) {
+            names.insert(thread, crate::os::thread_name());
+        }
+    }
+}
+
+/// While this lives, each measured call that ends on any thread goes into its bounded buffer.
+///
+/// When that is full, further calls are dropped and counted; reports have them all the same. A recursive call that
+/// a report folds into the call around it has no entry. The child of a `fork` can start a log of its own.
+///
+/// ```
+/// let mut log = pmcount::CallLog::start(1000)?;
+/// for frame in 0..60 {
+///     pmcount::set_tag(frame);
+///     pmcount::region!("frame");
+/// }
+/// let slowest = log.drain().max_by_key(|call| call.counts.value("time"));
+/// # #[cfg(not(feature = "disable-regions"))]
+/// println!("frame {} was the slowest", slowest.unwrap().tag);
+/// # Ok::<(), pmcount::Error>(())
+/// ```
+pub struct CallLog {
+    buffer: Arc<Buffer>,
+    process: &'static Process,
+}
+
+impl CallLog {
+    /// Makes room for `capacity` calls, at under 400 bytes each. A process has one log at a time.
+    pub fn start(capacity: usize) -> Result<Self, Error> {
+        let process = process::current().filter(|_| capacity <= MOST_CALLS).ok_or(Error::LogSize(capacity))?;
+        let calls = Queue::new(capacity).ok_or(Error::LogSize(capacity))?;
+        let buffer = Arc::new(Buffer { calls, dropped: AtomicU64::new(0), thread_names: Mutex::default() });
+        *process.log.lock().ok().filter(|log| log.is_none()).ok_or(Error::LogInUse)? = Some(buffer.clone());
+        settings::advance_epoch();
+        Ok(Self { buffer, process })
+    }
+
+    /// Takes the calls that have ended, oldest first, and never waits. On Windows, where counts arrive late, a call
+    /// stays in the buffer until they have.
+    pub fn drain(&mut self) -> impl Iterator<Item = LoggedCall> {
+        self.take(|call| call.counts.is_ready())
+    }
+
+    /// At most one bufferful, so that it ends while other threads write on.
+    fn take(&mut self, ready: fn(&LoggedCall) -> bool) -> impl Iterator<Item = LoggedCall> + use<'_> {
+        let most = if self.is_inherited() { 0 } else { self.buffer.calls.capacity() };
+        // SAFETY: only the log pops, and it is borrowed mutably.
+        std::iter::from_fn(move || unsafe { self.buffer.calls.pop_if(ready) }).take(most)
+    }
+
+    /// How many calls have found the buffer full.
+    pub fn dropped(&self) -> u64 {
+        self.buffer.dropped.load(Relaxed)
+    }
+
+    /// Takes all calls, after waiting for late counts, and writes them as a trace that Perfetto opens.
+    ///
+    /// ```
+    /// let mut log = pmcount::CallLog::start(100_000)?;
+    /// pmcount::Region::begin("frame").end();
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("trace.json");
+    /// log.write_trace(std::fs::File::create(path)?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn write_trace(&mut self, out: impl io::Write) -> io::Result<()> {
+        let heading = self.heading();
+        heading.write(self.take(|_| true), out)
+    }
+
+    /// Writes a trace of calls that were [drained](Self::drain) earlier, such as those of the slow frames alone.
+    pub fn write_trace_of<'a>(
+        &self,
+        calls: impl IntoIterator<Item = &'a LoggedCall>,
+        out: impl io::Write,
+    ) -> io::Result<()> {
+        self.heading().write(calls.into_iter(), out)
+    }
+
+    fn heading(&self) -> trace::Heading {
+        let names = (!self.is_inherited()).then(|| self.buffer.thread_names.lock().ok()).flatten();
+        let thread_names = names.map(|names| names.clone()).unwrap_or_default();
+        trace::Heading { origin: self.process.started, dropped: self.dropped(), thread_names }
+    }
+
+    /// Whether it is the parent's, in the child of a `fork`.
+    pub(super) fn is_inherited(&self) -> bool {
+        !process::existing().is_some_and(|process| std::ptr::eq(process, self.process))
+    }
+}
+
+impl Drop for CallLog {
+    fn drop(&mut self) {
+        if let Some(mut log) = (!self.is_inherited()).then(|| self.process.log.lock().ok()).flatten() {
+            *log = None;
+            settings::advance_epoch();
+        }
+    }
+}
+
+impl std::fmt::Debug for CallLog {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("CallLog")
+            .field("capacity", &self.buffer.calls.capacity())
+            .field("dropped", &self.dropped())
+            .finish()
+    }
+}

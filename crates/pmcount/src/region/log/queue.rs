@@ -1,0 +1,106 @@
+//! A bounded queue with many writers and one reader, after Dmitry Vyukov's, in which nobody ever waits: a writer
+//! gives up when it is full, and the reader stops at a slot that is still being written.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+struct Slot<T> {
+    /// Twice the ticket whose turn it is, plus 1 once that has been written.
+    turn: AtomicU64,
+    item: UnsafeCell<Option<T>>,
+}
+
+#[repr(align(128))]
+struct Apart(AtomicU64);
+
+pub(super) struct Queue<T> {
+    slots: Vec<Slot<T>>,
+    next_to_write: Apart,
+    next_to_read: Apart,
+}
+
+// SAFETY: a slot's turn gives its item to one thread at a time.
+unsafe impl<T: Send> Sync for Queue<T> {}
+
+impl<T> Queue<T> {
+    /// Touches all its memory, so that using it causes no page fault.
+    pub fn new(capacity: usize) -> Option<Self> {
+        let mut slots = Vec::new();
+        slots.try_reserve_exact(capacity).ok().filter(|()| capacity > 0)?;
+        slots.extend((0..capacity as u64).map(|ticket| Slot { turn: AtomicU64::new(2 * ticket), item: None.into() }));
+        Some(Self { slots, next_to_write: Apart(0.into()), next_to_read: Apart(0.into()) })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    fn slot(&self, ticket: u64) -> &Slot<T> {
+        &self.slots[(ticket % self.slots.len() as u64) as usize]
+    }
+
+    /// False if it is full.
+    #[inline]
+    pub fn push(&self, make: impl FnOnce() -> T) -> bool {
+        loop {
+            let ticket = self.next_to_write.0.load(Relaxed);
+            let slot = self.slot(ticket);
+            let turn = slot.turn.load(Acquire);
+            if turn < 2 * ticket {
+                return false;
+            }
+            if turn == 2 * ticket
+                && self.next_to_write.0.compare_exchange_weak(ticket, ticket + 1, Relaxed, Relaxed).is_ok()
+            {
+                // SAFETY: this thread alone holds the ticket, and the slot is empty.
+                unsafe { slot.item.get().write(Some(make())) };
+                slot.turn.store(turn + 1, Release);
+                return true;
+            }
+        }
+    }
+
+    /// The oldest item, if it is there and `ready`.
+    ///
+    /// # Safety
+    /// No other thread pops meanwhile.
+    pub unsafe fn pop_if(&self, ready: impl FnOnce(&T) -> bool) -> Option<T> {
+        let ticket = self.next_to_read.0.load(Relaxed);
+        let slot = Some(self.slot(ticket)).filter(|slot| slot.turn.load(Acquire) == 2 * ticket + 1)?;
+        // SAFETY: its writer has finished, and there is no other reader.
+        let item = unsafe { &mut *slot.item.get() }.take_if(|item| ready(item))?;
+        self.next_to_read.0.store(ticket + 1, Relaxed);
+        slot.turn.store(2 * (ticket + self.slots.len() as u64), Release);
+        Some(item)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_item_is_read_once_and_in_its_writers_order_or_was_refused() {
+        for capacity in [1, 3, 64] {
+            let queue = Queue::new(capacity).unwrap();
+            std::thread::scope(|scope| {
+                let write = |writer: usize| {
+                    let queue = &queue;
+                    scope.spawn(move || {
+                        (0..20_000).filter(|&number| queue.push(|| (writer, number))).collect::<Vec<_>>()
+                    })
+                };
+                let writers = [0, 1, 2].map(write);
+                let (mut read, mut done) = ([const { Vec::new() }; 3], false);
+                while !std::mem::replace(&mut done, writers.iter().all(|writer| writer.is_finished())) {
+                    // SAFETY: only this thread pops.
+                    while let Some((writer, number)) = unsafe { queue.pop_if(|_| true) } {
+                        read[writer].push(number);
+                    }
+                }
+                assert_eq!(writers.map(|writer| writer.join().unwrap()), read);
+            });
+        }
+    }
+}

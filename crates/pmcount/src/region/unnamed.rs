@@ -1,0 +1,61 @@
+//! Regions that get their name when they end.
+
+use std::marker::PhantomData;
+
+use super::hot::{self, Call};
+use super::{ENABLED, Site};
+
+/// The name of a node that waits for its own. No C string can be mistaken for it.
+pub(super) const PROVISIONAL: &str = "\0unnamed";
+/// The name of a call that was never given one.
+pub(super) const NEVER_NAMED: &str = "(unnamed)";
+pub(super) static SITE: Site = Site::new(PROVISIONAL);
+
+/// An open call of a region whose name is known only at its end, such as the kind of a query.
+///
+/// The regions inside it go with it, and show in reports once it has ended. If it is dropped, its name is `(unnamed)`.
+///
+/// ```
+/// let query = pmcount::UnnamedRegion::begin();
+/// let kind = {
+///     pmcount::region!("parse");
+///     "select"
+/// };
+/// query.end(kind);
+/// # #[cfg(not(feature = "disable-regions"))]
+/// assert_eq!(pmcount::report().regions()[0].name, "select");
+/// ```
+#[derive(Debug)]
+#[must_use = "the region ends when this is dropped"]
+pub struct UnnamedRegion {
+    call: Call,
+    this_thread_only: PhantomData<*const ()>,
+}
+
+impl UnnamedRegion {
+    /// Begins it.
+    #[inline]
+    pub fn begin() -> Self {
+        Self { call: if ENABLED { hot::enter(&SITE) } else { Call::OFF }, this_thread_only: PhantomData }
+    }
+
+    /// Ends it as a call of the region `name`.
+    #[inline]
+    pub fn end(mut self, name: &str) {
+        leave_as(std::mem::replace(&mut self.call, Call::OFF), super::names::shortened(name).as_bytes());
+    }
+}
+
+impl Drop for UnnamedRegion {
+    #[inline]
+    fn drop(&mut self) {
+        leave_as(self.call, NEVER_NAMED.as_bytes());
+    }
+}
+
+#[inline]
+pub(super) fn leave_as(call: Call, name: &[u8]) {
+    if ENABLED && call != Call::OFF {
+        hot::with_recorder(|recorder| recorder.leave_as(call, name));
+    }
+}
