@@ -1,5 +1,6 @@
 //! A program does under the simulator just what it does natively.
 
+use pmcount_sim::Gap;
 use pmcount_sim::model::{Counter, CounterSet};
 
 use crate::support::{Built, Guest, build, simulation};
@@ -95,4 +96,14 @@ fn a_panic_is_caught() {
 #[test]
 fn a_pipeline_keeps_its_environment() {
     assert_same(&Guest::new("/bin/sh", &["-c", "env | grep -v PWD= | sort | tr a-z A-Z; exit 3"]).with("A", "b c"));
+}
+
+#[test]
+fn what_cannot_be_followed_stops_with_a_message_and_no_counts() {
+    let program = build("limits.c", &[]);
+    for case in program.cases() {
+        let (seen, outcome) = program.guest(&[&case]).simulated(simulation(CounterSet::EXACT));
+        assert!(seen.status.code() == Some(125) && seen.output.contains("cannot simulate"), "{case}: {seen:?}");
+        assert!(matches!(outcome.gap, Some(Gap::Unfollowed(_))), "{case}");
+    }
 }

@@ -1,6 +1,7 @@
 //! Runs programs natively and simulated, and compares.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod attribution;
 mod behaviour;
 mod counts;
 mod oracle;
