@@ -1,3 +1,89 @@
-//! Benchmarks, their statistics and the regression gate.
+//! Benchmarks of a piece of code: time, cycles, instructions and misses per call, on machines with or without a PMU,
+//! and a [regression gate](gate) on counts that do not vary.
+//!
+//! ```no_run
+//! use pmcount_bench::{Bencher, black_box};
+//!
+//! fn main() {
+//!     pmcount_bench::main();
+//! }
+//!
+//! #[pmcount_bench::bench]
+//! fn parse() -> Option<f64> {
+//!     black_box("3.14159").parse().ok()
+//! }
+//!
+//! #[pmcount_bench::bench(args = [100, 10_000])]
+//! fn sort(bencher: Bencher, length: u32) {
+//!     bencher
+//!         .counter(length)
+//!         .with_inputs(|| (0..length).map(|n| n.wrapping_mul(0x9e37_79b9)).collect::<Vec<_>>())
+//!         .bench_refs(|numbers| numbers.sort());
+//! }
+//! ```
+//!
+//! Put that in `benches/`, give its `[[bench]]` section `harness = false`, and run `cargo bench`.
 
+mod bencher;
+pub mod counter;
+mod error;
+pub mod functions;
+pub mod gate;
+mod harness;
+mod label;
+mod measure;
+mod options;
+mod registry;
 pub mod stats;
+mod workload;
+
+pub use std::hint::black_box;
+
+pub use bencher::{Bencher, Inputs};
+pub use error::Error;
+pub use options::{IntoDuration, Options};
+/// Its function takes nothing and is measured whole, or takes a [`Bencher`].
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `name = "text"` | Replaces the function's name |
+/// | `args = [..]` | One case for each item of any `IntoIterator`, passed as the last parameter |
+/// | `types = [..]`, `consts = [..]` | One case for each value of the function's type or const parameter |
+/// | `counters = [..]` | Calls [`Options::counter`] for each |
+/// | `crate = path` | Where this crate is, if it was renamed |
+/// | Any method of [`Options`] | `sample_count = 1000`, `max_time = 0.5`, `latency`, `ignore` |
+pub use pmcount_bench_macros::bench;
+/// It takes `name`, `crate` and the methods of [`Options`], as [`bench`](macro@bench) does.
+pub use pmcount_bench_macros::bench_group;
+
+/// Runs the benchmarks as the command line says, and exits with a failure if the gate does not pass.
+///
+/// Call it first in `main`. The executable runs itself again for each simulated count.
+pub fn main() {
+    main_with(Options::default());
+}
+
+/// As [`main`], with `defaults` for what attributes and the command line leave open.
+pub fn main_with(defaults: Options) {
+    harness::main(&defaults);
+}
+
+/// Drops a value that the compiler must assume to be used.
+#[inline]
+pub fn black_box_drop<T>(value: T) {
+    black_box(value);
+}
+
+/// What most benchmarks need.
+pub mod prelude {
+    pub use crate::{Bencher, bench_group, black_box, black_box_drop};
+}
+
+/// What the attributes expand to.
+#[doc(hidden)]
+pub mod __private {
+    pub use inventory::submit;
+
+    pub use crate::label::{DebugLabel, DisplayLabel, Label, type_label};
+    pub use crate::registry::{Entry, Group, Place, by_value, keep_for_ever};
+}

@@ -1,0 +1,112 @@
+//! What a benchmark's function uses to say which part of it is measured.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+
+use crate::Options;
+use crate::counter::{Amounts, IntoCounter};
+use crate::workload::{Batches, Workload};
+
+type Driver<'b> = dyn FnMut(&mut dyn Workload, &Options) + 'b;
+type InputCounter<I> = Box<dyn Fn(&I) -> (usize, u64)>;
+
+/// Separates a benchmark's set-up from the code to measure.
+///
+/// That code runs on the calling thread, so the `local` methods are the same as the others. What it returns counts as
+/// used, and is dropped outside the measurement.
+#[must_use = "a benchmark measures nothing until one of the `bench` methods is called"]
+pub struct Bencher<'a, 'b, C = ()> {
+    options: Options,
+    driver: &'a mut Driver<'b>,
+    inputs: C,
+}
+
+/// A [`Bencher`]'s source of inputs.
+pub struct Inputs<I, G> {
+    generate: G,
+    counters: Vec<InputCounter<I>>,
+    input: PhantomData<fn() -> I>,
+}
+
+impl<C> Bencher<'_, '_, C> {
+    /// How much one call processes.
+    pub fn counter(self, counter: impl IntoCounter) -> Self {
+        Self { options: self.options.counter(counter), ..self }
+    }
+
+    /// Lets each call finish before the next starts, as [`Options::latency`] does.
+    pub fn latency(self) -> Self {
+        Self { options: self.options.latency(true), ..self }
+    }
+}
+
+impl<'a, 'b> Bencher<'a, 'b> {
+    pub(crate) fn new(options: Options, driver: &'a mut Driver<'b>) -> Self {
+        Self { options, driver, inputs: () }
+    }
+
+    /// Measures `body`.
+    pub fn bench<O, B: FnMut() -> O>(self, mut body: B) {
+        self.with_inputs(|| ()).bench_values(move |()| body());
+    }
+
+    /// The same as [`bench`](Self::bench).
+    pub fn bench_local<O, B: FnMut() -> O>(self, body: B) {
+        self.bench(body);
+    }
+
+    /// Gives each call a fresh input, made outside the measurement.
+    pub fn with_inputs<I, G: FnMut() -> I>(self, generate: G) -> Bencher<'a, 'b, Inputs<I, G>> {
+        let inputs = Inputs { generate, counters: Vec::new(), input: PhantomData };
+        Bencher { options: self.options, driver: self.driver, inputs }
+    }
+}
+
+impl<I, G: FnMut() -> I> Bencher<'_, '_, Inputs<I, G>> {
+    /// How much a call processes, where that depends on its input.
+    pub fn input_counter<C: IntoCounter>(mut self, count: impl Fn(&I) -> C + 'static) -> Self {
+        self.inputs.counters.push(Box::new(move |input| count(input).into_amount()));
+        self
+    }
+
+    /// Each input is itself the number of bytes, characters, cycles or items that its call processes.
+    pub fn count_inputs_as<C: IntoCounter + From<I>>(self) -> Self
+    where
+        I: Copy,
+    {
+        self.input_counter(|&input| C::from(input))
+    }
+
+    /// Measures `body`, which owns its input. Dropping that is measured, unless `body` returns it.
+    pub fn bench_values<O, B: FnMut(I) -> O>(self, mut body: B) {
+        // SAFETY: `Batches` passes each input to the body at most once, and the input is never dropped in its slot.
+        self.measure(ManuallyDrop::new, move |input| body(unsafe { ManuallyDrop::take(input) }));
+    }
+
+    /// The same as [`bench_values`](Self::bench_values).
+    pub fn bench_local_values<O, B: FnMut(I) -> O>(self, body: B) {
+        self.bench_values(body);
+    }
+
+    /// Measures `body`, which borrows its input. That is dropped outside the measurement.
+    pub fn bench_refs<O, B: FnMut(&mut I) -> O>(self, body: B) {
+        self.measure(std::convert::identity, body);
+    }
+
+    /// The same as [`bench_refs`](Self::bench_refs).
+    pub fn bench_local_refs<O, B: FnMut(&mut I) -> O>(self, body: B) {
+        self.bench_refs(body);
+    }
+
+    fn measure<H, O>(self, hold: impl Fn(I) -> H, body: impl FnMut(&mut H) -> O) {
+        let Inputs { mut generate, counters, .. } = self.inputs;
+        let generate = |amounts: &mut Amounts| {
+            let input = generate();
+            for (unit, amount) in counters.iter().map(|count| count(&input)) {
+                *amounts[unit].get_or_insert(0.0) += amount as f64;
+            }
+            hold(input)
+        };
+        (self.driver)(&mut Batches { generate, body }, &self.options);
+    }
+}

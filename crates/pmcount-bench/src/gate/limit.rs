@@ -1,0 +1,97 @@
+//! How much an event's count may grow.
+
+use std::fmt;
+use std::ops::Deref;
+use std::str::FromStr;
+
+use serde::Serialize;
+
+/// Half of the 1% that the gate must always catch.
+const DEFAULT: &str = "instructions=0.5%";
+/// Counts per call are quotients that have been through JSON.
+const ROUNDING: f64 = 1e-12;
+
+/// `EVENT=2%`, `EVENT=+10` or `EVENT=2%+10`: a share of the baseline's count, and a number on top of it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Limit {
+    /// The event that is gated.
+    pub event: String,
+    /// The growth allowed, in percent.
+    pub percent: f64,
+    /// The growth allowed beyond that, in the event's unit.
+    pub absolute: f64,
+}
+
+impl Limit {
+    /// The most that a count may exceed `baseline` by.
+    pub fn allowance(&self, baseline: f64) -> f64 {
+        baseline * (self.percent / 100.0 + ROUNDING) + self.absolute
+    }
+}
+
+impl FromStr for Limit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number =
+            |text: &str| text.trim().parse::<f64>().ok().filter(|number| (0.0..f64::INFINITY).contains(number));
+        let parse = || {
+            let (event, amount) = text.rsplit_once('=').filter(|(event, _)| !event.trim().is_empty())?;
+            let (percent, rest) = match amount.split_once('%') {
+                Some((percent, rest)) => (number(percent)?, rest.trim()),
+                None if number(amount) == Some(0.0) => (0.0, ""),
+                None => (0.0, Some(amount.trim()).filter(|amount| !amount.is_empty())?),
+            };
+            let absolute = if rest.is_empty() { 0.0 } else { number(rest.strip_prefix('+')?)? };
+            Some(Self { event: event.trim().into(), percent, absolute })
+        };
+        parse().ok_or_else(|| "write a limit as instructions=1%, page-faults=+10 or cache-misses=5%+100".into())
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.percent, self.absolute) {
+            (percent, 0.0) => write!(f, "{}={percent}%", self.event),
+            (0.0, absolute) => write!(f, "{}=+{absolute}", self.event),
+            (percent, absolute) => write!(f, "{}={percent}%+{absolute}", self.event),
+        }
+    }
+}
+
+/// The events that are gated.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Limits {
+    /// Gate these events, each as EVENT=2%, EVENT=+10 or EVENT=2%+10
+    #[arg(long = "limit", value_name = "LIMITS", value_delimiter = ',', env = "PMCOUNT_LIMIT", default_value = DEFAULT)]
+    pub limits: Vec<Limit>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { limits: DEFAULT.parse().into_iter().collect() }
+    }
+}
+
+impl Deref for Limits {
+    type Target = [Limit];
+
+    fn deref(&self) -> &[Limit] {
+        &self.limits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn limits_are_read_as_people_type_them() {
+        let read = |text: &str| text.parse::<Limit>().map(|limit| limit.to_string()).ok();
+        assert_eq!(read(" cycles = 1.5 % + 10 ").unwrap(), "cycles=1.5%+10");
+        assert_eq!([read("a=+3"), read("a=0"), read("a=+2%")].map(Option::unwrap), ["a=+3", "a=0%", "a=2%"]);
+        for bad in ["instructions", "a=", "=1%", "a=1", "a=-1%", "a=nan%", "a=inf%", "a=1%2", "a=1%+"] {
+            assert_eq!(read(bad), None, "{bad}");
+        }
+    }
+}

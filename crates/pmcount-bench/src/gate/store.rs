@@ -1,0 +1,93 @@
+//! Baselines on disk.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fmt, fs};
+
+use serde::Serialize;
+
+use super::Results;
+use crate::Error;
+
+/// What a baseline is called: anything that a branch usually is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct BaselineName(String);
+
+impl FromStr for BaselineName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim();
+        let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_.+@/ ".contains(c));
+        if is_plain && name.starts_with(char::is_alphanumeric) && name.len() <= 80 {
+            return Ok(Self(name.into()));
+        }
+        Err("a baseline's name is a letter or digit, then those and -_.+@/, in at most 80 bytes".into())
+    }
+}
+
+impl fmt::Display for BaselineName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The folder of baselines. Each is a folder in it, with a file for each suite of benchmarks and one for any other
+/// result.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Store {
+    /// Where baselines are kept
+    #[arg(long, value_name = "DIR", env = "PMCOUNT_BASELINE_DIR", default_value = ".pmcount/baselines")]
+    pub baseline_dir: PathBuf,
+}
+
+impl Store {
+    /// A baseline's file.
+    pub fn path(&self, name: &BaselineName, suite: Option<&str>) -> PathBuf {
+        self.folder(name).join(format!("{}.json", suite.unwrap_or("result")))
+    }
+
+    fn folder(&self, name: &BaselineName) -> PathBuf {
+        self.baseline_dir.join(name.0.replace('/', "%2F"))
+    }
+
+    /// Reads a baseline. If it exists but lacks the `suite`, that is new, and has no benchmarks in it.
+    pub fn load(&self, name: &BaselineName, suite: Option<&str>) -> Result<Results, Error> {
+        let path = self.path(name, suite);
+        let origin = format!("the baseline {}", path.display());
+        match fs::read(&path) {
+            Ok(json) => Results::parse(&json, &origin),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::file("read", path)(error)),
+            Err(_) if suite.is_some() && self.has_suites(name) => {
+                Results::from_document(serde_json::json!({"format": pmcount::FORMAT, "benchmarks": []}), &origin)
+            }
+            Err(_) => Err(Error::NoBaseline(path)),
+        }
+    }
+
+    fn has_suites(&self, name: &BaselineName) -> bool {
+        let mut files = fs::read_dir(self.folder(name)).into_iter().flatten().flatten().map(|entry| entry.path());
+        files.any(|path| path.extension().is_some_and(|end| end == "json") && path != self.path(name, None))
+    }
+
+    /// Writes a baseline, and says where. Whatever happens, the file holds either the old one or the new.
+    pub fn save(&self, name: &BaselineName, suite: Option<&str>, results: &Results) -> Result<PathBuf, Error> {
+        let path = self.path(name, suite);
+        replace(&self.folder(name), &path, results).map_err(Error::file("write", &path))?;
+        Ok(path)
+    }
+}
+
+fn replace(folder: &Path, path: &Path, results: &Results) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut builder = tempfile::Builder::new();
+    // Baselines are shared, so the umask decides, as for any other file.
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let mut file = builder.suffix(".part").tempfile_in(folder)?;
+    file.write_all(format!("{:#}\n", results.document()).as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}

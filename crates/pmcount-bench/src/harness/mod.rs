@@ -1,0 +1,157 @@
+//! The `main` of a benchmark executable.
+
+mod arguments;
+mod baselines;
+mod report;
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+
+use arguments::Arguments;
+use baselines::Baselines;
+use clap::{ColorChoice, Parser};
+use pmcount::event::Event;
+use pmcount::text::Tone;
+use report::Report;
+
+use crate::measure::native::Native;
+use crate::measure::simulated::{Job, Simulator};
+use crate::measure::{Benchmark, guest};
+use crate::registry::{self, Case};
+use crate::{Error, Options};
+
+/// As the `pmcount` command's, so that a script can tell it from a regression.
+const OWN_FAILURE: i32 = 125;
+
+pub fn main(defaults: &Options) {
+    pmcount_sim::enter();
+    let mut words = std::env::args_os().skip(1);
+    if words.next().is_some_and(|word| word == guest::FLAG) {
+        let answered = guest::answer(&words.next().unwrap_or_default().to_string_lossy(), defaults);
+        std::process::exit(answered.map_or_else(|error| fail(&error), |()| 0));
+    }
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| {
+        let _ = error.print();
+        std::process::exit(if error.use_stderr() { OWN_FAILURE } else { 0 })
+    });
+    match run(&arguments, defaults) {
+        Ok(true) => {}
+        Ok(false) => std::process::exit(1),
+        Err(error) => std::process::exit(fail(&error)),
+    }
+}
+
+fn fail(error: &dyn std::fmt::Display) -> i32 {
+    remark(format_args!("{:#} {}", Tone::Bad.of("pmcount-bench:"), Tone::Plain.of(error.to_string())));
+    OWN_FAILURE
+}
+
+fn remark(text: impl std::fmt::Display) {
+    let _ = writeln!(anstream::stderr(), "{text}");
+}
+
+/// Whether all is well.
+fn run(arguments: &Arguments, defaults: &Options) -> Result<bool, Error> {
+    let all = registry::all(defaults)?;
+    let cases = arguments.select(&all)?;
+    if arguments.list {
+        let kind = if arguments.measures() { "benchmark" } else { "test" };
+        print(arguments, &cases.iter().map(|case| format!("{}: {kind}\n", case.name)).collect::<String>())?;
+        return Ok(true);
+    }
+    if !arguments.measures() {
+        for case in cases {
+            print(arguments, &format!("test {} ... ", case.name))?;
+            case.run(|workload, _| workload.batch(1, false, &mut |_, run| run()))?;
+            print(arguments, "ok\n")?;
+        }
+        return Ok(true);
+    }
+    if cases.is_empty() {
+        // Cargo gives every target the same filter.
+        remark(format_args!("no benchmark of {} is selected", registry::suite()));
+        if arguments.selects() || !arguments.gates() {
+            return Ok(true);
+        }
+    }
+
+    let baselines = Baselines::open(arguments, &all)?;
+    let benchmarks = measure(arguments, &cases, &baselines)?;
+    let report = Report { check: baselines.check(&benchmarks)?, benchmarks };
+    let text = match (arguments.json, arguments.markdown) {
+        (true, _) => report.json(),
+        (_, true) => report.markdown(),
+        _ if arguments.output.is_some() => report.to_string(),
+        _ => format!("{report:#}"),
+    };
+    match &arguments.output {
+        Some(path) => std::fs::write(path, text).map_err(Error::file("write", path))?,
+        None => print(arguments, &text)?,
+    }
+    let passed = report.check.as_ref().is_none_or(|check| check.passed);
+    if passed {
+        baselines.save(&report.benchmarks)?.inspect(|path| remark(format_args!("saved {}", path.display())));
+    }
+    Ok(passed)
+}
+
+fn print(arguments: &Arguments, text: &str) -> Result<(), Error> {
+    let colour = match arguments.color {
+        ColorChoice::Auto => anstream::ColorChoice::Auto,
+        ColorChoice::Always => anstream::ColorChoice::Always,
+        ColorChoice::Never => anstream::ColorChoice::Never,
+    };
+    let mut stdout = anstream::AutoStream::new(io::stdout(), colour);
+    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    written
+        .or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+        .map_err(Error::file("write", "standard output"))
+}
+
+/// Times every case while nothing else runs, and then simulates them side by side.
+fn measure(arguments: &Arguments, cases: &[&Case], baselines: &Baselines) -> Result<Vec<Benchmark>, Error> {
+    let events = events(arguments)?;
+    let (native, overrides) = (Native::open(&events)?, arguments.overrides());
+    let timed = |case: &&Case| {
+        progress("timing", &case.name);
+        native.measure(case, &overrides)
+    };
+    let mut benchmarks = cases.iter().map(timed).collect::<Result<Vec<_>, _>>()?;
+
+    let is_simulated = |&(index, event): &(usize, &Event)| {
+        let is_wanted = arguments.simulate || arguments.gates() || !native.counts(index);
+        is_wanted && !arguments.no_simulate && pmcount_sim::simulates(event)
+    };
+    let simulator =
+        Simulator { events: events.iter().enumerate().filter(is_simulated).collect(), by_function: arguments.gates() };
+    if !simulator.events.is_empty() {
+        let jobs = benchmarks.iter_mut().zip(cases);
+        let jobs =
+            jobs.map(|(benchmark, case)| Job { benchmark, entry: case.entry, calls: baselines.calls(&case.name) });
+        simulator.count(jobs.collect(), |name| progress("counting", name));
+    }
+    progress("", "");
+    benchmarks.iter_mut().for_each(Benchmark::work_out_throughput);
+    Ok(benchmarks)
+}
+
+/// Time, the events that were asked for, and those that are gated.
+fn events(arguments: &Arguments) -> Result<Vec<Event>, Error> {
+    let gated = arguments.limits.iter().filter(|_| arguments.gates()).map(|limit| limit.event.as_str());
+    let mut events: Vec<Event> = Vec::new();
+    for list in ["time"].into_iter().chain(arguments.events.iter().map(String::as_str)).chain(gated) {
+        for event in pmcount::event::parse(list).map_err(Error::Event)? {
+            if !events.iter().any(|known| (&known.definition, known.modifiers) == (&event.definition, event.modifiers))
+            {
+                events.push(event);
+            }
+        }
+    }
+    Ok(events)
+}
+
+/// Keeps one line of a terminal up to date.
+fn progress(step: &str, name: &str) {
+    if io::stderr().is_terminal() {
+        let _ = write!(io::stderr(), "{:70.70}\r", format!("{step} {name}"));
+    }
+}
