@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use crate::Options;
 use crate::counter::{Amounts, IntoCounter};
 use crate::workload::{Batches, Workload};
+use crate::{Error, Options};
 
 type Driver<'b> = dyn FnMut(&mut dyn Workload, &Options) + 'b;
 type InputCounter<I> = Box<dyn Fn(&I) -> (usize, u64)>;
@@ -41,8 +41,17 @@ impl<C> Bencher<'_, '_, C> {
 }
 
 impl<'a, 'b> Bencher<'a, 'b> {
-    pub(crate) fn new(options: Options, driver: &'a mut Driver<'b>) -> Self {
-        Self { options, driver, inputs: () }
+    /// Runs a benchmark's `function`, and gives `measure` the code that it wants measured.
+    pub(crate) fn lend<T>(
+        name: &str,
+        options: Options,
+        function: impl FnOnce(Bencher),
+        mut measure: impl FnMut(&mut dyn Workload, &Options) -> T,
+    ) -> Result<T, Error> {
+        let mut result = None;
+        let driver = &mut |workload: &mut dyn Workload, options: &Options| result = Some(measure(workload, options));
+        function(Bencher { options, driver, inputs: () });
+        result.ok_or_else(|| Error::BencherUnused(name.into()))
     }
 
     /// Measures `body`.

@@ -47,6 +47,7 @@ impl Names {
 
     /// Sums `events` by function, over the rows of all `profiles`.
     pub fn functions(&mut self, profiles: &[Profile], events: &[Event]) -> Vec<Function> {
+        profiles.iter().for_each(|profile| self.read_tables(profile));
         self.sum(profiles.iter().flat_map(|profile| profile.rows.iter().map(move |row| (profile, row))), events)
     }
 
@@ -64,17 +65,7 @@ impl Names {
         self.sum(rows.into_iter(), events)
     }
 
-    fn sum<'a>(
-        &mut self,
-        rows: impl Iterator<Item = (&'a Profile, &'a Row)> + Clone,
-        events: &[Event],
-    ) -> Vec<Function> {
-        let mut last_read = None;
-        for (profile, _) in rows.clone() {
-            if last_read.replace(std::ptr::from_ref(profile)) != Some(profile) {
-                self.read_tables(profile);
-            }
-        }
+    fn sum<'a>(&self, rows: impl Iterator<Item = (&'a Profile, &'a Row)>, events: &[Event]) -> Vec<Function> {
         let events: Vec<_> =
             events.iter().filter_map(|event| Some((&event.name, pmcount_sim::counters(event)?))).collect();
         let mut by_symbol: HashMap<Result<&str, &Path>, Vec<u64>> = HashMap::new();

@@ -41,6 +41,7 @@ pub use std::hint::black_box;
 
 pub use bencher::{Bencher, Inputs};
 pub use error::Error;
+pub use measure::{Benchmark, DEFAULT_EVENTS, Timing, distinct_events, measure};
 pub use options::{IntoDuration, Options};
 /// Its function takes nothing and is measured whole, or takes a [`Bencher`].
 ///

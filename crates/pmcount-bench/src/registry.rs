@@ -49,11 +49,8 @@ pub(crate) struct Case {
 
 impl Case {
     /// Runs the function's set-up, and gives `measure` the code that it wants measured.
-    pub fn run<T>(&self, mut measure: impl FnMut(&mut dyn Workload, &Options) -> T) -> Result<T, Error> {
-        let mut result = None;
-        let mut driver = |workload: &mut dyn Workload, options: &Options| result = Some(measure(workload, options));
-        (self.function)(Bencher::new(self.options.clone(), &mut driver));
-        result.ok_or_else(|| Error::BencherUnused(self.name.clone()))
+    pub fn run<T>(&self, measure: impl FnMut(&mut dyn Workload, &Options) -> T) -> Result<T, Error> {
+        Bencher::lend(&self.name, self.options.clone(), &self.function, measure)
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Arguments {
     test: bool,
 
     /// What to count beside time
-    #[arg(short, long, value_name = "EVENTS", default_value = "cycles,instructions,branch-misses,cache-misses")]
+    #[arg(short, long, value_name = "EVENTS", default_value = crate::DEFAULT_EVENTS)]
     pub events: Vec<String>,
     /// Take counts from the simulator even if there is a PMU
     #[arg(long)]
@@ -145,7 +145,7 @@ impl Arguments {
         let (wanted, skipped) = (compile_all(&self.filters)?, compile_all(&self.skip)?);
         let selected = |case: &&Case| {
             // The table leaves out the crate's name, so a name that is copied from there lacks it.
-            let names = [case.name.as_str(), super::report::short_name(&case.name)];
+            let names = [case.name.as_str(), crate::measure::table::short_name(&case.name)];
             let matches =
                 |filters: &[Regex]| filters.iter().any(|filter| names.iter().any(|name| filter.is_match(name)));
             let is_ignored = case.options.ignore == Some(true);

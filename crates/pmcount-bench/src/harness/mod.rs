@@ -15,7 +15,7 @@ use report::Report;
 
 use crate::measure::native::Native;
 use crate::measure::simulated::{Job, Simulator};
-use crate::measure::{Benchmark, guest};
+use crate::measure::{Benchmark, distinct_events, guest};
 use crate::registry::{self, Case};
 use crate::{Error, Options};
 
@@ -109,11 +109,12 @@ fn print(arguments: &Arguments, text: &str) -> Result<(), Error> {
 
 /// Times every case while nothing else runs, and then simulates them side by side.
 fn measure(arguments: &Arguments, cases: &[&Case], baselines: &Baselines) -> Result<Vec<Benchmark>, Error> {
-    let events = events(arguments)?;
+    let gated = arguments.limits.iter().filter(|_| arguments.gates()).map(|limit| limit.event.as_str());
+    let events = distinct_events(["time"].into_iter().chain(arguments.events.iter().map(String::as_str)).chain(gated))?;
     let (native, overrides) = (Native::open(&events)?, arguments.overrides());
     let timed = |case: &&Case| {
         progress("timing", &case.name);
-        native.measure(case, &overrides)
+        case.run(|workload, options| native.measure(&case.name, workload, &overrides.or(options)))
     };
     let mut benchmarks = cases.iter().map(timed).collect::<Result<Vec<_>, _>>()?;
 
@@ -132,21 +133,6 @@ fn measure(arguments: &Arguments, cases: &[&Case], baselines: &Baselines) -> Res
     progress("", "");
     benchmarks.iter_mut().for_each(Benchmark::work_out_throughput);
     Ok(benchmarks)
-}
-
-/// Time, the events that were asked for, and those that are gated.
-fn events(arguments: &Arguments) -> Result<Vec<Event>, Error> {
-    let gated = arguments.limits.iter().filter(|_| arguments.gates()).map(|limit| limit.event.as_str());
-    let mut events: Vec<Event> = Vec::new();
-    for list in ["time"].into_iter().chain(arguments.events.iter().map(String::as_str)).chain(gated) {
-        for event in pmcount::event::parse(list).map_err(Error::Event)? {
-            if !events.iter().any(|known| (&known.definition, known.modifiers) == (&event.definition, event.modifiers))
-            {
-                events.push(event);
-            }
-        }
-    }
-    Ok(events)
 }
 
 /// Keeps one line of a terminal up to date.

@@ -4,44 +4,92 @@ pub mod guest;
 pub mod native;
 mod sampling;
 pub mod simulated;
+pub mod table;
 
 use pmcount::Count;
+use pmcount::event::Event;
 use serde::Serialize;
 
 use crate::counter::{Amounts, UNITS};
 use crate::functions::Function;
 use crate::stats::Summary;
+use crate::{Bencher, Error, Options};
 
-/// One benchmark's result. All counts are per call.
+/// What is counted beside time, unless something else is asked for.
+pub const DEFAULT_EVENTS: &str = "cycles,instructions,branch-misses,cache-misses";
+
+/// Measures one benchmark here and now, without the command line or the simulator. What this machine cannot count
+/// is absent, except for cycles, which are then estimated.
+///
+/// ```
+/// use pmcount_bench::{DEFAULT_EVENTS, Options, black_box, measure};
+///
+/// let root = measure("root", DEFAULT_EVENTS, Options::default(), |bencher| bencher.bench(|| black_box(2f64).sqrt()))?;
+/// assert!(root.count("time").unwrap().value.is_some());
+/// println!("{root}");
+/// # Ok::<(), pmcount_bench::Error>(())
+/// ```
+pub fn measure(name: &str, events: &str, options: Options, function: impl FnOnce(Bencher)) -> Result<Benchmark, Error> {
+    let native = native::Native::open(&distinct_events(["time", events])?)?;
+    let mut benchmark =
+        Bencher::lend(name, options, function, |workload, options| native.measure(name, workload, options))?;
+    benchmark.work_out_throughput();
+    Ok(benchmark)
+}
+
+/// The events of several lists, each once however it is spelled.
+pub fn distinct_events<'a>(lists: impl IntoIterator<Item = &'a str>) -> Result<Vec<Event>, Error> {
+    let mut events: Vec<Event> = Vec::new();
+    for list in lists {
+        for event in pmcount::event::parse(list).map_err(Error::Event)? {
+            if !events.iter().any(|known| known.definition == event.definition && known.modifiers == event.modifiers) {
+                events.push(event);
+            }
+        }
+    }
+    Ok(events)
+}
+
+/// One benchmark's result. All counts are per call. `{}` shows it as a table.
 #[derive(Debug, Serialize)]
 pub struct Benchmark {
+    /// Its path, with its type, constant and argument.
     pub name: String,
+    /// Time, then the other events, without the overhead.
     pub counts: Vec<Count>,
+    /// For each unit that it processes: how many a second, then cycles and instructions for each.
     pub throughput: Vec<Count>,
+    /// How the time was found.
     #[serde(flatten)]
     pub timing: Timing,
     /// How many calls the simulated counts are the mean of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub simulated_calls: Option<usize>,
+    /// The simulated counts by function, if they are gated.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<Function>,
     #[serde(skip)]
-    pub amounts: Amounts,
+    pub(crate) amounts: Amounts,
 }
 
 /// How the time was found. Times are in nanoseconds per call.
 #[derive(Debug, Default, Serialize)]
 pub struct Timing {
+    /// Whether each call finished before the next started.
     pub latency: bool,
+    /// How many calls made a sample.
     pub calls_per_sample: usize,
+    /// How many samples were taken.
     pub samples: usize,
     /// Samples during which the thread was switched out, and stayed on its CPU.
     pub switched: Option<usize>,
+    /// Samples that ended on another CPU than they began on.
     pub migrated: Option<usize>,
     /// How many of those two kinds were left out: all, or none if too few others remained.
     pub set_aside: usize,
     /// The least time that can be told from none.
     pub resolution: Option<f64>,
+    /// Whether the time is less than that.
     pub below_resolution: bool,
     /// Three standard errors of the time.
     pub uncertainty: Option<f64>,
@@ -49,9 +97,10 @@ pub struct Timing {
     pub overhead: Option<f64>,
     /// Of the samples that were kept, before that.
     pub raw_time: Option<Summary>,
+    /// Those samples.
     pub raw_samples: Vec<f64>,
     #[serde(skip)]
-    pub core_hz: Option<f64>,
+    pub(crate) core_hz: Option<f64>,
 }
 
 impl Benchmark {
@@ -60,8 +109,7 @@ impl Benchmark {
         pmcount::find_count(&self.counts, event)
     }
 
-    /// For each unit that the benchmark processes: how many a second, then cycles and instructions for each.
-    pub fn work_out_throughput(&mut self) {
+    pub(crate) fn work_out_throughput(&mut self) {
         let mut rates = Vec::new();
         for (unit, amount) in UNITS.into_iter().zip(self.amounts).filter_map(|(unit, amount)| Some((unit, amount?))) {
             let resolved = |event| self.count(event).filter(|_| !self.timing.below_resolution);

@@ -5,8 +5,8 @@ use pmcount::{Absence, Count, Counters, Scope, Source, Status, find_count};
 
 use super::sampling::{Reading, Sample, Sampler, Samples};
 use super::{Benchmark, Timing};
-use crate::registry::Case;
 use crate::stats::{Summary, TrimmedMean};
+use crate::workload::Workload;
 use crate::{Error, Options};
 
 /// Counted beside the user's events, to judge the samples.
@@ -33,14 +33,11 @@ impl Native {
         self.counters.events()[index].reason.is_none()
     }
 
-    pub fn measure(&self, case: &Case, overrides: &Options) -> Result<Benchmark, Error> {
-        case.run(|workload, options| {
-            let options = overrides.or(options);
-            let taken = Sampler { workload, counters: &self.counters, options: &options }.collect();
-            let mut benchmark = analyse(&case.name, &taken, &options);
-            benchmark.counts.truncate(self.shown);
-            benchmark
-        })
+    pub fn measure(&self, name: &str, workload: &mut dyn Workload, options: &Options) -> Benchmark {
+        let taken = Sampler { workload, counters: &self.counters, options }.collect();
+        let mut benchmark = analyse(name, &taken, options);
+        benchmark.counts.truncate(self.shown);
+        benchmark
     }
 }
 

@@ -19,7 +19,7 @@ const SAMPLE_TIME: Duration = Duration::from_micros(20);
 const BATCH_TIME: Duration = Duration::from_millis(1);
 const MOST_CALLS: usize = 1 << 20;
 /// The core's rate is probed between samples, this often.
-const PROBE_EVERY: Duration = Duration::from_micros(700);
+const PROBE_EVERY: Duration = Duration::from_micros(400);
 
 /// The counts of one pass.
 pub struct Reading {
@@ -72,7 +72,7 @@ impl Sampler<'_> {
         let (start, mut probed, mut measured, mut undisturbed) = (Instant::now(), None::<Instant>, Duration::ZERO, 0);
         loop {
             if probed.is_none_or(|then| then.elapsed().as_duration() > PROBE_EVERY) {
-                taken.core_hz.extend(probe_core_hz_briefly(1));
+                taken.core_hz.extend(probe_core_hz_briefly(3));
                 probed = Some(Instant::now());
             }
             let sample = self.sample(calls);
