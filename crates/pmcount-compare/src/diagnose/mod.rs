@@ -1,0 +1,96 @@
+//! From counts to sentences: what differs, and what can account for the gap.
+
+mod suspects;
+#[cfg(test)]
+mod tests;
+mod weigh;
+
+use pmcount::Status;
+use pmcount::text::{nanoseconds, scaled, significant};
+use pmcount_bench::stats::Verdict;
+
+use crate::measure::Series;
+use crate::report::label;
+use crate::{Cause, Change, Comparison, Whereabouts};
+pub use suspects::{Kind, SUSPECTS, Suspect};
+use weigh::{Charge, Gap};
+
+/// Queueing is mentioned from this share of the gap.
+const NOTABLE_QUEUEING: f64 = 0.1;
+/// More CPUs than this are kept busy only by threads that run side by side.
+const PARALLEL: f64 = 1.15;
+
+/// Fills in the findings and the causes, as yet without their locations.
+pub fn explain(comparison: &mut Comparison, series: &[Series]) {
+    let list = |wanted: &dyn Fn(&Change) -> bool| {
+        let names = comparison.changes.iter().skip(1).filter(|it| wanted(it)).map(|it| it.event.as_str());
+        Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty())
+    };
+    let rises = |change: &Change| change.difference.is_some_and(|difference| difference > 0.0);
+    let other = label(comparison.other);
+    let lists = [
+        list(&|it| it.differs && rises(it)).map(|names| format!("Higher in {other}: {names}.")),
+        list(&|it| it.differs && !rises(it)).map(|names| format!("Lower in {other}: {names}.")),
+        list(&|it| !it.differs && it.difference.is_some()).map(|names| format!("No clear difference: {names}.")),
+        list(&|it| it.difference.is_none()).map(|names| format!("Not counted: {names}.")),
+    ];
+    comparison.findings = lists.into_iter().flatten().collect();
+    let Some(sides) = comparison.sides() else {
+        return comparison.findings.push(match comparison.verdict {
+            Verdict::Same => "Time does not differ, so there is nothing to explain.".into(),
+            _ => "No difference in time was established, so no cause is sought. A longer --budget or a quieter machine \
+                  narrows the interval."
+                .into(),
+        });
+    };
+    let gap = Gap::new(sides.map(|side| &series[side]));
+    if gap.queueing > NOTABLE_QUEUEING * (gap.size + gap.queueing) {
+        comparison.findings.push(format!(
+            "The machine was busy: {} of the gap was spent queueing for a CPU, which follows from needing one for longer. \
+             Causes are held against the other {}.",
+            nanoseconds(gap.queueing),
+            nanoseconds(gap.size)
+        ));
+    }
+    comparison.causes = gap.charges().iter().map(|charge| cause(charge, &gap, sides, &series[sides[1]])).collect();
+    if comparison.causes.is_empty() {
+        comparison.findings.push(format!("Nothing measured accounts for the gap of {}.", nanoseconds(gap.size)));
+        comparison.unexplained = gap.is_mostly_on_cpu().then(Whereabouts::default);
+    }
+}
+
+fn cause(charge: &Charge, gap: &Gap, sides: [usize; 2], slower: &Series) -> Cause {
+    let Charge { suspect, counts, extra, upper, covers, follows } = *charge;
+    let name = |generic: &str| slower.counted(generic).map_or(generic, |samples| &samples.event.name).to_owned();
+    let ([fast, slow], things, size) = (sides.map(label), suspect.things, nanoseconds(gap.size));
+    let [fast_cpus, slow_cpus] = gap.parallelism();
+    let mut evidence = if suspect.kind == Kind::Waiting && fast_cpus > PARALLEL {
+        let [fast_cpus, slow_cpus] = [fast_cpus, slow_cpus].map(significant);
+        format!("{slow} keeps {slow_cpus} CPUs busy and {fast} keeps {fast_cpus}, so less of {slow}'s work runs side by side.")
+    } else if suspect.is_time() {
+        format!("{slow} spends {} more {things} than {fast}, as measured. The gap is {size}.", nanoseconds(extra))
+    } else {
+        let is_modelled = slower.counted(suspect.event).is_some_and(|it| it.count.status == Status::Modelled);
+        format!(
+            "{slow} has {} {things} and {fast} has {}{}. At up to {} each, the extra ones can account for {} the gap of {size}.",
+            scaled(counts[1].round()),
+            scaled(counts[0].round()),
+            if is_modelled { ", in the model" } else { "" },
+            nanoseconds(upper),
+            if covers >= 0.9 * gap.size { "all of" } else { "a good part of" },
+        )
+    };
+    if let Some(first) = follows {
+        evidence += &format!(" This follows from the extra {first}.");
+    }
+    Cause {
+        event: name(suspect.event),
+        kind: suspect.kind,
+        extra,
+        upper_cost_ns: (!suspect.is_time()).then_some(upper),
+        follows: follows.map(name),
+        evidence,
+        explanation: suspect.kind.explanation(),
+        whereabouts: Whereabouts::default(),
+    }
+}

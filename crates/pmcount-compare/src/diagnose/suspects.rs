@@ -1,0 +1,127 @@
+//! The events that can explain a gap in time, and what one of each may cost.
+
+use serde::Serialize;
+
+/// A reason for being slow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[allow(missing_docs, reason = "`title` and `explanation` say what each is")]
+pub enum Kind {
+    MoreWork,
+    BranchMispredictions,
+    CacheMisses,
+    TlbMisses,
+    PageFaults,
+    KernelTime,
+    Waiting,
+}
+
+impl Kind {
+    /// Its name in a heading.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::MoreWork => "More work",
+            Self::BranchMispredictions => "Branch mispredictions",
+            Self::CacheMisses => "Cache misses",
+            Self::TlbMisses => "TLB misses",
+            Self::PageFaults => "Page faults",
+            Self::KernelTime => "Time in the kernel",
+            Self::Waiting => "Waiting",
+        }
+    }
+
+    /// Why it costs time, and what usually helps.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::MoreWork => {
+                "Every instruction takes its turn in the core. Look for work that is repeated, or for a cheaper algorithm."
+            }
+            Self::BranchMispredictions => {
+                "The core guesses each branch and runs ahead. After a wrong guess it throws that work away and starts \
+                 again. Order the data so that the branch follows a pattern, or compute the result without a branch."
+            }
+            Self::CacheMisses => {
+                "What is not in a near cache comes from a farther one or from memory, a whole line at a time, while the \
+                 core waits. Visit memory in the order in which it is laid out, or keep what is used together close."
+            }
+            Self::TlbMisses => {
+                "The core remembers where a few thousand pages are, and for any other it reads the page table first. \
+                 Prefetching also works poorly across pages. Touch fewer pages, stay longer in each, or use huge pages."
+            }
+            Self::PageFaults => {
+                "The first touch of a page stops the program while the kernel finds, clears and maps it. Reuse memory \
+                 instead of getting it afresh."
+            }
+            Self::KernelTime => {
+                "The kernel works on the program's behalf, mostly in system calls. Make fewer and larger requests."
+            }
+            Self::Waiting => {
+                "The program is off the CPU: asleep, or blocked on input, output, a lock or another process. Faster \
+                 code will not help; remove the wait, or do other work during it."
+            }
+        }
+    }
+
+    /// Whether a PMU or the simulator counts it. Such causes cost user time.
+    pub(crate) fn needs_counter(self) -> bool {
+        !matches!(self, Self::PageFaults | Self::KernelTime | Self::Waiting)
+    }
+}
+
+/// An event that can explain a gap.
+#[derive(Debug)]
+pub struct Suspect {
+    pub event: &'static str,
+    pub kind: Kind,
+    /// What it counts, in the plural.
+    pub things: &'static str,
+    /// The most that one is taken to cost, in nanoseconds. This decides whether it is listed.
+    pub upper: f64,
+    /// What one usually costs. This only ranks it.
+    pub usual: f64,
+    /// For misses of a cache: how far that is from the core.
+    pub level: u8,
+    only_simulated: Option<bool>,
+}
+
+impl Suspect {
+    const fn new(event: &'static str, kind: Kind, things: &'static str, upper: f64, usual: f64) -> Self {
+        Self { event, kind, things, upper, usual, level: 0, only_simulated: None }
+    }
+
+    const fn cache(event: &'static str, level: u8, things: &'static str, upper: f64, usual: f64) -> Self {
+        Self { level, ..Self::new(event, Kind::CacheMisses, things, upper, usual) }
+    }
+
+    const fn only(self, simulated: bool) -> Self {
+        Self { only_simulated: Some(simulated), ..self }
+    }
+
+    /// Whether the event means this when it is simulated, or when it is not.
+    pub fn suits(&self, simulated: bool) -> bool {
+        self.only_simulated.is_none_or(|only| only == simulated)
+    }
+
+    pub fn is_time(&self) -> bool {
+        matches!(self.kind, Kind::KernelTime | Kind::Waiting)
+    }
+}
+
+/// docs/compare.md has the same costs.
+pub const SUSPECTS: &[Suspect] = &[
+    Suspect::new("instructions", Kind::MoreWork, "instructions", 1.0, 0.15),
+    Suspect::new("branch-misses", Kind::BranchMispredictions, "mispredicted branches", 15.0, 5.0),
+    Suspect::cache("L1-dcache-load-misses", 1, "loads that miss the L1 cache", 5.0, 1.0),
+    Suspect::cache("L1-dcache-store-misses", 1, "stores that miss the L1 cache", 5.0, 1.0),
+    Suspect::cache("L1-icache-load-misses", 1, "fetches of code that miss the L1 cache", 5.0, 1.0),
+    // On hardware, `cache-references` counts another cache for each vendor.
+    Suspect::cache("cache-references", 2, "accesses that miss the L2 cache", 25.0, 5.0).only(true),
+    Suspect::cache("LLC-loads", 2, "loads that miss the L2 cache", 25.0, 5.0).only(false),
+    Suspect::cache("cache-misses", 3, "accesses that miss the last cache", 150.0, 30.0),
+    Suspect::new("dTLB-load-misses", Kind::TlbMisses, "loads that miss the TLB", 60.0, 8.0),
+    Suspect::new("dTLB-store-misses", Kind::TlbMisses, "stores that miss the TLB", 60.0, 8.0),
+    Suspect::new("iTLB-load-misses", Kind::TlbMisses, "fetches of code that miss the TLB", 60.0, 8.0),
+    Suspect::new("page-faults", Kind::PageFaults, "page faults", 10_000.0, 1000.0),
+    Suspect::new("system-time", Kind::KernelTime, "in the kernel", 1.0, 1.0),
+    Suspect::new("wait-time", Kind::Waiting, "off the CPU", 1.0, 1.0),
+];

@@ -1,0 +1,56 @@
+//! Why there is no comparison.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+
+/// Why there is no comparison. The text names the cause and the cure.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A command cannot be split into words.
+    #[error("cannot read the command '{command}': {problem}")]
+    Syntax {
+        /// As written.
+        command: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// There is nothing to compare.
+    #[error("give two commands or more, each in quotes")]
+    TooFew,
+    /// A command did not start.
+    #[error("{role} did not start")]
+    Launch {
+        /// Which one.
+        role: String,
+        /// Why.
+        source: pmcount_run::LaunchError,
+    },
+    /// A command ended with a failure, so its time says nothing.
+    #[error("'{command}' failed ({status}){said}; --show-output shows what it prints, and -i accepts an exit code")]
+    Failed {
+        /// As written.
+        command: String,
+        /// How it ended.
+        status: ExitStatus,
+        /// The last line of its standard error after a colon, if that was kept.
+        said: String,
+    },
+    /// The input cannot be given to each run.
+    #[error("cannot read the input {}", path.display())]
+    Input {
+        /// As given.
+        path: PathBuf,
+        /// Why.
+        source: io::Error,
+    },
+    /// A scratch file cannot be used.
+    #[error("cannot use a scratch file; set TMPDIR to a writable folder")]
+    Scratch(#[from] io::Error),
+    /// An event is unknown.
+    #[error(transparent)]
+    Event(#[from] pmcount::Error),
+    /// The user pressed Ctrl-C, or sent a signal.
+    #[error("interrupted")]
+    Interrupted(ExitStatus),
+}

@@ -1,0 +1,61 @@
+//! Compares commands: whether one is slower, why, and on which line.
+//!
+//! A program that lets this crate simulate must call [`pmcount_sim::enter`] first in `main`.
+//!
+//! ```no_run
+//! use pmcount_compare::{Contender, Plan, Script};
+//!
+//! let contender = |text| Script::split(text).map(Contender::new);
+//! let plan = Plan::new(vec![contender("./old input")?, contender("./new input")?])?;
+//! let report = pmcount_compare::compare(&plan, &mut |_| {})?;
+//! print!("{}", pmcount_compare::output::Terminal(&report));
+//! # Ok::<(), pmcount_compare::Error>(())
+//! ```
+
+mod diagnose;
+mod error;
+mod locate;
+mod measure;
+pub mod output;
+mod plan;
+mod report;
+mod script;
+
+pub use diagnose::Kind;
+pub use error::Error;
+pub use plan::{Contender, Counters, Plan, Step};
+pub use pmcount_bench::stats::Verdict;
+pub use report::{Cause, Change, Comparison, Location, Measured, Measurement, Report, Whereabouts};
+pub use script::Script;
+
+use locate::Locator;
+use measure::Series;
+
+/// Runs the plan's commands, and compares each with the first. `progress` is told of each step.
+pub fn compare(plan: &Plan, progress: &mut dyn FnMut(Step)) -> Result<Report, Error> {
+    if let Some(setup) = &plan.setup {
+        progress(Step::Other("setting up"));
+        measure::run_aside(plan, setup)?;
+    }
+    let schedule = measure::Schedule::new(plan);
+    let mut rounds = measure::run_rounds(plan, &schedule, progress)?;
+    let mut comparisons: Vec<_> = (1..plan.contenders.len()).map(|other| Comparison::timed(&rounds.series, other)).collect();
+
+    let mut simulations = Vec::new();
+    for (index, series) in rounds.series.iter_mut().enumerate().filter(|_| !schedule.simulated.is_empty()) {
+        progress(Step::Other(&format!("simulating {}", report::label(index))));
+        let with_stacks = comparisons.iter().filter_map(Comparison::sides).any(|sides| sides.contains(&index));
+        simulations.push(measure::simulate(plan, index, &schedule.simulated, with_stacks, series)?);
+    }
+
+    let mut locator = Locator::new(plan, &rounds.series, simulations);
+    for comparison in &mut comparisons {
+        comparison.changes = Series::changes(&rounds.series[0], &rounds.series[comparison.other], &schedule.shown);
+        diagnose::explain(comparison, &rounds.series);
+        locator.locate(comparison, progress)?;
+    }
+    let notes = plan.contenders.iter().filter_map(|it| it.script.warning()).chain(locator.notes()).collect();
+    let commands = plan.contenders.iter().zip(&rounds.series).enumerate();
+    let commands = commands.map(|(index, (it, series))| Measured::new(index, it, series, &schedule.shown)).collect();
+    Ok(Report { commands, comparisons, method: schedule.method(plan, &rounds), notes })
+}

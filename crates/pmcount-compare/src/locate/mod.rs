@@ -1,0 +1,184 @@
+//! Finds the lines at which the slower command has more of a cause.
+
+mod pairing;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+mod recorder;
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+
+use pmcount::Source;
+use pmcount::event::Event;
+use pmcount_profile::Profile;
+use pmcount_sim::Outcome;
+
+use crate::measure::Series;
+use crate::report::label;
+use crate::{Cause, Comparison, Error, Kind, Location, Plan, Step, Whereabouts};
+use pairing::Place;
+
+const MOST_LOCATIONS: usize = 5;
+/// A location with less than this share of the first one's extra count is left out.
+const LEAST_SHARE: f64 = 0.1;
+const CONTEXT_LINES: u32 = 3;
+
+/// A way to find where something happens.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a recorder"))]
+enum Probe {
+    /// An event's counts in the simulated run.
+    Simulated(Event),
+    /// The system calls of the simulated run.
+    SystemCalls,
+    /// Samples of an event in a native run.
+    Sampled(Event),
+    /// The time for which threads are blocked in a native run.
+    Waits,
+}
+
+impl Probe {
+    fn sampling(event: &str) -> Option<Self> {
+        pmcount::event::parse(event).ok()?.pop().map(Self::Sampled)
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Sampled(event) if event.is("cpu-clock") && event.modifiers.mode.is_some() => "time in the kernel",
+            Self::Sampled(event) if event.is("cpu-clock") => "CPU time",
+            Self::Simulated(event) | Self::Sampled(event) => &event.name,
+            Self::SystemCalls => "system calls",
+            Self::Waits => "time blocked",
+        }
+    }
+
+    fn unit(&self) -> Option<&'static str> {
+        let is_time = matches!(self, Self::Waits) || matches!(self, Self::Sampled(event) if event.is("cpu-clock"));
+        is_time.then_some("ns")
+    }
+
+    fn method(&self) -> String {
+        let name = self.name();
+        match self {
+            Self::Simulated(_) | Self::SystemCalls => format!("Found by counting {name} on each line of the simulated runs."),
+            Self::Sampled(event) if event.needs_pmu() => {
+                format!("Found by sampling {name} in one more run of each; a sample can land a little after its cause.")
+            }
+            Self::Sampled(_) | Self::Waits => format!("Found by sampling {name} in one more run of each."),
+        }
+    }
+}
+
+/// A probe's findings in one command, or why there are none.
+type Probed = Result<Rc<(Profile, Vec<Place>)>, String>;
+
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a recorder"))]
+pub struct Locator<'a> {
+    plan: &'a Plan,
+    series: &'a [Series],
+    /// For each command, if any was simulated.
+    simulations: Vec<Option<Outcome>>,
+    /// The baseline serves several comparisons.
+    probed: HashMap<(usize, String), Probed>,
+    notes: BTreeSet<String>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(plan: &'a Plan, series: &'a [Series], simulations: Vec<Option<Outcome>>) -> Self {
+        Self { plan, series, simulations, probed: HashMap::new(), notes: BTreeSet::new() }
+    }
+
+    pub fn notes(self) -> impl Iterator<Item = String> {
+        self.notes.into_iter()
+    }
+
+    pub fn locate(&mut self, comparison: &mut Comparison, progress: &mut dyn FnMut(Step)) -> Result<(), Error> {
+        let Some(sides) = comparison.sides() else { return Ok(()) };
+        for cause in &mut comparison.causes {
+            cause.whereabouts = self.first_answer(&self.probes(cause, sides[1]), sides, progress)?;
+        }
+        if let Some(whereabouts) = &mut comparison.unexplained {
+            *whereabouts = self.first_answer(Probe::sampling("cpu-clock").as_slice(), sides, progress)?;
+        }
+        Ok(())
+    }
+
+    /// The best first. The later ones work where the kernel may not be sampled, or nothing may.
+    fn probes(&self, cause: &Cause, slower: usize) -> Vec<Probe> {
+        let series = &self.series[slower];
+        let own = series.named(&cause.event).map(|samples| match samples.count.source {
+            Source::Simulated => Probe::Simulated(samples.event.clone()),
+            _ => Probe::Sampled(samples.event.clone()),
+        });
+        // The first touch of a page also misses the TLB.
+        let first_touches = ["dTLB-store-misses", "dTLB-load-misses"].map(|name| series.counted(name));
+        let first_touches = first_touches.into_iter().flatten().filter(|it| it.count.source == Source::Simulated);
+        let first_touches = first_touches.filter(|it| it.typical().is_some_and(|count| count > cause.extra / 2.0));
+        match cause.kind {
+            Kind::PageFaults => {
+                let stand_ins = first_touches.map(|samples| Probe::Simulated(samples.event.clone()));
+                own.into_iter().chain(stand_ins).chain([Probe::SystemCalls]).collect()
+            }
+            Kind::KernelTime => Probe::sampling("cpu-clock:k").into_iter().chain([Probe::SystemCalls]).collect(),
+            Kind::Waiting => vec![Probe::Waits, Probe::SystemCalls],
+            _ => own.into_iter().collect(),
+        }
+    }
+
+    fn first_answer(
+        &mut self,
+        probes: &[Probe],
+        [fast, slow]: [usize; 2],
+        progress: &mut dyn FnMut(Step),
+    ) -> Result<Whereabouts, Error> {
+        let mut obstacle = None;
+        for probe in probes {
+            let both = match self.probe(probe, slow, progress)? {
+                Ok(in_slow) => self.probe(probe, fast, progress)?.map(|in_fast| (in_fast, in_slow)),
+                Err(reason) => Err(reason),
+            };
+            let (in_fast, in_slow) = match both {
+                Ok(both) => both,
+                Err(reason) => {
+                    obstacle.get_or_insert(reason);
+                    continue;
+                }
+            };
+            let places = pairing::excess(in_fast.1.clone(), in_slow.1.clone());
+            let Some(least) = places.first().map(|first| LEAST_SHARE * first.extra) else { continue };
+            let places = places.into_iter().take(MOST_LOCATIONS).filter(|place| place.extra >= least);
+            let locations: Vec<_> = places.map(|place| self.location(place, &in_slow.0)).collect();
+            if locations[0].line.is_none() {
+                self.notes.insert(format!("build {} with debug information (-g) to see its lines", label(slow)));
+            }
+            let (located_by, location_unit) = (probe.name().into(), probe.unit());
+            return Ok(Whereabouts { locations, located_by, location_unit, location_method: probe.method() });
+        }
+        let reason = obstacle.unwrap_or_else(|| format!("no line of {} stands out", label(slow)));
+        Ok(Whereabouts { location_method: format!("Not located: {reason}."), ..Whereabouts::default() })
+    }
+
+    fn probe(&mut self, probe: &Probe, index: usize, progress: &mut dyn FnMut(Step)) -> Result<Probed, Error> {
+        let key = (index, probe.name().to_owned());
+        if let Some(known) = self.probed.get(&key) {
+            return Ok(known.clone());
+        }
+        progress(Step::Other(&format!("locating {} in {}", probe.name(), label(index))));
+        let probed = recorder::record(self, probe, index)?.map(|profile| {
+            let places = pairing::places(&profile, 0);
+            Rc::new((profile, places))
+        });
+        self.probed.insert(key, probed.clone());
+        Ok(probed)
+    }
+
+    fn location(&self, place: Place, profile: &Profile) -> Location {
+        let Place { function, line, inside, count, extra, .. } = place;
+        let file = line.as_ref().filter(|_| self.plan.with_source).and_then(|line| profile.source(&line.file));
+        let around = |line: u32| line.saturating_sub(CONTEXT_LINES)..=line.saturating_add(CONTEXT_LINES);
+        let numbers = line.iter().flat_map(|line| around(line.line));
+        let source = numbers.filter_map(|number| Some((number, file.as_ref()?.line(number)?.into()))).collect();
+        let (file, line) = line.map(|line| (line.file.to_string(), line.line)).unzip();
+        Location { function: function.to_string(), file, line, inside, count, extra: extra.round(), source }
+    }
+}

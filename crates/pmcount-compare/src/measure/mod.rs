@@ -1,0 +1,87 @@
+//! Runs the commands: natively in interleaved rounds, and once each under the simulator.
+
+mod launch;
+mod schedule;
+mod series;
+mod stopping;
+
+use std::time::{Duration, Instant};
+
+use pmcount::Absence;
+use pmcount::event::Event;
+use pmcount_bench::stats::Ratio;
+use pmcount_run::{Meter, Subject};
+use pmcount_sim::{Attribution, Outcome, Simulation};
+
+use crate::{Error, Plan, Step};
+pub use launch::{Launch, run_aside};
+pub use schedule::Schedule;
+pub use series::{Excess, Samples, Series};
+use stopping::{Knowledge, Stop};
+
+/// The timed runs.
+pub struct Rounds {
+    /// One for each command.
+    pub series: Vec<Series>,
+    pub count: usize,
+    pub elapsed: Duration,
+    pub stop: Stop,
+}
+
+pub fn run_rounds(plan: &Plan, schedule: &Schedule, progress: &mut dyn FnMut(Step)) -> Result<Rounds, Error> {
+    let mut order: Vec<usize> = (0..plan.contenders.len()).collect();
+    for _ in 0..plan.warmup {
+        progress(Step::Other("warming up"));
+        for &index in &order {
+            Launch::prepared(plan, index)?.keeping_errors()?.run()?;
+        }
+    }
+    let (mut series, start) = (vec![Series::default(); order.len()], Instant::now());
+    let mut knowledge = Knowledge { passes: schedule.passes.len(), ..Knowledge::default() };
+    loop {
+        progress(Step::Round { number: knowledge.rounds + 1, spent: knowledge.spent(plan) });
+        let events = &schedule.passes[knowledge.rounds % schedule.passes.len()];
+        // The intervals hold only if no command is always first.
+        fastrand::shuffle(&mut order);
+        for &index in &order {
+            let launch = Launch::prepared(plan, index)?;
+            let meter = Meter::start(events, &Subject::Command).map_err(|error| launch.not_started(error))?;
+            let finished = launch.run()?;
+            series[index].add_run(events, meter.total(Some(&finished)), &finished.usage);
+        }
+        (knowledge.rounds, knowledge.elapsed) = (knowledge.rounds + 1, start.elapsed());
+        if knowledge.is_due_for_a_look() {
+            knowledge.ratios = series[1..].iter().map(|other| Ratio::paired(series[0].times(), other.times())).collect();
+        }
+        if let Some(stop) = knowledge.stop(plan) {
+            // A budget can end before every pass has had its turn.
+            let left_out = Absence::not_counted("the runs ended before its pass; allow more time or more runs");
+            for event in schedule.passes.iter().skip(knowledge.rounds).flatten() {
+                series.iter_mut().for_each(|series| series.add_absent(event, &left_out));
+            }
+            return Ok(Rounds { series, count: knowledge.rounds, elapsed: knowledge.elapsed, stop });
+        }
+    }
+}
+
+/// Adds the counts of one simulated run to `series`. If the simulator fails, they are absent with the reason.
+pub fn simulate(
+    plan: &Plan,
+    index: usize,
+    events: &[Event],
+    with_stacks: bool,
+    series: &mut Series,
+) -> Result<Option<Outcome>, Error> {
+    let attribution = if with_stacks { Attribution::CallPath } else { Attribution::Off };
+    let simulation = Simulation::new(events).geometry(plan.geometry).repeatable(plan.repeatable);
+    match Launch::prepared(plan, index)?.simulate(&simulation.attribution(attribution))? {
+        Ok(outcome) => {
+            events.iter().for_each(|event| series.add(event, outcome.count(event)));
+            Ok(Some(outcome).filter(|outcome| with_stacks && outcome.gap.is_none()))
+        }
+        Err(absence) => {
+            events.iter().for_each(|event| series.add_absent(event, &absence));
+            Ok(None)
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Which events are counted in which run.
+
+use pmcount::event::Event;
+use pmcount::text::nanoseconds;
+use pmcount_run::{Meter, Subject};
+
+use super::{Rounds, Stop};
+use crate::diagnose::SUSPECTS;
+use crate::{Counters, Plan};
+
+/// Counted in every native run, since they take no counter.
+const ALWAYS: [&str; 6] = ["time", "user-time", "system-time", "wait-time", "page-faults", "context-switches"];
+
+/// Which events are counted in which run.
+pub struct Schedule {
+    /// All of them, in the order of the table.
+    pub shown: Vec<Event>,
+    /// The events of each native round, in turn.
+    pub passes: Vec<Vec<Event>>,
+    pub simulated: Vec<Event>,
+}
+
+fn parse<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<Event> {
+    names.into_iter().flat_map(|name| pmcount::event::parse(name).unwrap_or_default()).collect()
+}
+
+/// Those of `events` that the PMU counts at once.
+fn fitting(events: &[Event]) -> Vec<Event> {
+    #[cfg(target_os = "linux")]
+    return pmcount::perf::fitting(events);
+    #[cfg(not(target_os = "linux"))]
+    events.iter().fold(Vec::new(), |fit, event| {
+        let more = [fit.clone(), vec![event.clone()]].concat();
+        if can_count(&more) { more } else { fit }
+    })
+}
+
+fn can_count(events: &[Event]) -> bool {
+    Meter::start(events, &Subject::Command).is_ok_and(|it| it.prospects().iter().all(|count| count.reason.is_none()))
+}
+
+/// Splits `events` into sets that each fit. Those that fit nowhere join the first, where they give their reasons.
+fn passes(mut events: Vec<Event>, fitting: impl Fn(&[Event]) -> Vec<Event>) -> Vec<Vec<Event>> {
+    let mut passes = Vec::new();
+    loop {
+        let fit = fitting(&events);
+        events.retain(|event| !fit.contains(event));
+        let is_last = fit.is_empty();
+        if !is_last || passes.is_empty() {
+            passes.push(fit);
+        }
+        if is_last {
+            passes[0].extend(events);
+            return passes;
+        }
+    }
+}
+
+impl Schedule {
+    pub fn new(plan: &Plan) -> Self {
+        let simulates = match plan.counters {
+            Counters::Best => pmcount_sim::AVAILABLE && !can_count(&parse(["instructions"])),
+            counters => counters == Counters::Simulated,
+        };
+        let is_wanted = |suspect: &&crate::diagnose::Suspect| suspect.kind.needs_counter() && suspect.suits(simulates);
+        let usual = || parse(["instructions", "branches"].into_iter().chain(SUSPECTS.iter().filter(is_wanted).map(|it| it.event)));
+        let asked = if plan.events.is_empty() { usual() } else { plan.events.clone() };
+        // The user's spelling of an event takes the place of ours.
+        let as_asked = |ours: Event| {
+            let is_same = |event: &&Event| event.is(ours.generic_name()) && event.modifiers.mode.is_none();
+            asked.iter().find(is_same).cloned().unwrap_or(ours)
+        };
+        let mut shown: Vec<_> = parse(ALWAYS).into_iter().map(as_asked).collect();
+        for event in &asked {
+            if shown.iter().all(|known| known.name != event.name) {
+                shown.push(event.clone());
+            }
+        }
+        let is_simulated = |event: &Event| simulates && pmcount_sim::counters(event).is_some();
+        let (simulated, native): (Vec<_>, Vec<_>) = shown.iter().cloned().partition(is_simulated);
+        let (counted, free): (Vec<_>, Vec<_>) = native.into_iter().partition(Event::needs_pmu);
+        let passes = passes(counted, fitting).into_iter().map(|pass| [free.clone(), pass].concat()).collect();
+        Self { shown, passes, simulated }
+    }
+
+    /// How the numbers were taken.
+    pub fn method(&self, plan: &Plan, rounds: &Rounds) -> Vec<String> {
+        let times = |count: usize| if count == 1 { "once".into() } else { format!("{count} times") };
+        let warmed = format!(" after being warmed up {}", times(plan.warmup as usize));
+        let until = match rounds.stop {
+            Stop::Settled => "until the answer was precise",
+            Stop::Budget => "until the time was up",
+            Stop::Count => "as asked",
+        };
+        let mut method = vec![format!(
+            "Each command ran {} natively{}, in turns of random order, {until} ({}). Changes come from neighbouring runs, \
+             without the extremes. Intervals hold 95% confidence whenever the runs are stopped.",
+            times(rounds.count),
+            if plan.warmup > 0 { &warmed } else { "" },
+            nanoseconds(rounds.elapsed.as_nanos() as f64),
+        )];
+        if self.passes.len() > 1 {
+            method.push(format!("Hardware events took turns in {} passes, so none is scaled.", self.passes.len()));
+        }
+        if !self.simulated.is_empty() {
+            method.push(
+                "Simulated counts come from one more run of each. Instructions and branches are exact. Misses are those of \
+                 a model, which is not this CPU: they show what changed, not how much time it took."
+                    .into(),
+            );
+        }
+        method
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_event_is_in_one_pass_and_no_pass_holds_more_than_fits() {
+        let events = parse(["cycles", "instructions", "ref-cycles", "branches", "branch-misses", "cache-misses"]);
+        let two = |events: &[Event]| events.iter().filter(|event| !event.is("ref-cycles")).take(2).cloned().collect();
+        let names = |pass: Vec<Event>| pass.into_iter().map(|event| event.name).collect::<Vec<_>>().join(",");
+        let found: Vec<_> = passes(events.clone(), two).into_iter().map(names).collect();
+        assert_eq!(found, ["cycles,instructions,ref-cycles", "branches,branch-misses", "cache-misses"]);
+        assert_eq!(passes(events.clone(), |_| Vec::new()), [events]);
+    }
+}

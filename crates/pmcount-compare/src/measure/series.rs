@@ -1,0 +1,142 @@
+//! One command's counts over all its runs, and the difference between two commands'.
+
+use pmcount::event::Event;
+use pmcount::{Absence, Count, Mode, Value};
+use pmcount_bench::stats::{Ratio, Summary, TrimmedMean};
+use pmcount_run::Usage;
+
+use crate::{Change, Measurement};
+
+/// A difference within this many standard errors may be noise.
+const NOISE: f64 = 3.0;
+/// The kernel splits CPU time into user and system time by its tick, so in a few runs they differ by chance.
+const FINEST_TIME_SHARE: f64 = 0.01;
+
+/// One event's values.
+#[derive(Clone, Debug)]
+pub struct Samples {
+    pub event: Event,
+    /// The weakest of the runs' counts.
+    pub count: Count,
+    /// Empty if any run lacks one.
+    pub values: Vec<f64>,
+}
+
+/// One command's counts.
+#[derive(Clone, Debug, Default)]
+pub struct Series {
+    samples: Vec<Samples>,
+    /// Context switches at which it was preempted, and those at which it blocked.
+    pub switches: [Vec<f64>; 2],
+}
+
+/// How much one series lies above another.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Excess {
+    pub amount: f64,
+    /// Its standard error. A single run is taken at its word.
+    pub error: f64,
+}
+
+impl Excess {
+    /// From the differences of neighbouring runs.
+    pub fn of(below: &[f64], above: &[f64]) -> Option<Self> {
+        let differences: Vec<_> = above.iter().zip(below).map(|(above, below)| above - below).collect();
+        let TrimmedMean { mean, error, .. } = TrimmedMean::of(&differences)?;
+        Some(Self { amount: mean, error: if error.is_finite() { error } else { 0.0 } })
+    }
+
+    pub fn is_clear(&self) -> bool {
+        self.amount.abs() > NOISE * self.error
+    }
+}
+
+impl Samples {
+    /// The usual value, which interruptions do not move.
+    pub fn typical(&self) -> Option<f64> {
+        TrimmedMean::of(&self.values).map(|centre| centre.mean)
+    }
+
+    pub fn measurement(&self) -> Measurement {
+        let (mut count, spread) = (self.count.clone(), Summary::of(&self.values).filter(|it| it.samples > 1));
+        if let Some(Summary { mean, .. }) = spread {
+            let is_whole = matches!(count.value, Some(Value::Whole(_)));
+            count.value = Some(if is_whole { Value::Whole(mean.round() as u64) } else { Value::Real(mean) });
+        }
+        Measurement { count, spread }
+    }
+
+    fn change_to(&self, other: &Self, time: f64) -> Change {
+        let excess = Excess::of(&self.values, &other.values);
+        let (paired, typical) = (Ratio::paired(&self.values, &other.values), self.typical().zip(other.typical()));
+        let ratio = paired.map(|it| it.ratio).or(typical.map(|(ours, theirs)| theirs / ours)).filter(|it| it.is_finite());
+        let interval = paired.and_then(|it| it.interval);
+        let is_clear = interval.map_or(excess.is_some_and(|it| it.is_clear()), |[low, high]| low > 1.0 || high < 1.0);
+        let smallest = if self.count.unit.as_deref() == Some("ns") { FINEST_TIME_SHARE * time } else { 0.0 };
+        let is_large = ratio.is_none_or(|ratio| (ratio - 1.0).abs() >= Ratio::SAME_WITHIN)
+            && excess.is_some_and(|it| it.amount.abs() > smallest);
+        let event = self.event.name.clone();
+        Change { event, ratio, interval, difference: excess.map(|it| it.amount), differs: is_clear && is_large }
+    }
+}
+
+impl Series {
+    pub fn add(&mut self, event: &Event, count: Count) {
+        let Some(samples) = self.samples.iter_mut().find(|samples| samples.event.name == event.name) else {
+            let values = count.real().into_iter().collect();
+            return self.samples.push(Samples { event: event.clone(), count, values });
+        };
+        samples.values.extend(count.real());
+        if count.status > samples.count.status {
+            samples.count = count;
+        }
+        if samples.count.value.is_none() {
+            samples.values.clear();
+        }
+    }
+
+    /// For an event that no run has counted.
+    pub fn add_absent(&mut self, event: &Event, absence: &Absence) {
+        if self.named(&event.name).is_none() {
+            self.add(event, event.blank(Mode::User).absent(absence.clone()));
+        }
+    }
+
+    pub fn add_run(&mut self, events: &[Event], counts: Vec<Count>, usage: &Usage) {
+        events.iter().zip(counts).for_each(|(event, count)| self.add(event, count));
+        if let Some((all, preempted)) = usage.switches.zip(usage.preemptions) {
+            self.switches[0].push(preempted as f64);
+            self.switches[1].push((all - preempted) as f64);
+        }
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Samples> {
+        self.samples.iter().find(|samples| samples.event.name == name)
+    }
+
+    /// The values of a generic event in any spelling, if they cover the command's own code.
+    pub fn counted(&self, generic: &str) -> Option<&Samples> {
+        let covers = |samples: &Samples| samples.event.modifiers.mode != Some(Mode::Kernel);
+        self.samples.iter().find(|samples| samples.event.is(generic) && covers(samples) && !samples.values.is_empty())
+    }
+
+    /// Empty if it was not counted.
+    pub fn values(&self, generic: &str) -> &[f64] {
+        self.counted(generic).map_or(&[], |samples| &samples.values)
+    }
+
+    pub fn times(&self) -> &[f64] {
+        self.values("time")
+    }
+
+    /// 0 if it was not counted.
+    pub fn typical(&self, generic: &str) -> f64 {
+        self.counted(generic).and_then(Samples::typical).unwrap_or(0.0)
+    }
+
+    pub fn changes(baseline: &Self, other: &Self, events: &[Event]) -> Vec<Change> {
+        let time = baseline.typical("time").max(other.typical("time"));
+        let change = |event: &Event| Some(baseline.named(&event.name)?.change_to(other.named(&event.name)?, time));
+        events.iter().filter_map(change).collect()
+    }
+}

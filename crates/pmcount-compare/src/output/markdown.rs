@@ -1,0 +1,65 @@
+//! The report as Markdown, for a pull request: the verdict and the causes first, and the rest folded away.
+
+use std::fmt::{self, Display, Formatter};
+
+use pmcount::text::{markdown, printable};
+
+use super::wording::{METHOD, UNCOUNTED_CAUSES, UNEXPLAINED};
+use crate::{Comparison, Report, Whereabouts};
+
+/// The report as Markdown.
+pub struct Markdown<'a>(pub &'a Report);
+
+/// Text in code style, between more backticks than it holds in a row.
+fn code(text: &str) -> String {
+    let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    let (fence, space) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
+    format!("{fence}{space}{}{space}{fence}", printable(text))
+}
+
+fn locations(f: &mut Formatter, whereabouts: &Whereabouts) -> fmt::Result {
+    for location in &whereabouts.locations {
+        write!(f, "- **{}** {}", whereabouts.extra(location), markdown(&location.place()))?;
+        if location.text().is_empty() { writeln!(f) } else { writeln!(f, ": {}", code(location.text())) }?;
+    }
+    writeln!(f, "\n{}\n", markdown(&whereabouts.location_method))
+}
+
+impl Markdown<'_> {
+    fn comparison(&self, f: &mut Formatter, comparison: &Comparison) -> fmt::Result {
+        writeln!(f, "### {}\n", markdown(&self.0.headline(comparison)))?;
+        for command in [comparison.baseline, comparison.other].map(|side| &self.0.commands[side]) {
+            writeln!(f, "- **{}**: {}", markdown(&command.label), code(&command.command))?;
+        }
+        writeln!(f, "\n{}", self.0.table(comparison).markdown())?;
+        comparison.findings.iter().try_for_each(|finding| writeln!(f, "{}\n", markdown(finding)))?;
+        if let Some(question) = self.0.question(comparison) {
+            writeln!(f, "#### {}\n", markdown(&question))?;
+        }
+        for (cause, number) in comparison.causes.iter().zip(1..) {
+            let [heading, evidence] = [&cause.heading(), &cause.evidence].map(|text| markdown(text));
+            writeln!(f, "**{number}. {heading}.** {evidence} {}\n", cause.explanation)?;
+            locations(f, &cause.whereabouts)?;
+        }
+        let Some(whereabouts) = &comparison.unexplained else { return Ok(()) };
+        writeln!(f, "{UNCOUNTED_CAUSES}\n\n#### {UNEXPLAINED}\n")?;
+        locations(f, whereabouts)
+    }
+}
+
+impl Display for Markdown<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        self.0.comparisons.iter().try_for_each(|comparison| self.comparison(f, comparison))?;
+        writeln!(f, "<details><summary>{METHOD}</summary>\n")?;
+        self.0.method.iter().chain(&self.0.small_print()).try_for_each(|text| writeln!(f, "- {}", markdown(text)))?;
+        writeln!(f, "\n</details>")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn code_cannot_end_its_span() {
+        assert_eq!([super::code("a|b"), super::code("``x`\n")], ["`a|b`", "``` ``x`\\n ```"]);
+    }
+}

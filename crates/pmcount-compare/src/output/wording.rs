@@ -1,0 +1,180 @@
+//! The words and cells that all formats share.
+
+use pmcount::text::{Table, Tone, footnotes, quantity, significant};
+use pmcount::{Source, Status};
+
+use crate::{Cause, Change, Comparison, Location, Measurement, Report, Verdict, Whereabouts};
+
+pub const METHOD: &str = "How this was established";
+pub const UNEXPLAINED: &str = "Where the extra time goes";
+pub const UNCOUNTED_CAUSES: &str = "No event here counts slow instructions such as division, long chains of dependent \
+    ones, or cache lines that threads fight over.";
+
+/// One event in two commands.
+pub struct Line<'a> {
+    pub sides: [&'a Measurement; 2],
+    pub change: &'a Change,
+}
+
+fn factor(ratio: f64) -> String {
+    if ratio < 1000.0 { significant(ratio) + "×" } else { pmcount::text::scaled(ratio) + "×" }
+}
+
+fn percentage(ratio: f64) -> String {
+    format!("{:+.1}%", ((ratio - 1.0) * 1000.0).round() / 10.0 + 0.0)
+}
+
+/// Small changes read best in percent, and large ones as factors.
+fn notation(ratio: f64) -> fn(f64) -> String {
+    if (0.5..2.0).contains(&ratio) { percentage } else { factor }
+}
+
+impl Line<'_> {
+    /// The mean, or why there is none.
+    pub fn value(&self, side: usize) -> String {
+        self.sides[side].count.short_text()
+    }
+
+    pub fn amount(&self, value: f64) -> String {
+        quantity(value, self.sides[0].count.unit.as_deref())
+    }
+
+    pub fn deviation(&self, side: usize) -> String {
+        self.sides[side].spread.map(|spread| format!("± {}", self.amount(spread.deviation))).unwrap_or_default()
+    }
+
+    pub fn outliers(&self) -> String {
+        let [ours, theirs] = self.sides.map(|side| side.spread.map_or(0, |spread| spread.outliers));
+        if ours + theirs > 0 { format!("{ours}, {theirs}") } else { String::new() }
+    }
+
+    /// A percentage of modelled misses would be taken for one of time, so those get a factor.
+    pub fn change(&self) -> String {
+        let is_modelled = self.sides[0].count.status == Status::Modelled;
+        match (self.change.ratio.filter(|&ratio| ratio > 0.0), self.change.difference) {
+            (Some(ratio), _) if is_modelled => factor(ratio),
+            (Some(ratio), _) if self.change.interval.is_some() || self.sides[0].spread.is_none() => notation(ratio)(ratio),
+            (_, Some(difference)) => format!("{}{}", if difference < 0.0 { "-" } else { "+" }, self.amount(difference.abs())),
+            _ => String::new(),
+        }
+    }
+
+    pub fn interval(&self) -> String {
+        let both = self.change.ratio.zip(self.change.interval);
+        both.map(|(ratio, ends)| ends.map(notation(ratio)).join(" … ")).unwrap_or_default()
+    }
+
+    pub fn tone(&self) -> Tone {
+        match self.change.difference {
+            Some(difference) if self.change.differs && difference > 0.0 => Tone::Bad,
+            Some(_) if self.change.differs => Tone::Good,
+            _ => Tone::Dim,
+        }
+    }
+
+    /// How the count was had, unless it was plainly counted by the kernel.
+    pub fn origin(&self) -> &'static str {
+        let count = &self.sides.into_iter().max_by_key(|side| side.count.status).unwrap_or(self.sides[0]).count;
+        match (count.source, count.status) {
+            _ if count.value.is_none() => "",
+            (Source::Software, Status::Counted) => "",
+            (source, Status::Counted) => source.as_str(),
+            (_, status) => status.as_str(),
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn lines<'a>(&'a self, comparison: &'a Comparison) -> impl Iterator<Item = Line<'a>> {
+        let [baseline, other] = [comparison.baseline, comparison.other].map(|side| &self.commands[side].counts);
+        let pairs = baseline.iter().zip(other).zip(&comparison.changes);
+        pairs.map(|((baseline, other), change)| Line { sides: [baseline, other], change })
+    }
+
+    pub(super) fn labels(&self, comparison: &Comparison) -> [&str; 2] {
+        [comparison.baseline, comparison.other].map(|side| self.commands[side].label.as_str())
+    }
+
+    pub(super) fn table(&self, comparison: &Comparison) -> Table {
+        let [baseline, other] = self.labels(comparison);
+        let mut table = Table::new().left("event").right(baseline).left("± σ").right(other).left("± σ");
+        table = table.right("change").left("95% interval").right("outliers").left("from");
+        for line in self.lines(comparison) {
+            let side = |side| [line.value(side).into(), Tone::Dim.of(line.deviation(side))];
+            let change = [line.tone().of(line.change()), Tone::Dim.of(line.interval())];
+            let remarks = [Tone::Warn.of(line.outliers()), Tone::Dim.of(line.origin())];
+            table.row([(&line.change.event).into()].into_iter().chain([side(0), side(1), change, remarks].concat()));
+        }
+        table
+    }
+
+    /// The verdict in one sentence.
+    pub(super) fn headline(&self, comparison: &Comparison) -> String {
+        let ([baseline, other], ratio) = (self.labels(comparison), comparison.ratio);
+        let Some(interval) = comparison.interval else {
+            return format!("It is unclear whether {other} differs from {baseline}: there were too few runs to tell.");
+        };
+        let range = format!("95% interval {}", interval.map(notation(ratio)).join(" to "));
+        let change = if notation(ratio)(ratio).ends_with('%') {
+            format!("its time differs by {}", percentage(ratio))
+        } else {
+            format!("it takes {} the time", factor(ratio))
+        };
+        match comparison.verdict {
+            Verdict::Same => format!("{other} takes the same time as {baseline}, within 2% ({range})."),
+            Verdict::Unclear => format!("It is unclear whether {other} differs from {baseline} ({range})."),
+            verdict => format!("{other} is {verdict} than {baseline}: {change} ({range})."),
+        }
+    }
+
+    /// The heading of the causes.
+    pub(super) fn question(&self, comparison: &Comparison) -> Option<String> {
+        let [_, slower] = comparison.sides().filter(|_| !comparison.causes.is_empty())?;
+        Some(format!("Why {} is slower", self.commands[slower].label))
+    }
+
+    /// Notes, and each reason for an absent count.
+    pub(super) fn small_print(&self) -> Vec<String> {
+        let counts = self.commands.iter().flat_map(|command| &command.counts).map(|it| &it.count);
+        let model = counts.clone().find_map(|count| count.model.as_ref()).map(|model| format!("model: {model}"));
+        let unmodelled: Vec<_> = counts.map(|count| pmcount::Count { model: None, ..count.clone() }).collect();
+        self.notes.iter().cloned().chain(footnotes(&unmodelled)).chain(model).collect()
+    }
+}
+
+impl Comparison {
+    pub(super) fn tone(&self) -> Tone {
+        match self.verdict {
+            Verdict::Slower => Tone::Bad,
+            Verdict::Faster => Tone::Good,
+            Verdict::Same => Tone::Strong,
+            Verdict::Unclear => Tone::Warn,
+        }
+    }
+}
+
+impl Cause {
+    pub(super) fn heading(&self) -> String {
+        format!("{} ({})", self.kind.title(), self.event)
+    }
+}
+
+impl Whereabouts {
+    pub(super) fn extra(&self, location: &Location) -> String {
+        format!("+{}", quantity(location.extra, self.location_unit))
+    }
+}
+
+impl Location {
+    /// `sum.c:12 in sum, inside strlen (libc.so.6)`.
+    pub(super) fn place(&self) -> String {
+        let file = self.file.as_deref().and_then(|file| file.rsplit(['/', '\\']).next());
+        let line = file.zip(self.line).map(|(file, line)| format!("{file}:{line} in ")).unwrap_or_default();
+        let inside = self.inside.as_ref().map(|inside| format!(", inside {inside}")).unwrap_or_default();
+        format!("{line}{}{inside}", self.function)
+    }
+
+    pub(super) fn text(&self) -> &str {
+        self.source.iter().find(|(number, _)| Some(*number) == self.line).map_or("", |(_, text)| text.trim())
+    }
+}

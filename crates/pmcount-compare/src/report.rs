@@ -1,0 +1,176 @@
+//! The result of a comparison, which every output format shows.
+
+use pmcount::Count;
+use pmcount_bench::stats::{Ratio, Summary, Verdict};
+use serde::Serialize;
+
+use crate::measure::Series;
+use crate::{Contender, Kind};
+
+/// The result of a comparison.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// In the order given.
+    pub commands: Vec<Measured>,
+    /// Each later command against the first.
+    pub comparisons: Vec<Comparison>,
+    /// How the numbers were taken, in sentences.
+    pub method: Vec<String>,
+    /// What else the reader should know.
+    pub notes: Vec<String>,
+}
+
+/// One command's counts.
+#[derive(Clone, Debug, Serialize)]
+pub struct Measured {
+    /// What the sentences call it: A, B and so on.
+    pub label: String,
+    /// As the user wrote it.
+    pub command: String,
+    /// Time first. All commands have the same events in the same order.
+    pub counts: Vec<Measurement>,
+    /// The elapsed time of each timed run, in nanoseconds.
+    pub times: Vec<f64>,
+}
+
+/// A count, which is the mean of its runs.
+#[derive(Clone, Debug, Serialize)]
+pub struct Measurement {
+    /// The mean, or why there is none.
+    #[serde(flatten)]
+    pub count: Count,
+    /// Absent for a single run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Summary>,
+}
+
+/// One command against the baseline.
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    /// A position in [`Report::commands`].
+    pub baseline: usize,
+    /// A position in [`Report::commands`].
+    pub other: usize,
+    /// Said of the other's time.
+    pub verdict: Verdict,
+    /// The other's time over the baseline's.
+    pub ratio: f64,
+    /// Holds the true ratio with 95% confidence. Absent after too few runs.
+    pub interval: Option<[f64; 2]>,
+    /// One for each count.
+    pub changes: Vec<Change>,
+    /// What differs, what does not, and what cannot be said, in sentences.
+    pub findings: Vec<String>,
+    /// Why the slower of the two is slower, strongest first.
+    pub causes: Vec<Cause>,
+    /// Where the slower one spends its extra CPU time, if no cause accounts for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unexplained: Option<Whereabouts>,
+}
+
+/// How one count differs.
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    /// As in the counts.
+    pub event: String,
+    /// The other's count over the baseline's, if both have one and the baseline's is not 0.
+    pub ratio: Option<f64>,
+    /// At 95% confidence, for a count that was repeated and never 0.
+    pub interval: Option<[f64; 2]>,
+    /// The other's count less the baseline's.
+    pub difference: Option<f64>,
+    /// Whether the difference stands out from the noise and is 2% or more.
+    pub differs: bool,
+}
+
+/// A reason for a gap in time.
+#[derive(Clone, Debug, Serialize)]
+pub struct Cause {
+    /// The event that shows it, named as in the counts.
+    pub event: String,
+    /// What it means.
+    pub kind: Kind,
+    /// How many more of the event the slower command has.
+    pub extra: f64,
+    /// The most that one event is taken to cost. A time that was measured has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upper_cost_ns: Option<f64>,
+    /// The event of an earlier cause that brings this one with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follows: Option<String>,
+    /// The numbers that make it a cause, in sentences.
+    pub evidence: String,
+    /// Why that costs time.
+    pub explanation: &'static str,
+    /// Where it arises.
+    #[serde(flatten)]
+    pub whereabouts: Whereabouts,
+}
+
+/// Where in the slower command something arises.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Whereabouts {
+    /// Strongest first.
+    pub locations: Vec<Location>,
+    /// What the locations' numbers count.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub located_by: String,
+    /// Their unit, where there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location_unit: Option<&'static str>,
+    /// How they were found, or why there are none.
+    pub location_method: String,
+}
+
+/// A line of the user's code.
+#[derive(Clone, Debug, Serialize)]
+pub struct Location {
+    /// The function that the line is written in.
+    pub function: String,
+    /// Absent without debug information.
+    pub file: Option<String>,
+    /// Absent without debug information.
+    pub line: Option<u32>,
+    /// The library code that the line calls, if most of the cost arises there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inside: Option<String>,
+    /// The slower command's count here.
+    pub count: f64,
+    /// What is left of that after the faster command's count at the matching place is taken away.
+    pub extra: f64,
+    /// The line and a few around it, with their numbers.
+    #[serde(skip)]
+    pub source: Vec<(u32, String)>,
+}
+
+/// A to Z, and then numbers.
+pub(crate) fn label(index: usize) -> String {
+    ('A'..='Z').nth(index).map_or_else(|| format!("#{}", index + 1), String::from)
+}
+
+impl Measured {
+    pub(crate) fn new(index: usize, contender: &Contender, series: &Series, shown: &[pmcount::event::Event]) -> Self {
+        let counts = shown.iter().filter_map(|event| series.named(&event.name)).map(|it| it.measurement()).collect();
+        Self { label: label(index), command: contender.script.text().into(), counts, times: series.times().into() }
+    }
+}
+
+impl Comparison {
+    /// With a verdict, and as yet nothing else.
+    pub(crate) fn timed(series: &[Series], other: usize) -> Self {
+        let ratio = Ratio::paired(series[0].times(), series[other].times());
+        let ratio = ratio.unwrap_or(Ratio { ratio: f64::NAN, interval: None });
+        let (verdict, Ratio { ratio, interval }) = (ratio.verdict(), ratio);
+        let (changes, findings, causes) = Default::default();
+        Self { baseline: 0, other, verdict, ratio, interval, changes, findings, causes, unexplained: None }
+    }
+
+    /// The positions of the faster command and the slower one, if they differ.
+    pub fn sides(&self) -> Option<[usize; 2]> {
+        match self.verdict {
+            Verdict::Slower => Some([self.baseline, self.other]),
+            Verdict::Faster => Some([self.other, self.baseline]),
+            Verdict::Same | Verdict::Unclear => None,
+        }
+    }
+}
