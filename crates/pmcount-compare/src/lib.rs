@@ -39,7 +39,8 @@ pub fn compare(plan: &Plan, progress: &mut dyn FnMut(Step)) -> Result<Report, Er
     }
     let schedule = measure::Schedule::new(plan);
     let mut rounds = measure::run_rounds(plan, &schedule, progress)?;
-    let mut comparisons: Vec<_> = (1..plan.contenders.len()).map(|other| Comparison::timed(&rounds.series, other)).collect();
+    let mut comparisons: Vec<_> =
+        (1..plan.contenders.len()).map(|other| Comparison::timed(&rounds.series, other)).collect();
 
     let mut simulations = Vec::new();
     for (index, series) in rounds.series.iter_mut().enumerate().filter(|_| !schedule.simulated.is_empty()) {

@@ -101,7 +101,7 @@ pub struct Cause {
     /// The numbers that make it a cause, in sentences.
     pub evidence: String,
     /// Why that costs time.
-    pub explanation: &'static str,
+    pub explanation: String,
     /// Where it arises.
     #[serde(flatten)]
     pub whereabouts: Whereabouts,

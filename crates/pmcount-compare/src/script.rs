@@ -99,7 +99,8 @@ fn unquoted(text: &str) -> impl Iterator<Item = char> {
 }
 
 fn escape_backslashes(text: &str) -> String {
-    let copies = |(letter, within)| std::iter::repeat_n(letter, 1 + usize::from(letter == '\\' && within != Some('\'')));
+    let copies =
+        |(letter, within)| std::iter::repeat_n(letter, 1 + usize::from(letter == '\\' && within != Some('\'')));
     quoting(text, false).flat_map(copies).collect()
 }
 
@@ -111,7 +112,10 @@ mod tests {
     fn quotes_and_variables_are_read_as_a_shell_reads_them() {
         let script = Script::split("\u{feff} LEVEL=3 './my app' \"a > b\" '' x=y\r\n").unwrap();
         assert_eq!(script.environment, [("LEVEL".into(), "3".into())]);
-        assert_eq!((script.program.as_str(), script.arguments), ("./my app", vec!["a > b".into(), "".into(), "x=y".into()]));
+        assert_eq!(
+            (script.program.as_str(), script.arguments),
+            ("./my app", vec!["a > b".into(), "".into(), "x=y".into()])
+        );
     }
 
     #[test]

@@ -32,15 +32,13 @@ fn workload() {
 }
 
 #[test]
+#[ignore = "needs a PMU"]
 fn cycles_are_sampled_in_a_commands_thread_with_their_callers() {
     for stacks in [Stacks::FramePointers, Stacks::Unwind(1024)] {
         let events = pmcount::event::parse("cycles:u").unwrap();
         let settings = Settings { rate: Rate::Period(PERIOD), stacks, ..Settings::default() };
         let sampler = Sampler::open(&events, settings, &Subject::Command).unwrap();
-        if let Some((_, absence)) = sampler.absent.first() {
-            assert!(pmcount::perf::fitting(&events).is_empty() || !is_emulated(), "{absence}");
-            return eprintln!("skipped: {absence}");
-        }
+        assert_eq!(sampler.absent, []);
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--ignored", "workload"]).stdout(Stdio::null());
@@ -63,9 +61,4 @@ fn cycles_are_sampled_in_a_commands_thread_with_their_callers() {
             assert!(folded.contains("hardware::call_spin;hardware::spin"), "{stacks:?}: {folded}");
         }
     }
-}
-
-/// Some real PMUs count but cannot sample. The rig's can.
-fn is_emulated() -> bool {
-    std::fs::read_to_string("/proc/device-tree/compatible").is_ok_and(|board| board.contains("dummy-virt"))
 }

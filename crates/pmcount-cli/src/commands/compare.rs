@@ -116,7 +116,8 @@ impl Arguments {
         (plan.geometry, plan.repeatable) = (machine.geometry.unwrap_or_default(), machine.repeatable);
         (plan.setup, plan.input) = (self.setup.as_ref().map(script).transpose()?, self.input.clone());
         (plan.warmup, plan.rounds, plan.budget) = (self.warmup, self.runs, self.budget);
-        (plan.ignore_failure, plan.show_output, plan.with_source) = (self.ignore_failure, self.show_output, !self.no_source);
+        (plan.ignore_failure, plan.show_output, plan.with_source) =
+            (self.ignore_failure, self.show_output, !self.no_source);
         Ok(plan)
     }
 }

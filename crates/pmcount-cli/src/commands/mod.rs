@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 mod annotate;
+mod compare;
 mod doctor;
 mod events;
 mod list;
@@ -23,6 +24,7 @@ pub enum Command {
     Events(events::Arguments),
     Monitor(monitor::Arguments),
     Simulate(simulate::Arguments),
+    Compare(compare::Arguments),
     Record(record::Arguments),
     Report(report::Arguments),
     Annotate(annotate::Arguments),
@@ -37,6 +39,7 @@ impl Command {
             Self::Events(arguments) => events::run(arguments),
             Self::Monitor(arguments) => monitor::run(arguments),
             Self::Simulate(arguments) => simulate::run(arguments),
+            Self::Compare(arguments) => compare::run(arguments),
             Self::Record(arguments) => record::run(arguments),
             Self::Report(arguments) => report::run(arguments),
             Self::Annotate(arguments) => annotate::run(arguments),

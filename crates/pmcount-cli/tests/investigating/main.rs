@@ -2,5 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod compare;
 mod folder;
 mod record;
+mod tutorial;

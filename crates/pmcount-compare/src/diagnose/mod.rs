@@ -38,9 +38,11 @@ pub fn explain(comparison: &mut Comparison, series: &[Series]) {
     let Some(sides) = comparison.sides() else {
         return comparison.findings.push(match comparison.verdict {
             Verdict::Same => "Time does not differ, so there is nothing to explain.".into(),
-            _ => "No difference in time was established, so no cause is sought. A longer --budget or a quieter machine \
+            _ => {
+                "No difference in time was established, so no cause is sought. A longer --budget or a quieter machine \
                   narrows the interval."
-                .into(),
+                    .into()
+            }
         });
     };
     let gap = Gap::new(sides.map(|side| &series[side]));
@@ -64,9 +66,11 @@ fn cause(charge: &Charge, gap: &Gap, sides: [usize; 2], slower: &Series) -> Caus
     let name = |generic: &str| slower.counted(generic).map_or(generic, |samples| &samples.event.name).to_owned();
     let ([fast, slow], things, size) = (sides.map(label), suspect.things, nanoseconds(gap.size));
     let [fast_cpus, slow_cpus] = gap.parallelism();
-    let mut evidence = if suspect.kind == Kind::Waiting && fast_cpus > PARALLEL {
+    let evidence = if suspect.kind == Kind::Waiting && fast_cpus > PARALLEL {
         let [fast_cpus, slow_cpus] = [fast_cpus, slow_cpus].map(significant);
-        format!("{slow} keeps {slow_cpus} CPUs busy and {fast} keeps {fast_cpus}, so less of {slow}'s work runs side by side.")
+        format!(
+            "{slow} keeps {slow_cpus} CPUs busy and {fast} keeps {fast_cpus}, so less of {slow}'s work runs side by side."
+        )
     } else if suspect.is_time() {
         format!("{slow} spends {} more {things} than {fast}, as measured. The gap is {size}.", nanoseconds(extra))
     } else {
@@ -80,9 +84,10 @@ fn cause(charge: &Charge, gap: &Gap, sides: [usize; 2], slower: &Series) -> Caus
             if covers >= 0.9 * gap.size { "all of" } else { "a good part of" },
         )
     };
-    if let Some(first) = follows {
-        evidence += &format!(" This follows from the extra {first}.");
-    }
+    let explanation = match follows {
+        Some(first) => format!("This follows from the extra {first}, and shrinks with them."),
+        None => suspect.kind.explanation().into(),
+    };
     Cause {
         event: name(suspect.event),
         kind: suspect.kind,
@@ -90,7 +95,7 @@ fn cause(charge: &Charge, gap: &Gap, sides: [usize; 2], slower: &Series) -> Caus
         upper_cost_ns: (!suspect.is_time()).then_some(upper),
         follows: follows.map(name),
         evidence,
-        explanation: suspect.kind.explanation(),
+        explanation,
         whereabouts: Whereabouts::default(),
     }
 }

@@ -72,15 +72,31 @@ fn an_outer_cache_stands_for_the_inner_ones_and_outranks_lost_vectors() {
 
 #[test]
 fn kernel_time_follows_from_faults_only_if_there_are_enough_of_them() {
-    let with_faults = |faults| causes(&[("user-time", 3.0, 12.0), ("system-time", 1.0, 116.0), ("page-faults", 300.0, faults), ("cache-misses", 2e4, 5e6)]);
-    assert_eq!([77e3, 5e3, 400.0].map(with_faults), ["page-faults +system-time", "system-time page-faults", "system-time"]);
+    let with_faults = |faults| {
+        causes(&[
+            ("user-time", 3.0, 12.0),
+            ("system-time", 1.0, 116.0),
+            ("page-faults", 300.0, faults),
+            ("cache-misses", 2e4, 5e6),
+        ])
+    };
+    assert_eq!(
+        [77e3, 5e3, 400.0].map(with_faults),
+        ["page-faults +system-time", "system-time page-faults", "system-time"]
+    );
 }
 
 #[test]
 fn blocking_is_waiting_and_queueing_on_a_busy_machine_is_not() {
-    let asleep = [("user-time", 50.0, 51.0), ("wait-time", 50.0, 150.0), ("preempted", 20.0, 22.0), ("blocked", 1.0, 2.0)];
+    let asleep =
+        [("user-time", 50.0, 51.0), ("wait-time", 50.0, 150.0), ("preempted", 20.0, 22.0), ("blocked", 1.0, 2.0)];
     assert_eq!(causes(&asleep), "wait-time");
-    let busy = [("user-time", 50.0, 100.0), ("wait-time", 250.0, 500.0), ("preempted", 20.0, 40.0), ("instructions", 4e8, 8e8)];
+    let busy = [
+        ("user-time", 50.0, 100.0),
+        ("wait-time", 250.0, 500.0),
+        ("preempted", 20.0, 40.0),
+        ("instructions", 4e8, 8e8),
+    ];
     assert_eq!(causes(&busy), "instructions");
 }
 

@@ -17,7 +17,9 @@ const CHANGE_IN_KIND: f64 = 2.0;
 /// A core that takes fewer nanoseconds an instruction is hardly stalled.
 const BRISK_PACE: f64 = 0.35;
 /// How long a preempted thread may have to wait for a CPU, in nanoseconds.
-const LONGEST_TURN: f64 = 50e6;
+const LONGEST_QUEUE: f64 = 50e6;
+/// How long it usually does. A command that also blocks more often gets no more benefit of the doubt than this.
+const USUAL_QUEUE: f64 = 6e6;
 
 /// A suspect that can account for the gap.
 #[derive(Debug)]
@@ -71,8 +73,9 @@ impl<'a> Gap<'a> {
         let (user, mut off_cpu) = (excess(&|it| it.values("user-time").into()), excess(&off_cpu_times));
         // On a busy machine, more time on the CPU brings more time in the queue for it.
         let [preempted, blocked] = [0, 1].map(|kind| amount(excess(&|it| it.switches[kind].clone())));
+        let queue = if blocked < 0.75 { LONGEST_QUEUE } else { USUAL_QUEUE };
         let is_queueing = preempted > blocked.max(0.0)
-            && (0.0..=preempted * LONGEST_TURN).contains(&amount(off_cpu))
+            && (0.0..=preempted * queue).contains(&amount(off_cpu))
             && amount(cpu) > elapsed / 20.0;
         let queueing = if is_queueing { amount(off_cpu.take()).min(elapsed - amount(cpu)).max(0.0) } else { 0.0 };
         Self { sides, size: elapsed - queueing, queueing, cpu, user, off_cpu }
@@ -100,7 +103,8 @@ impl<'a> Gap<'a> {
     fn charge(&self, suspect: &'static Suspect) -> Option<Charge> {
         let [fast, slow] = [self.sides[0].counted(suspect.event)?, self.sides[1].counted(suspect.event)?];
         let counts = [fast.typical()?, slow.typical()?];
-        let excess = if suspect.kind == Kind::Waiting { self.off_cpu? } else { Excess::of(&fast.values, &slow.values)? };
+        let excess =
+            if suspect.kind == Kind::Waiting { self.off_cpu? } else { Excess::of(&fast.values, &slow.values)? };
         let (upper, ceiling) = match suspect.kind {
             // Extra instructions that are slower than the average are slow for some other reason.
             Kind::MoreWork => (suspect.upper.min(Self::pace(self.sides[1])), ceiling(self.user)),

@@ -102,7 +102,8 @@ fn system_calls() -> Column<'static> {
         let (mut files, mut code) = (files.borrow_mut(), [0; 2]);
         let file = files.entry(mapping.path.clone()).or_insert_with(|| File::open(&mapping.path).ok());
         let offset = row.location.address.wrapping_sub(mapping.start).wrapping_add(mapping.offset);
-        let is_call = file.as_ref().is_some_and(|file| file.read_exact_at(&mut code, offset).is_ok()) && code == SYSCALL;
+        let is_call =
+            file.as_ref().is_some_and(|file| file.read_exact_at(&mut code, offset).is_ok()) && code == SYSCALL;
         if is_call { row.counts.sum(CounterSet::of(&[Counter::Instructions])) } else { 0 }
     };
     Column { name: "system-calls".into(), encoding: Encoding::default(), measure: Box::new(measure) }

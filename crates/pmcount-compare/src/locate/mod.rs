@@ -60,7 +60,9 @@ impl Probe {
     fn method(&self) -> String {
         let name = self.name();
         match self {
-            Self::Simulated(_) | Self::SystemCalls => format!("Found by counting {name} on each line of the simulated runs."),
+            Self::Simulated(_) | Self::SystemCalls => {
+                format!("Found by counting {name} on each line of the simulated runs.")
+            }
             Self::Sampled(event) if event.needs_pmu() => {
                 format!("Found by sampling {name} in one more run of each; a sample can land a little after its cause.")
             }

@@ -116,7 +116,8 @@ mod tests {
     #[test]
     fn a_hot_line_that_only_moved_is_not_blamed() {
         let fast = [("old::main", 5, "hot()", 900.0), ("old::main", 6, "warm()", 10.0)];
-        let slow = [("new::main", 5, "added()", 50.0), ("new::main", 6, "hot()", 900.0), ("new::main", 7, "warm()", 30.0)];
+        let slow =
+            [("new::main", 5, "added()", 50.0), ("new::main", 6, "hot()", 900.0), ("new::main", 7, "warm()", 30.0)];
         assert_eq!(extras(&fast, &slow), [(5, 50.0), (7, 20.0)]);
     }
 

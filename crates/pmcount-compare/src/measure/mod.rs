@@ -16,7 +16,7 @@ use pmcount_sim::{Attribution, Outcome, Simulation};
 use crate::{Error, Plan, Step};
 pub use launch::{Launch, run_aside};
 pub use schedule::Schedule;
-pub use series::{Excess, Samples, Series};
+pub use series::{Excess, Series};
 use stopping::{Knowledge, Stop};
 
 /// The timed runs.
@@ -51,7 +51,8 @@ pub fn run_rounds(plan: &Plan, schedule: &Schedule, progress: &mut dyn FnMut(Ste
         }
         (knowledge.rounds, knowledge.elapsed) = (knowledge.rounds + 1, start.elapsed());
         if knowledge.is_due_for_a_look() {
-            knowledge.ratios = series[1..].iter().map(|other| Ratio::paired(series[0].times(), other.times())).collect();
+            knowledge.ratios =
+                series[1..].iter().map(|other| Ratio::paired(series[0].times(), other.times())).collect();
         }
         if let Some(stop) = knowledge.stop(plan) {
             // A budget can end before every pass has had its turn.

@@ -63,7 +63,9 @@ impl Schedule {
             counters => counters == Counters::Simulated,
         };
         let is_wanted = |suspect: &&crate::diagnose::Suspect| suspect.kind.needs_counter() && suspect.suits(simulates);
-        let usual = || parse(["instructions", "branches"].into_iter().chain(SUSPECTS.iter().filter(is_wanted).map(|it| it.event)));
+        let usual = || {
+            parse(["instructions", "branches"].into_iter().chain(SUSPECTS.iter().filter(is_wanted).map(|it| it.event)))
+        };
         let asked = if plan.events.is_empty() { usual() } else { plan.events.clone() };
         // The user's spelling of an event takes the place of ours.
         let as_asked = |ours: Event| {

@@ -69,7 +69,8 @@ impl Samples {
     fn change_to(&self, other: &Self, time: f64) -> Change {
         let excess = Excess::of(&self.values, &other.values);
         let (paired, typical) = (Ratio::paired(&self.values, &other.values), self.typical().zip(other.typical()));
-        let ratio = paired.map(|it| it.ratio).or(typical.map(|(ours, theirs)| theirs / ours)).filter(|it| it.is_finite());
+        let ratio =
+            paired.map(|it| it.ratio).or(typical.map(|(ours, theirs)| theirs / ours)).filter(|it| it.is_finite());
         let interval = paired.and_then(|it| it.interval);
         let is_clear = interval.map_or(excess.is_some_and(|it| it.is_clear()), |[low, high]| low > 1.0 || high < 1.0);
         let smallest = if self.count.unit.as_deref() == Some("ns") { FINEST_TIME_SHARE * time } else { 0.0 };

@@ -81,7 +81,12 @@ mod tests {
         let mut plan = Plan::new(vec![Contender::new(Script::split("a").unwrap()); 2]).unwrap();
         change(&mut plan);
         let ratios = vec![Some(Ratio { ratio: (interval[0] * interval[1]).sqrt(), interval: Some(interval) })];
-        let after = |rounds| Knowledge { rounds, passes: 1, elapsed: Duration::from_secs_f64(seconds) * rounds as u32, ratios: ratios.clone() };
+        let after = |rounds| Knowledge {
+            rounds,
+            passes: 1,
+            elapsed: Duration::from_secs_f64(seconds) * rounds as u32,
+            ratios: ratios.clone(),
+        };
         (1..).find(|&rounds| after(rounds).stop(&plan).is_some()).unwrap()
     }
 

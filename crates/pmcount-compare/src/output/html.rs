@@ -43,7 +43,10 @@ fn runs_chart(f: &mut Formatter, commands: [&Measured; 2]) -> fmt::Result {
     writeln!(f, r#"<svg viewBox="0 0 {WIDTH} {}" role="img" aria-label="The time of each run">"#, bottom + 22.0)?;
     for time in (0..=ticks as u32).map(|tick| f64::from(tick) * step) {
         let (x, y, time) = (x(time), bottom + 16.0, nanoseconds(time));
-        writeln!(f, r#"<line x1="{x:.1}" x2="{x:.1}" y2="{bottom}"/><text x="{x:.1}" y="{y}" text-anchor="middle">{time}</text>"#)?;
+        writeln!(
+            f,
+            r#"<line x1="{x:.1}" x2="{x:.1}" y2="{bottom}"/><text x="{x:.1}" y="{y}" text-anchor="middle">{time}</text>"#
+        )?;
     }
     for (side, command) in commands.into_iter().enumerate() {
         let middle = (side as f64 + 0.5) * STRIP;
@@ -79,7 +82,10 @@ fn count_row(f: &mut Formatter, line: &Line) -> fmt::Result {
     }
     write!(f, r#"<td class="number {}">{}</td>"#, class(line.tone()), Escaped(&line.change()))?;
     let (interval, outliers, origin) = (line.interval(), line.outliers(), line.origin());
-    writeln!(f, r#"<td class="dim">{interval}</td><td class="number dim">{outliers}</td><td class="dim">{origin}</td></tr>"#)
+    writeln!(
+        f,
+        r#"<td class="dim">{interval}</td><td class="number dim">{outliers}</td><td class="dim">{origin}</td></tr>"#
+    )
 }
 
 fn locations(f: &mut Formatter, whereabouts: &Whereabouts) -> fmt::Result {
@@ -90,8 +96,16 @@ fn locations(f: &mut Formatter, whereabouts: &Whereabouts) -> fmt::Result {
             continue;
         }
         let [extra, place] = [whereabouts.extra(location), location.place()];
-        write!(f, r#"<div class="scroll place"><table class="source"><tr><th colspan="3"><span class="bad">{extra}</span> "#)?;
-        writeln!(f, r#"<span class="faint">{} at</span> {}</th></tr>"#, Escaped(&whereabouts.located_by), Escaped(&place))?;
+        write!(
+            f,
+            r#"<div class="scroll place"><table class="source"><tr><th colspan="3"><span class="bad">{extra}</span> "#
+        )?;
+        writeln!(
+            f,
+            r#"<span class="faint">{} at</span> {}</th></tr>"#,
+            Escaped(&whereabouts.located_by),
+            Escaped(&place)
+        )?;
         for (number, text) in &location.source {
             let here = whereabouts.locations.iter().find(|it| (&it.file, it.line) == (&location.file, Some(*number)));
             shown.push((&location.file, Some(*number)));
@@ -116,7 +130,9 @@ impl Html<'_> {
         for label in self.0.labels(comparison) {
             write!(f, r#"<th class="number">{label}</th><th>± σ</th>"#)?;
         }
-        f.write_str(r#"<th class="number">change</th><th>95% interval</th><th>outliers</th><th>from</th></tr></thead>"#)?;
+        f.write_str(
+            r#"<th class="number">change</th><th>95% interval</th><th>outliers</th><th>from</th></tr></thead>"#,
+        )?;
         self.0.lines(comparison).try_for_each(|line| count_row(f, &line))?;
         f.write_str("</table></div>\n")?;
         comparison.findings.iter().try_for_each(|finding| writeln!(f, "<p>{}</p>", Escaped(finding)))?;
@@ -125,7 +141,7 @@ impl Html<'_> {
         }
         for (cause, number) in comparison.causes.iter().zip(1..) {
             writeln!(f, r#"<section class="cause"><h4>{number}. {}</h4>"#, Escaped(&cause.heading()))?;
-            writeln!(f, "<p>{}</p><p>{}</p>", Escaped(&cause.evidence), cause.explanation)?;
+            writeln!(f, "<p>{}</p><p>{}</p>", Escaped(&cause.evidence), Escaped(&cause.explanation))?;
             locations(f, &cause.whereabouts)?;
             f.write_str("</section>\n")?;
         }

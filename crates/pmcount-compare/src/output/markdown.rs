@@ -37,8 +37,9 @@ impl Markdown<'_> {
             writeln!(f, "#### {}\n", markdown(&question))?;
         }
         for (cause, number) in comparison.causes.iter().zip(1..) {
-            let [heading, evidence] = [&cause.heading(), &cause.evidence].map(|text| markdown(text));
-            writeln!(f, "**{number}. {heading}.** {evidence} {}\n", cause.explanation)?;
+            let [heading, evidence, why] =
+                [&cause.heading(), &cause.evidence, &cause.explanation].map(|it| markdown(it));
+            writeln!(f, "**{number}. {heading}.** {evidence} {why}\n")?;
             locations(f, &cause.whereabouts)?;
         }
         let Some(whereabouts) = &comparison.unexplained else { return Ok(()) };

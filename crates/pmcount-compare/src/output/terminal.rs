@@ -57,7 +57,7 @@ impl Terminal<'_> {
             writeln!(f)?;
             line(f, 0, &[(Tone::Strong, &format!("{number}. {}", cause.heading()))])?;
             paragraph(f, 3, Tone::Plain, &cause.evidence)?;
-            paragraph(f, 3, Tone::Plain, cause.explanation)?;
+            paragraph(f, 3, Tone::Plain, &cause.explanation)?;
             locations(f, &cause.whereabouts)?;
         }
         let Some(whereabouts) = &comparison.unexplained else { return Ok(()) };

@@ -53,8 +53,12 @@ impl Line<'_> {
         let is_modelled = self.sides[0].count.status == Status::Modelled;
         match (self.change.ratio.filter(|&ratio| ratio > 0.0), self.change.difference) {
             (Some(ratio), _) if is_modelled => factor(ratio),
-            (Some(ratio), _) if self.change.interval.is_some() || self.sides[0].spread.is_none() => notation(ratio)(ratio),
-            (_, Some(difference)) => format!("{}{}", if difference < 0.0 { "-" } else { "+" }, self.amount(difference.abs())),
+            (Some(ratio), _) if self.change.interval.is_some() || self.sides[0].spread.is_none() => {
+                notation(ratio)(ratio)
+            }
+            (_, Some(difference)) => {
+                format!("{}{}", if difference < 0.0 { "-" } else { "+" }, self.amount(difference.abs()))
+            }
             _ => String::new(),
         }
     }
