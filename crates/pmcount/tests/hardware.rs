@@ -192,9 +192,10 @@ fn an_evicted_counter_is_lost_not_frozen() {
 #[ignore = "needs a PMU"]
 fn without_user_access_the_kernel_reads() {
     let opened_before = Counters::open("instructions").unwrap();
+    // It measured its overhead on the cheaper path.
     let _off = Sysctl::set("perf_user_access", 0);
     std::thread::sleep(Duration::from_millis(5));
-    assert_reads(count_loop(&opened_before, 100_000).get("instructions").as_ref(), 100_000, 20);
+    assert_reads(count_loop(&opened_before, 100_000).get("instructions").as_ref(), 100_000, 500);
     drop(opened_before);
     let counters = Counters::open("instructions,cycles").unwrap();
     assert!(!counters.reads_in_user_space());

@@ -39,10 +39,19 @@ impl Description {
     }
 }
 
-#[allow(clippy::large_enum_variant, reason = "a box would allocate in `end`")]
+/// Room for CPU time, faults and switches beside four counters, or for nine counters alone.
+const PACKED_WORDS: usize = 9;
+
+/// Small, since every span's result is moved at least once.
 pub(super) enum Differences {
     Direct([u64; DIRECT]),
-    General(General),
+    /// The first words of the tallies, then each counter's value.
+    Packed {
+        tally_words: u8,
+        words: [u64; PACKED_WORDS],
+    },
+    /// Something was lost, multiplexed or is still to come, or there are many counters.
+    Unusual(Box<General>),
 }
 
 pub(super) struct General {
@@ -51,6 +60,52 @@ pub(super) struct General {
     pub accounting_lost: Option<Unreadable>,
     pub readings: Readings,
     pub pending: Option<Pending>,
+}
+
+impl General {
+    #[inline]
+    pub fn packed(self) -> Differences {
+        let tallies = Tallies { moves: 0, ..self.tallies }.words();
+        let tally_words = tallies.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1);
+        let plain = self.readings.iter().all(|reading| reading.is_ok_and(|reading| reading.enabled == 0));
+        let complete = self.time_lost.is_none() && self.accounting_lost.is_none() && self.pending.is_none();
+        if !plain || !complete || tally_words + self.readings.len() > PACKED_WORDS {
+            return Differences::Unusual(Box::new(self));
+        }
+        let mut words = [0; PACKED_WORDS];
+        words[..Tallies::WORDS].copy_from_slice(&tallies);
+        words[tally_words..]
+            .iter_mut()
+            .zip(self.readings.iter().flatten())
+            .for_each(|(word, reading)| *word = reading.value);
+        Differences::Packed { tally_words: tally_words as u8, words }
+    }
+}
+
+impl Differences {
+    fn tallies(&self) -> Tallies {
+        match self {
+            Self::Direct(_) => Tallies::default(),
+            &Self::Packed { tally_words, words } => {
+                Tallies::from_words(std::array::from_fn(
+                    |index| if index < tally_words.into() { words[index] } else { 0 },
+                ))
+            }
+            Self::Unusual(general) => general.tallies,
+        }
+    }
+
+    fn reading(&self, counter: usize) -> Result<Reading, Unreadable> {
+        match self {
+            Self::Direct(values) => Ok(Reading::of(values[counter])),
+            &Self::Packed { tally_words, words } => Ok(Reading::of(words[usize::from(tally_words) + counter])),
+            Self::Unusual(general) => general.readings[counter],
+        }
+    }
+
+    fn unusual(&self) -> Option<&General> {
+        if let Self::Unusual(general) = self { Some(general) } else { None }
+    }
 }
 
 /// The counts of one span. It can be sent to another thread and outlives its [`Counters`](super::Counters).
@@ -105,10 +160,7 @@ impl Counts {
     }
 
     fn pending(&self) -> Option<&Pending> {
-        match &self.differences {
-            Differences::General(general) => general.pending.as_ref(),
-            Differences::Direct(_) => None,
-        }
+        self.differences.unusual()?.pending.as_ref()
     }
 
     fn count(&self, slot: usize) -> Count {
@@ -118,12 +170,7 @@ impl Counts {
 
     /// A counter's difference with the overhead still in it, if it ran throughout.
     pub(super) fn raw_value(&self, index: usize) -> Option<u64> {
-        match &self.differences {
-            Differences::Direct(values) => Some(values[index]),
-            Differences::General(general) => {
-                general.readings[index].ok().filter(|r| r.ran_throughout()).map(|r| r.value)
-            }
-        }
+        self.differences.reading(index).ok().filter(|reading| reading.ran_throughout()).map(|reading| reading.value)
     }
 
     fn figure(&self, slot: usize) -> Figure {
@@ -133,19 +180,18 @@ impl Counts {
         {
             return late.map(|value| (value, Status::Counted));
         }
-        let nothing = Measured { tallies: Tallies::default(), time_lost: None, accounting_lost: None, counters: &[] };
-        let (mut readings, overhead, measured): (Readings, _, _) = match &self.differences {
-            Differences::Direct(values) => {
-                (values.iter().map(|&value| Ok(Reading::of(value))).collect(), direct_overhead, nothing)
-            }
-            &Differences::General(General { tallies, time_lost, accounting_lost, ref readings, .. }) => {
-                (readings.clone(), overhead, Measured { tallies, time_lost, accounting_lost, ..nothing })
-            }
+        let overhead = if let Differences::Direct(_) = self.differences { direct_overhead } else { overhead };
+        let counter = |index| Ok(self.differences.reading(index)?.less(overhead.get(index).copied().unwrap_or(0)));
+        let counters = layout.feeds.iter().filter(|feed| matches!(feed, Feed::Counter { .. })).count();
+        let readings: Readings = (0..counters).map(counter).collect();
+        let unusual = self.differences.unusual();
+        let measured = Measured {
+            tallies: self.differences.tallies(),
+            time_lost: unusual.and_then(|general| general.time_lost),
+            accounting_lost: unusual.and_then(|general| general.accounting_lost),
+            counters: &readings,
         };
-        for (reading, &overhead) in readings.iter_mut().zip(overhead) {
-            *reading = reading.map(|reading| reading.less(overhead));
-        }
-        layout.figure(slot, &Measured { counters: &readings, ..measured })
+        layout.figure(slot, &measured)
     }
 }
 

@@ -3,6 +3,7 @@
 mod counts;
 mod template;
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
 
 pub use counts::Counts;
@@ -19,7 +20,7 @@ use crate::reading::{Reading, Unreadable, median};
 use crate::{Count, Error, Scope};
 
 /// Up to this many hardware counters are read by code that is inlined into the caller.
-const DIRECT: usize = 4;
+const DIRECT: usize = 2;
 
 type Readings = SmallVec<[Result<Reading, Unreadable>; 6]>;
 
@@ -53,6 +54,8 @@ pub struct Counters {
     direct: [Option<Direct>; DIRECT],
     description: &'static Description,
     probe: Probe,
+    /// The starts of open spans that need more than registers. Keeping them here keeps a span in registers too.
+    starts: RefCell<Starts>,
     this_thread_only: PhantomData<*const ()>,
 }
 
@@ -63,12 +66,20 @@ pub struct Span<'a> {
     start: Start,
 }
 
-#[allow(clippy::large_enum_variant, reason = "a box would allocate in `begin`")]
+#[derive(Clone, Copy)]
 enum Start {
     Direct([u64; DIRECT]),
-    General(GeneralStart),
+    /// An index into [`Starts::all`].
+    General(usize),
 }
 
+#[derive(Default)]
+struct Starts {
+    all: Vec<GeneralStart>,
+    free: Vec<usize>,
+}
+
+#[derive(Default)]
 struct GeneralStart {
     accounting: (Tallies, Option<Unreadable>),
     readings: Readings,
@@ -96,8 +107,13 @@ impl Counters {
     fn from_probe(probe: Probe) -> Self {
         let mut description =
             Description { layout: probe.layout.clone(), direct_overhead: Vec::new(), overhead: Vec::new() };
-        let mut counters =
-            Self { direct: [None; DIRECT], description: description.interned(), probe, this_thread_only: PhantomData };
+        let mut counters = Self {
+            direct: [None; DIRECT],
+            description: description.interned(),
+            probe,
+            starts: RefCell::default(),
+            this_thread_only: PhantomData,
+        };
         description.overhead = counters.measure_overhead();
         counters.direct = counters.registers().unwrap_or([None; DIRECT]);
         description.direct_overhead = counters.measure_overhead();
@@ -121,8 +137,8 @@ impl Counters {
         let empty_span = || std::hint::black_box(self).begin().end();
         if let Some(late) = &self.probe.late {
             late.calibrate(|| match empty_span().differences {
-                Differences::General(general) => general.pending,
-                Differences::Direct(_) => None,
+                Differences::Unusual(general) => general.pending,
+                _ => None,
             });
             return Vec::new();
         }
@@ -175,13 +191,18 @@ impl Counters {
 
     /// The exact counters are read last here and first at the end, so that the code between them never varies.
     #[inline(never)]
-    fn begin_general(&self) -> GeneralStart {
+    fn begin_general(&self) -> usize {
         let Probe { counters, layout, accounting, late } = &self.probe;
-        let mut start = GeneralStart {
-            accounting: Default::default(),
-            readings: smallvec::smallvec![Ok(Reading::default()); counters.len()],
-            late: None,
-        };
+        let Starts { all, free } = &mut *self.starts.borrow_mut();
+        let place = free.pop().unwrap_or_else(|| {
+            all.push(GeneralStart {
+                readings: smallvec::smallvec![Ok(Reading::default()); counters.len()],
+                ..Default::default()
+            });
+            free.reserve(all.len());
+            all.len() - 1
+        });
+        let start = &mut all[place];
         let mut read =
             |range: std::ops::Range<usize>| range.for_each(|index| start.readings[index] = counters[index].read());
         read(layout.exact_counters..counters.len());
@@ -190,13 +211,12 @@ impl Counters {
         }
         read(0..layout.exact_counters);
         start.late = late.as_ref().map(|late| late.begin());
-        start
+        place
     }
 
-    #[inline(never)]
-    fn end_general(&self, mut start: GeneralStart) -> General {
+    fn end_general(&self, start: &mut GeneralStart) -> Counts {
         let Probe { counters, layout, accounting, .. } = &self.probe;
-        let pending = start.late.map(LateSpan::end);
+        let pending = start.late.take().map(LateSpan::end);
         let mut read = |range: std::ops::Range<usize>| {
             range.for_each(|index| {
                 let (now, then) = (counters[index].read(), &mut start.readings[index]);
@@ -207,23 +227,37 @@ impl Counters {
         let ((now, lost_now), (then, lost_then)) =
             (if self.reads_accounting() { accounting.read() } else { Default::default() }, start.accounting);
         read(layout.exact_counters..counters.len());
-        General {
+        let general = General {
             tallies: now.since(then),
             time_lost: (now.ticks < then.ticks).then_some(Unreadable::Backwards),
             accounting_lost: lost_then.or(lost_now),
-            readings: start.readings,
+            readings: Readings::from_slice(&start.readings),
             pending,
-        }
+        };
+        Counts { description: self.description, differences: general.packed() }
+    }
+
+    #[inline(always)]
+    fn end_direct(&self, then: [u64; DIRECT], now: [u64; DIRECT]) -> Counts {
+        let differences = Differences::Direct(std::array::from_fn(|index| now[index].wrapping_sub(then[index])));
+        Counts { description: self.description, differences }
+    }
+
+    #[inline(never)]
+    fn end_stored(&self, place: usize) -> Counts {
+        let Starts { all, free } = &mut *self.starts.borrow_mut();
+        free.push(place);
+        self.end_general(&mut all[place])
     }
 
     /// Ends a span whose registers could be read at its start, but not at the first try now.
     #[cold]
-    fn end_interrupted(&self, values: [u64; DIRECT]) -> Differences {
+    fn end_interrupted(&self, first: u64, second: u64) -> Counts {
         if let Some(now) = self.read_direct() {
-            return Differences::Direct(std::array::from_fn(|index| now[index].wrapping_sub(values[index])));
+            return self.end_direct([first, second], now);
         }
-        let readings = values.iter().take(self.probe.counters.len()).map(|&value| Ok(Reading::of(value))).collect();
-        Differences::General(self.end_general(GeneralStart { accounting: Default::default(), readings, late: None }))
+        let readings = [first, second].into_iter().take(self.probe.counters.len()).map(|value| Ok(Reading::of(value)));
+        self.end_general(&mut GeneralStart { readings: readings.collect(), ..Default::default() })
     }
 }
 
@@ -232,14 +266,24 @@ impl Span<'_> {
     #[inline(always)]
     pub fn end(self) -> Counts {
         fence();
-        let differences = match self.start {
-            Start::Direct(then) => match self.counters.read_direct() {
-                Some(now) => Differences::Direct(std::array::from_fn(|index| now[index].wrapping_sub(then[index]))),
-                None => self.counters.end_interrupted(then),
+        let (counters, start) = (self.counters, self.start);
+        std::mem::forget(self);
+        match start {
+            Start::Direct(then) => match counters.read_direct() {
+                Some(now) => counters.end_direct(then, now),
+                None => counters.end_interrupted(then[0], then[1]),
             },
-            Start::General(start) => Differences::General(self.counters.end_general(start)),
-        };
-        Counts { description: self.counters.description, differences }
+            Start::General(place) => counters.end_stored(place),
+        }
+    }
+}
+
+impl Drop for Span<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Start::General(place) = self.start {
+            self.counters.end_stored(place);
+        }
     }
 }
 

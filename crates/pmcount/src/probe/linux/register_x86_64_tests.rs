@@ -83,7 +83,8 @@ fn a_switch_at_any_instruction_never_gives_a_wrong_count() {
     // From -3 the register wraps through zero during the read.
     for (width, start) in [(48, -1 << 40), (40, -3)] {
         WIDTH.store(width, Relaxed);
-        for switch_at in -1..steps {
+        // Unoptimised code is so long that each step would take half a minute. CI runs an optimised build too.
+        for switch_at in (-1..steps).step_by(if cfg!(debug_assertions) { 23 } else { 1 }) {
             let (value, taken) = stepped_read(start, switch_at);
             assert!((1..taken as u64).contains(&value.unwrap()), "{value:?} with a switch at step {switch_at}");
         }
