@@ -1,0 +1,49 @@
+//! `stat` and `doctor` against a real driver and against perf:
+//! `rigs/arm64 test -p pmcount-cli --test hardware -- --ignored`.
+#![cfg(target_os = "linux")]
+
+mod counting;
+
+use std::process::Command;
+
+use counting::support::guest;
+use counting::{Stat, count, pmcount, value};
+use serde_json::Value;
+
+#[test]
+#[ignore = "needs a PMU and perf"]
+fn stat_equals_perf_stat() {
+    let mut program = Command::new("/busybox/busybox");
+    program.args(["sh", "-c", "seq 20000 | wc -l >/dev/null"]);
+    for (event, tolerance) in [("instructions:u", 0.002), ("instructions", 0.05)] {
+        let perf = Command::new("perf").args(["stat", "-x,", "-e", event]).arg(program.get_program()).args(program.get_args()).output().unwrap();
+        let theirs: f64 = String::from_utf8(perf.stderr).unwrap().split(',').next().unwrap().parse().unwrap();
+        let ours = value(&Stat::new(&["-e", event], &program).result(), event) as f64;
+        eprintln!("{event}: {ours} against perf's {theirs}");
+        assert!((ours / theirs - 1.0).abs() < tolerance);
+    }
+}
+
+#[test]
+#[ignore = "needs a PMU"]
+fn a_programs_regions_come_before_stats_own_events() {
+    let mut program = guest(|| {
+        pmcount::region!("loop");
+        pmcount::cpu::run_instructions(200_000_000);
+    });
+    let result = Stat::new(&["-e", &["instructions:u"; 6].join(",")], program.env("PMCOUNT_EVENTS", "instructions")).result();
+    assert_eq!(count(&result["regions"][0], "instructions")["status"], "counted");
+    assert!(value(&result["regions"][0], "instructions").abs_diff(200_000_000) < 200);
+    assert_eq!(count(&result, "instructions:u")["status"], "scaled");
+}
+
+#[test]
+#[ignore = "needs a PMU"]
+fn the_defaults_are_what_fits_and_the_self_test_passes() {
+    let result = Stat::new(&[], &Command::new("true")).result();
+    assert!(result["counts"].as_array().unwrap().iter().all(|count| count["status"] == "counted"), "{result}");
+    assert!(value(&result, "cycles") > 0 && result["ratios"][0]["event"] == "ipc");
+
+    let findings: Value = serde_json::from_slice(&pmcount().args(["doctor", "--json"]).output().unwrap().stdout).unwrap();
+    assert!(findings["self_test"]["passed"] == true && findings["pmu"]["user_space_reads"] == true, "{findings}");
+}

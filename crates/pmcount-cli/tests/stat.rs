@@ -1,0 +1,201 @@
+//! `stat`, `list` and `doctor` on Linux, as users run them.
+#![cfg(target_os = "linux")]
+
+mod counting;
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use counting::support::linux::*;
+use counting::support::{alone, guest};
+use counting::{Stat, count, pmcount, value};
+use pmcount::Region;
+use serde_json::Value;
+
+fn shell(script: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", script]);
+    command
+}
+
+fn region_calls(result: &Value) -> Vec<(&str, u64)> {
+    let regions = result["regions"].as_array().unwrap().iter();
+    regions.map(|region| (region["name"].as_str().unwrap(), region["calls"].as_u64().unwrap())).collect()
+}
+
+fn failure(arguments: &[&str]) -> (i32, String) {
+    let output = pmcount().args(arguments).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn the_command_keeps_its_streams_environment_limits_and_status() {
+    let script = "env | grep -v -e ^PMCOUNT_ -e ^_= | sort; ulimit -n; ls /proc/$$/fd; grep SigIgn /proc/$$/status; echo \"$1\"; exit 7";
+    let lowered = |command: &str| shell(&format!("ulimit -Sn 100; exec {command} sh -c \"$0\" sh -e")).arg(script).output().unwrap();
+    let (native, counted) = (lowered(""), lowered(&format!("'{}' stat", env!("CARGO_BIN_EXE_pmcount"))));
+    assert_eq!(String::from_utf8_lossy(&counted.stdout), String::from_utf8_lossy(&native.stdout));
+    assert_eq!(counted.status.code(), Some(7));
+    assert!(String::from_utf8_lossy(&counted.stderr).contains("task-clock"));
+}
+
+#[test]
+fn failures_have_their_own_statuses_and_name_the_cure() {
+    for (arguments, status, cure) in [
+        (&["stat", "no-such-command"][..], 127, "check the spelling"),
+        (&["stat", "/dev/null"], 126, "may be executed"),
+        (&["stat", "-e", "cylces", "true"], 125, "Did you mean cycles"),
+        (&["stat", "-C", "60000", "true"], 125, "not online"),
+        (&["stat", "-C", "x", "true"], 125, "0,2-3"),
+        (&["stat", "-p", "99999999"], 125, "no process"),
+        (&["stat", "-o", "/no/such/folder", "true"], 125, "cannot write"),
+        (&["stat", "-o", "/dev/full", "true"], 125, "No space"),
+        (&["stat", "--nonsense"], 125, "--help"),
+    ] {
+        let (code, message) = failure(arguments);
+        assert!(code == status && message.contains(cure), "{arguments:?}: {code}, {message}");
+    }
+}
+
+#[test]
+fn a_failed_start_leaves_an_earlier_result_alone() {
+    let earlier = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&earlier, "earlier").unwrap();
+    assert_eq!(failure(&["stat", "-o", earlier.path().to_str().unwrap(), "no-such-command"]).0, 127);
+    assert_eq!(std::fs::read_to_string(&earlier).unwrap(), "earlier");
+}
+
+#[test]
+fn children_and_their_regions_are_included() {
+    let program = guest(|| {
+        let work = || {
+            let mut pages = FreshPages::new(2000);
+            pmcount::region!("work");
+            pages.touch(2000);
+        };
+        work();
+        in_fork(work);
+    });
+    let result = Stat::new(&[], &program).result();
+    assert!(value(&result, "page-faults") > 4000 && result["peak_memory"]["value"].as_u64().unwrap() > 8 << 20);
+    assert_eq!(region_calls(&result), [("work", 2)]);
+    assert!(count(&result["regions"][0], "page-faults")["value"].as_u64().is_none_or(|faults| (4000..4010).contains(&faults)));
+}
+
+#[test]
+fn regions_survive_a_crash_and_an_exec() {
+    let program = guest(|| {
+        if std::env::var_os("AFTER_EXEC").is_none() {
+            Region::begin("before exec").end();
+            panic!("{}", Command::new("/proc/self/exe").args(std::env::args().skip(1)).env("AFTER_EXEC", "1").exec());
+        }
+        Region::begin("before the crash").end();
+        pmcount::region!("open");
+        set_limit(libc::RLIMIT_CORE as _, 0);
+        std::process::abort();
+    });
+    let mut stat = Stat::new(&[], &program);
+    assert_eq!(stat.command.output().unwrap().status.signal(), Some(libc::SIGABRT));
+    assert_eq!(stat.stored()["exit_code"], 128 + libc::SIGABRT);
+    assert_eq!(region_calls(&stat.stored()), [("before exec", 1), ("before the crash", 1), ("open", 0)]);
+}
+
+#[test]
+fn an_interrupt_reaches_the_command_and_the_result_is_still_written() {
+    let program = guest(|| {
+        Region::begin("done").end();
+        println!("ready");
+        std::thread::sleep(Duration::from_secs(60));
+    });
+    for (whole_group, signal) in [(true, libc::SIGINT), (false, libc::SIGTERM)] {
+        let mut stat = Stat::new(&[], &program);
+        // SAFETY: `signal` may be called before exec. A shell's background jobs inherit SIGINT ignored.
+        unsafe { stat.command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
+        let mut child = stat.command.process_group(0).stdout(Stdio::piped()).spawn().unwrap();
+        assert!(BufReader::new(child.stdout.take().unwrap()).lines().any(|line| line.unwrap().ends_with("ready")));
+        // SAFETY: it takes no pointer.
+        unsafe { libc::kill(child.id() as i32 * if whole_group { -1 } else { 1 }, signal) };
+        assert_eq!(child.wait().unwrap().signal(), Some(signal));
+        assert_eq!(region_calls(&stat.stored()), [("done", 1)]);
+    }
+}
+
+#[test]
+fn repeats_run_exactly_that_often_and_give_means_with_their_spread() {
+    let program = guest(|| {
+        (0..5).for_each(|_| Region::begin("step").end());
+        println!("ran");
+    });
+    let mut stat = Stat::new(&["-r", "3", "-e", "time", "-e", " Page-Faults "], &program);
+    assert_eq!(String::from_utf8(stat.command.output().unwrap().stdout).unwrap().matches("ran\n").count(), 3);
+    let result = stat.stored();
+    let times: Vec<u64> = serde_json::from_value(result["spread"][0]["values"].clone()).unwrap();
+    assert!(times.len() == 3 && value(&result, "time").abs_diff(times.iter().sum::<u64>() / 3) <= 1);
+    assert_eq!(region_calls(&result), [("step", 5)]);
+    assert!(value(&result["regions"][0], "Page-Faults") < 50, "regions take the same events");
+}
+
+#[test]
+fn with_perf_event_blocked_the_accounting_serves_and_nothing_reads_zero() {
+    alone(|| {
+        block_system_calls(&[libc::SYS_perf_event_open]);
+        let events = ["--no-simulate", "-e", "cs,faults,task-clock,migrations,cycles"];
+        let result = Stat::new(&events, &shell("sleep 0.01; sleep 0.01")).result();
+        assert!(value(&result, "cs") >= 2 && value(&result, "faults") > 20 && value(&result, "task-clock") > 0);
+        assert!(count(&result, "migrations")["reason"].as_str().unwrap().contains("seccomp"));
+        assert!(count(&result, "cycles")["value"].is_null());
+    });
+}
+
+#[test]
+fn a_running_process_is_watched_in_intervals_until_it_ends() {
+    if !perf_events_open() {
+        return;
+    }
+    let mut process = shell("read line; i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done").stdin(Stdio::piped()).spawn().unwrap();
+    let mut stat = pmcount();
+    let mut stat = stat.args(["stat", "--json", "-I", "20", "-p", &process.id().to_string()]).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(stat.stderr.take().unwrap()).lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let first = lines.next().unwrap();
+    drop(process.stdin.take());
+    let mut documents: Vec<Value> = [first].into_iter().chain(lines).collect();
+    assert!(stat.wait().unwrap().success() && process.wait().is_ok());
+    let total = value(&documents.pop().unwrap(), "task-clock");
+    assert!(total > 1_000_000);
+    assert_eq!(documents.iter().map(|interval| value(interval, "task-clock")).sum::<u64>(), total);
+}
+
+#[test]
+fn whole_cpus_are_counted_or_the_cure_is_given() {
+    let result = Stat::new(&["-a", "-e", "context-switches"], &shell("sleep 0.02")).result();
+    let switches = count(&result, "context-switches");
+    assert!(switches["value"].as_u64().map_or(switches["status"] == "denied", |switches| switches > 0), "{switches}");
+}
+
+#[test]
+fn csv_has_numbers_or_nothing_in_its_value_column() {
+    let arguments = ["stat", "--csv", "--no-simulate", "-e", "time,cycles,cpu/event=0xc0,umask=0/", "true"];
+    let csv = String::from_utf8(pmcount().args(arguments).env("LC_ALL", "de_DE.UTF-8").output().unwrap().stderr).unwrap();
+    let rows: Vec<csv::StringRecord> = csv::Reader::from_reader(csv.as_bytes()).into_records().map(Result::unwrap).collect();
+    assert_eq!(&rows[2][0], "cpu/event=0xc0,umask=0/");
+    assert!(rows.iter().all(|row| row[1].parse::<f64>().is_ok() == row[6].is_empty()), "{csv}");
+}
+
+#[test]
+fn list_puts_what_opens_first_and_leaves_tracepoints_out() {
+    let listing: Value = serde_json::from_slice(&pmcount().args(["list", "--json"]).output().unwrap().stdout).unwrap();
+    let events = listing["events"].as_array().unwrap();
+    assert!(events.is_sorted_by_key(|event| event["available"] == false));
+    assert!(events.iter().all(|event| !event["event"].as_str().unwrap().contains(':')));
+    assert!(events.iter().any(|event| event["event"] == "task-clock" && event["available"] == true));
+    assert!(events.iter().all(|event| event["available"] == true || event["reason"].is_string()));
+}
+
+#[test]
+fn doctor_measures_the_clock_and_has_a_cure_for_each_problem() {
+    let findings: Value = serde_json::from_slice(&pmcount().args(["doctor", "--json"]).output().unwrap().stdout).unwrap();
+    assert!((findings["clock"]["hz"].as_f64().unwrap() / pmcount::clock::hz() - 1.0).abs() < 20e-6);
+    assert!(findings["clock"]["invariant"].is_boolean() && findings["region"]["ns"].as_f64().unwrap() > 0.0);
+    assert!(findings["pmu"]["available"] == true || findings["problems"].as_array().unwrap().iter().any(|problem| problem["cure"].is_string()));
+}
