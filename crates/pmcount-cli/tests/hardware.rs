@@ -16,7 +16,12 @@ fn stat_equals_perf_stat() {
     let mut program = Command::new("/busybox/busybox");
     program.args(["sh", "-c", "seq 20000 | wc -l >/dev/null"]);
     for (event, tolerance) in [("instructions:u", 0.002), ("instructions", 0.05)] {
-        let perf = Command::new("perf").args(["stat", "-x,", "-e", event]).arg(program.get_program()).args(program.get_args()).output().unwrap();
+        let perf = Command::new("perf")
+            .args(["stat", "-x,", "-e", event])
+            .arg(program.get_program())
+            .args(program.get_args())
+            .output()
+            .unwrap();
         let theirs: f64 = String::from_utf8(perf.stderr).unwrap().split(',').next().unwrap().parse().unwrap();
         let ours = value(&Stat::new(&["-e", event], &program).result(), event) as f64;
         eprintln!("{event}: {ours} against perf's {theirs}");
@@ -31,7 +36,8 @@ fn a_programs_regions_come_before_stats_own_events() {
         pmcount::region!("loop");
         pmcount::cpu::run_instructions(200_000_000);
     });
-    let result = Stat::new(&["-e", &["instructions:u"; 6].join(",")], program.env("PMCOUNT_EVENTS", "instructions")).result();
+    let result =
+        Stat::new(&["-e", &["instructions:u"; 6].join(",")], program.env("PMCOUNT_EVENTS", "instructions")).result();
     assert_eq!(count(&result["regions"][0], "instructions")["status"], "counted");
     assert!(value(&result["regions"][0], "instructions").abs_diff(200_000_000) < 200);
     assert_eq!(count(&result, "instructions:u")["status"], "scaled");
@@ -44,6 +50,7 @@ fn the_defaults_are_what_fits_and_the_self_test_passes() {
     assert!(result["counts"].as_array().unwrap().iter().all(|count| count["status"] == "counted"), "{result}");
     assert!(value(&result, "cycles") > 0 && result["ratios"][0]["event"] == "ipc");
 
-    let findings: Value = serde_json::from_slice(&pmcount().args(["doctor", "--json"]).output().unwrap().stdout).unwrap();
+    let findings: Value =
+        serde_json::from_slice(&pmcount().args(["doctor", "--json"]).output().unwrap().stdout).unwrap();
     assert!(findings["self_test"]["passed"] == true && findings["pmu"]["user_space_reads"] == true, "{findings}");
 }

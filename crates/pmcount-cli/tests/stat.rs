@@ -33,7 +33,9 @@ fn failure(arguments: &[&str]) -> (i32, String) {
 #[test]
 fn the_command_keeps_its_streams_environment_limits_and_status() {
     let script = "env | grep -v -e ^PMCOUNT_ -e ^_= | sort; ulimit -n; ls /proc/$$/fd; grep SigIgn /proc/$$/status; echo \"$1\"; exit 7";
-    let lowered = |command: &str| shell(&format!("ulimit -Sn 100; exec {command} sh -c \"$0\" sh -e")).arg(script).output().unwrap();
+    let lowered = |command: &str| {
+        shell(&format!("ulimit -Sn 100; exec {command} sh -c \"$0\" sh -e")).arg(script).output().unwrap()
+    };
     let (native, counted) = (lowered(""), lowered(&format!("'{}' stat", env!("CARGO_BIN_EXE_pmcount"))));
     assert_eq!(String::from_utf8_lossy(&counted.stdout), String::from_utf8_lossy(&native.stdout));
     assert_eq!(counted.status.code(), Some(7));
@@ -80,7 +82,11 @@ fn children_and_their_regions_are_included() {
     let result = Stat::new(&[], &program).result();
     assert!(value(&result, "page-faults") > 4000 && result["peak_memory"]["value"].as_u64().unwrap() > 8 << 20);
     assert_eq!(region_calls(&result), [("work", 2)]);
-    assert!(count(&result["regions"][0], "page-faults")["value"].as_u64().is_none_or(|faults| (4000..4010).contains(&faults)));
+    assert!(
+        count(&result["regions"][0], "page-faults")["value"]
+            .as_u64()
+            .is_none_or(|faults| (4000..4010).contains(&faults))
+    );
 }
 
 #[test]
@@ -153,10 +159,17 @@ fn a_running_process_is_watched_in_intervals_until_it_ends() {
     if !perf_events_open() {
         return;
     }
-    let mut process = shell("read line; i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done").stdin(Stdio::piped()).spawn().unwrap();
+    let mut process =
+        shell("read line; i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done").stdin(Stdio::piped()).spawn().unwrap();
     let mut stat = pmcount();
-    let mut stat = stat.args(["stat", "--json", "-I", "20", "-p", &process.id().to_string()]).stderr(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(stat.stderr.take().unwrap()).lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let mut stat = stat
+        .args(["stat", "--json", "-I", "20", "-p", &process.id().to_string()])
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(stat.stderr.take().unwrap())
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
     let first = lines.next().unwrap();
     drop(process.stdin.take());
     let mut documents: Vec<Value> = [first].into_iter().chain(lines).collect();
@@ -176,8 +189,10 @@ fn whole_cpus_are_counted_or_the_cure_is_given() {
 #[test]
 fn csv_has_numbers_or_nothing_in_its_value_column() {
     let arguments = ["stat", "--csv", "--no-simulate", "-e", "time,cycles,cpu/event=0xc0,umask=0/", "true"];
-    let csv = String::from_utf8(pmcount().args(arguments).env("LC_ALL", "de_DE.UTF-8").output().unwrap().stderr).unwrap();
-    let rows: Vec<csv::StringRecord> = csv::Reader::from_reader(csv.as_bytes()).into_records().map(Result::unwrap).collect();
+    let csv =
+        String::from_utf8(pmcount().args(arguments).env("LC_ALL", "de_DE.UTF-8").output().unwrap().stderr).unwrap();
+    let rows: Vec<csv::StringRecord> =
+        csv::Reader::from_reader(csv.as_bytes()).into_records().map(Result::unwrap).collect();
     assert_eq!(&rows[2][0], "cpu/event=0xc0,umask=0/");
     assert!(rows.iter().all(|row| row[1].parse::<f64>().is_ok() == row[6].is_empty()), "{csv}");
 }
@@ -194,8 +209,12 @@ fn list_puts_what_opens_first_and_leaves_tracepoints_out() {
 
 #[test]
 fn doctor_measures_the_clock_and_has_a_cure_for_each_problem() {
-    let findings: Value = serde_json::from_slice(&pmcount().args(["doctor", "--json"]).output().unwrap().stdout).unwrap();
+    let findings: Value =
+        serde_json::from_slice(&pmcount().args(["doctor", "--json"]).output().unwrap().stdout).unwrap();
     assert!((findings["clock"]["hz"].as_f64().unwrap() / pmcount::clock::hz() - 1.0).abs() < 20e-6);
     assert!(findings["clock"]["invariant"].is_boolean() && findings["region"]["ns"].as_f64().unwrap() > 0.0);
-    assert!(findings["pmu"]["available"] == true || findings["problems"].as_array().unwrap().iter().any(|problem| problem["cure"].is_string()));
+    assert!(
+        findings["pmu"]["available"] == true
+            || findings["problems"].as_array().unwrap().iter().any(|problem| problem["cure"].is_string())
+    );
 }

@@ -41,7 +41,12 @@ impl Stat {
 
 /// Of a result or a region.
 pub fn count<'a>(holder: &'a Value, event: &str) -> &'a Value {
-    holder["counts"].as_array().unwrap().iter().find(|count| count["event"] == event).unwrap_or_else(|| panic!("no {event} in {holder}"))
+    holder["counts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|count| count["event"] == event)
+        .unwrap_or_else(|| panic!("no {event} in {holder}"))
 }
 
 pub fn value(holder: &Value, event: &str) -> u64 {
