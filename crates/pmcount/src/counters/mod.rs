@@ -50,8 +50,9 @@ type Readings = SmallVec<[Result<Reading, Unreadable>; 6]>;
 /// std::thread::spawn(move || counters.begin().end());
 /// ```
 pub struct Counters {
-    /// The registers of all counters, in their order, when nothing else has to be read. Otherwise none.
-    direct: [Option<Direct>; DIRECT],
+    /// The registers of all counters, in their order, when nothing else has to be read. Stand-ins fill the rest,
+    /// which saves a test for each.
+    direct: [Direct; DIRECT],
     description: &'static Description,
     probe: Probe,
     /// The starts of open spans that need more than registers. Keeping them here keeps a span in registers too.
@@ -108,25 +109,25 @@ impl Counters {
         let mut description =
             Description { layout: probe.layout.clone(), direct_overhead: Vec::new(), overhead: Vec::new() };
         let mut counters = Self {
-            direct: [None; DIRECT],
+            direct: [Direct::UNREADABLE; DIRECT],
             description: description.interned(),
             probe,
             starts: RefCell::default(),
             this_thread_only: PhantomData,
         };
         description.overhead = counters.measure_overhead();
-        counters.direct = counters.registers().unwrap_or([None; DIRECT]);
+        counters.direct = counters.registers().unwrap_or(counters.direct);
         description.direct_overhead = counters.measure_overhead();
         counters.description = description.interned();
         counters
     }
 
-    fn registers(&self) -> Option<[Option<Direct>; DIRECT]> {
+    fn registers(&self) -> Option<[Direct; DIRECT]> {
         let only_counters =
             self.probe.layout.feeds.iter().all(|feed| matches!(feed, Feed::Absent | Feed::Counter { .. }));
-        let mut registers = only_counters.then_some([None; DIRECT])?;
+        let mut registers = (only_counters && !self.probe.counters.is_empty()).then_some([Direct::ZERO; DIRECT])?;
         for (index, counter) in self.probe.counters.iter().enumerate() {
-            *registers.get_mut(index)? = Some(counter.direct()?);
+            *registers.get_mut(index)? = counter.direct()?;
         }
         Some(registers)
     }
@@ -176,13 +177,8 @@ impl Counters {
 
     #[inline(always)]
     fn read_direct(&self) -> Option<[u64; DIRECT]> {
-        let mut values = [0; DIRECT];
-        for (index, value) in values.iter_mut().enumerate() {
-            let Some(register) = self.direct[index] else { return (index > 0).then_some(values) };
-            // SAFETY: the probe keeps the counter alive, and `self` stays on its thread.
-            *value = unsafe { register.read() }?;
-        }
-        Some(values)
+        // SAFETY: the probe keeps the counters alive, and `self` stays on its thread.
+        unsafe { Some([self.direct[0].read()?, self.direct[1].read()?]) }
     }
 
     fn reads_accounting(&self) -> bool {

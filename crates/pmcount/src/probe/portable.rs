@@ -24,11 +24,14 @@ impl Counter {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Direct {}
+pub(crate) struct Direct;
 
 impl Direct {
+    pub const UNREADABLE: Self = Self;
+    pub const ZERO: Self = Self;
+
     pub unsafe fn read(self) -> Option<u64> {
-        match self {}
+        None
     }
 }
 

@@ -14,6 +14,10 @@ use crate::perf::bindings::perf_event_mmap_page;
 /// The kernel changes it at any time, so it is only ever read through volatile loads.
 pub(super) type Header = perf_event_mmap_page;
 
+/// A page on which nothing ever happens, and which permits nothing.
+// SAFETY: all zeros is a valid page.
+pub(super) const BLANK: *const Header = &unsafe { std::mem::zeroed::<Header>() };
+
 /// Reads one field of the page that a raw pointer points to.
 macro_rules! load {
     ($page:expr, $($field:ident).+) => { (&raw const (*$page).$($field).+).read_volatile() };

@@ -3,7 +3,7 @@
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
 
-use super::page::{Header, load};
+use super::page::{BLANK, Header, load};
 use crate::event::{Encoding, Reach, Resolver};
 use crate::once::Once;
 
@@ -49,6 +49,11 @@ macro_rules! routines {
 routines!(add_short_register, "add x10, x10, w11, sxtw");
 routines!(add_long_register, "add x10, x10, x11");
 
+#[unsafe(naked)]
+extern "C" fn add_nothing() {
+    naked_asm!("ret")
+}
+
 /// Reads one counter of the calling thread without a system call.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -58,6 +63,11 @@ pub(crate) struct Direct {
 }
 
 impl Direct {
+    /// Always fails.
+    pub const UNREADABLE: Self = Self { header: BLANK, routines: add_long_register };
+    /// Always gives 0.
+    pub const ZERO: Self = Self { header: BLANK, routines: add_nothing };
+
     /// # Safety
     /// `header` is mapped.
     pub(super) unsafe fn new(header: *const Header) -> Option<Self> {

@@ -8,14 +8,17 @@ pub(super) fn requests(encoding: &Encoding) -> Vec<(u64, bool)> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Direct {}
+pub(crate) struct Direct;
 
 impl Direct {
+    pub const UNREADABLE: Self = Self;
+    pub const ZERO: Self = Self;
+
     pub(super) unsafe fn new(_: *const Header) -> Option<Self> {
         None
     }
 
     pub unsafe fn read(self) -> Option<u64> {
-        match self {}
+        None
     }
 }

@@ -2,7 +2,7 @@
 
 use std::arch::asm;
 
-use super::page::{Header, load};
+use super::page::{BLANK, Header, load};
 use crate::event::Encoding;
 
 /// The page's capability bits that say "the other bits are valid" and "`rdpmc` is allowed".
@@ -21,6 +21,11 @@ pub(super) fn requests(encoding: &Encoding) -> Vec<(u64, bool)> {
 pub(crate) struct Direct(*const Header);
 
 impl Direct {
+    /// Always fails.
+    pub const UNREADABLE: Self = Self(BLANK);
+    /// Always gives 0.
+    pub const ZERO: Self = Self(std::ptr::null());
+
     /// # Safety
     /// `header` is mapped.
     pub(super) unsafe fn new(header: *const Header) -> Option<Self> {
@@ -33,6 +38,9 @@ impl Direct {
     /// The page is still mapped, and its event is the calling thread's.
     #[inline(always)]
     pub unsafe fn read(self) -> Option<u64> {
+        if self.0.is_null() {
+            return Some(0);
+        }
         // SAFETY: the page is mapped, and `rdpmc` runs only with an index that the page offers. Volatile loads and
         // the `asm` keep their order, and the only writer is the kernel interrupting this thread.
         unsafe {

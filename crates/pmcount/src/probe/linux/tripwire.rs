@@ -12,7 +12,7 @@ use std::io;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use super::page::{Header, Page, generation, load, page_size};
+use super::page::{BLANK, Header, Page, generation, load, page_size};
 use crate::clock::Instant;
 use crate::event::Event;
 use crate::once::Once;
@@ -31,8 +31,7 @@ pub(crate) struct Wire(*const Header);
 
 impl Wire {
     /// A wire that nothing trips.
-    // SAFETY: all zeros is a valid page.
-    pub const STILL: Self = Self(&unsafe { std::mem::zeroed::<Header>() });
+    pub const STILL: Self = Self(BLANK);
 
     /// # Safety
     /// The tripwire that gave this wire is alive.
