@@ -75,9 +75,11 @@ fn default_input<'a>() -> Result<&'a Path> {
     Ok(file)
 }
 
-/// Tells what the reader should know about the recording and its binaries.
-pub fn remark_notes(profile: &Profile) {
+/// Tells what the reader should know about the recording and its binaries, as the last thing before the exit.
+pub fn finish(profile: Profile) {
     for note in profile.notes() {
         remark(format_args!("{:#} {}", Tone::Warn.of("note:"), Tone::Plain.of(note)));
     }
+    // Freeing the debug information piece by piece takes a tenth of a short run.
+    std::mem::forget(profile);
 }

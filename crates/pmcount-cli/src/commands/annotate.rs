@@ -9,7 +9,7 @@ use pmcount_profile::{Options, Profile, SortKey};
 
 use crate::browser::{self, Subject};
 use crate::output::Output;
-use crate::recording::{Reading, remark_notes};
+use crate::recording::{self, Reading};
 
 /// Show a function's source and instructions with what each cost
 #[derive(clap::Args)]
@@ -51,6 +51,6 @@ impl Arguments {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let (profile, mut output) = arguments.reading.open(arguments.input.as_deref(), Options::default())?;
     let outcome = arguments.write(&profile, &mut output);
-    remark_notes(&profile);
+    recording::finish(profile);
     outcome.map(|()| ExitCode::SUCCESS)
 }

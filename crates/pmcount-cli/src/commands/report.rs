@@ -10,7 +10,7 @@ use pmcount_profile::{CallTree, Options, Profile, SortKey};
 use super::ranks;
 use crate::browser::{self, Subject};
 use crate::output::{Output, remark};
-use crate::recording::{Reading, remark_notes};
+use crate::recording::{self, Reading};
 
 const DEFAULT_KEYS: [SortKey; 3] = [SortKey::Command, SortKey::Library, SortKey::Function];
 
@@ -158,6 +158,6 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     };
     let (profile, mut output) = arguments.reading.open(input, keep)?;
     let outcome = arguments.write(&profile, &mut output);
-    remark_notes(&profile);
+    recording::finish(profile);
     outcome.map(|()| ExitCode::SUCCESS)
 }

@@ -8,8 +8,8 @@ use pmcount::text::{Cell, Table, Tone, grouped};
 use super::percent;
 use crate::{Annotation, Call, CallTree, Cost, Entry, Profile, SortKey};
 
-/// Call graphs leave out what is smaller than this share, unless told otherwise.
-const SMALLEST_CALL: f64 = 0.005;
+/// Call graphs and the hottest lines leave out what is smaller than this share.
+const SMALLEST_SHARE: f64 = 0.005;
 /// The most callers, and the most callees, shown for one function.
 const CALLS_SHOWN: usize = 8;
 /// Deeper frames of the call tree give their depth as a number.
@@ -87,7 +87,7 @@ impl Report<'_> {
     }
 
     fn is_shown(&self, period: u64) -> bool {
-        self.profile.events[self.event].share(period) >= self.smallest.unwrap_or(SMALLEST_CALL)
+        self.profile.events[self.event].share(period) >= self.smallest.unwrap_or(SMALLEST_SHARE)
     }
 
     fn callers_and_callees(&self, tree: &CallTree) -> Table {
@@ -231,7 +231,7 @@ impl Listing<'_> {
     fn hottest(&self) -> Vec<ListingRow> {
         let mut rows = self.source(0);
         rows.sort_by(|a, b| b.peak().total_cmp(&a.peak()));
-        rows.truncate(HOTTEST_LINES_SHOWN);
+        rows.truncate(rows.partition_point(|row| row.peak() >= SMALLEST_SHARE).clamp(1, HOTTEST_LINES_SHOWN));
         rows.iter_mut().for_each(|row| row.text = row.text.trim_start().into());
         rows
     }

@@ -1,6 +1,7 @@
 //! The Linux kernel's symbols, from `kallsyms`.
 
 use std::fs;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use object::LittleEndian;
@@ -55,10 +56,12 @@ pub(crate) fn running_build_id() -> Option<Vec<u8>> {
     Some(notes.find(|note| note.name() == ELF_NOTE_GNU && note.n_type(LittleEndian) == NT_GNU_BUILD_ID)?.desc().into())
 }
 
-/// At the addresses that they had when recorded.
-#[derive(Default)]
+/// Looked up by the addresses that they had when recorded.
 pub(super) struct KernelSymbols {
-    pub core: TextTable,
+    /// The kernel's own lines. They are sorted and many, so they are searched where they lie.
+    core: Vec<u8>,
+    /// The recorded addresses less the listed ones.
+    moved: u64,
     /// By name in brackets.
     pub modules: HashMap<String, TextTable>,
 }
@@ -86,36 +89,53 @@ impl KernelSymbols {
         if kernel.is_unnamed() && host.options.kallsyms.is_none() && !kernel.has_bounds_of(&text) {
             return Err(OTHER_KERNEL.into());
         }
-        Self::parse(&text, kernel.anchor.as_ref()).ok_or_else(|| {
+        Self::parse(text, kernel.anchor.as_ref()).ok_or_else(|| {
             format!("{} shows no addresses to this user; run as root, or give a copy with --kallsyms", path.display())
         })
     }
 
-    fn parse(text: &[u8], anchor: Option<&(String, u64)>) -> Option<Self> {
-        lines(text).next()?;
+    fn parse(mut text: Vec<u8>, anchor: Option<&(String, u64)>) -> Option<Self> {
+        lines(&text).next()?;
         let moved = anchor.filter(|(_, then)| *then != 0).and_then(|(name, then)| {
-            lines(text).find(|line| line.name == name.as_bytes()).map(|now| then.wrapping_sub(now.address))
+            lines(&text).find(|line| line.name == name.as_bytes()).map(|now| then.wrapping_sub(now.address))
         });
-        let mut symbols = Self::default();
-        for Line { address, name, module } in lines(text) {
-            let table = match module {
-                None => &mut symbols.core,
-                // After another boot, each module lies somewhere else.
-                Some(_) if moved.unwrap_or(0) != 0 => continue,
-                Some(module) => symbols.modules.entry(String::from_utf8_lossy(module).into()).or_default(),
-            };
-            let start = address.wrapping_add(moved.unwrap_or(0));
-            table.push(start..start.saturating_add(LONGEST_FUNCTION), name);
+        let (moved, mut modules) = (moved.unwrap_or(0), HashMap::<_, TextTable>::default());
+        let modules_start = memchr::memchr(b'\t', &text).map_or(text.len(), |tab| line_start(&text, tab));
+        // After another boot, each module lies somewhere else.
+        for Line { address, name, module } in lines(&text[modules_start..]).take_while(|_| moved == 0) {
+            let table = modules.entry(String::from_utf8_lossy(module.unwrap_or_default()).into()).or_default();
+            table.push(address..address.saturating_add(LONGEST_FUNCTION), name);
         }
-        symbols.modules.values_mut().chain([&mut symbols.core]).for_each(TextTable::finish);
-        Some(symbols)
+        modules.values_mut().for_each(TextTable::finish);
+        text.truncate(modules_start);
+        Some(Self { core: text, moved, modules })
+    }
+
+    /// The range and name of the kernel's own function at `address`. Of several names, the last counts.
+    pub fn find(&self, address: u64) -> Option<(Range<u64>, &[u8])> {
+        let (text, listed) = (&self.core[..], address.wrapping_sub(self.moved));
+        let (mut low, mut high) = (0, text.len());
+        while low < high {
+            let start = line_start(text, low.midpoint(high));
+            if take_hex(&mut &text[start..]).is_some_and(|address| address > listed) {
+                high = start;
+            } else {
+                low = memchr::memchr(b'\n', &text[start..]).map_or(text.len(), |length| start + length + 1);
+            }
+        }
+        let found = text[..low].rsplit(|&byte| byte == b'\n').find_map(parse_line)?;
+        let next = lines(&text[low..]).next().map_or(u64::MAX, |line| line.address);
+        let end = next.min(found.address.saturating_add(LONGEST_FUNCTION));
+        (listed < end).then_some((found.address.wrapping_add(self.moved)..end.wrapping_add(self.moved), found.name))
     }
 }
 
+fn line_start(text: &[u8], within: usize) -> usize {
+    memchr::memrchr(b'\n', &text[..within]).map_or(0, |end| end + 1)
+}
+
 fn lines(listing: &[u8]) -> impl Iterator<Item = Line<'_>> {
-    let mut start = 0;
-    let ends = memchr::memchr_iter(b'\n', listing).chain([listing.len()]);
-    ends.filter_map(move |end| parse_line(&listing[std::mem::replace(&mut start, end + 1)..end]))
+    listing.split(|&byte| byte == b'\n').filter_map(parse_line)
 }
 
 /// `ffffffffc0a01000 t name\t[module]`, if it is code and its address is not hidden.
@@ -137,20 +157,22 @@ mod tests {
 
     #[test]
     fn symbols_move_to_where_the_recorded_boot_had_them() {
-        let symbols = KernelSymbols::parse(LISTING, Some(&("_text".into(), 0x3000))).unwrap();
-        assert_eq!(symbols.core.range(0x3150), Some(0x3100..0x3200));
-        assert_eq!(symbols.core.name(0x3100).as_deref(), Some("read"));
+        let symbols = KernelSymbols::parse(LISTING.into(), Some(&("_text".into(), 0x3000))).unwrap();
+        assert_eq!(symbols.find(0x3100), Some((0x3100..0x3200, &b"read"[..])));
+        assert_eq!(symbols.find(0x30ff), Some((0x3000..0x3100, &b"_text"[..])));
+        assert_eq!(symbols.find(0x3200).unwrap().1, b"write");
+        assert_eq!([symbols.find(0x2fff), symbols.find(0x3200 + LONGEST_FUNCTION)], [None, None]);
         assert!(symbols.modules.is_empty());
     }
 
     #[test]
     fn modules_are_named_within_one_boot() {
-        let symbols = KernelSymbols::parse(LISTING, Some(&("_text".into(), 0x8000))).unwrap();
+        let symbols = KernelSymbols::parse(LISTING.into(), Some(&("_text".into(), 0x8000))).unwrap();
         assert_eq!(symbols.modules["[snd]"].name(0xc000).as_deref(), Some("probe"));
     }
 
     #[test]
     fn hidden_addresses_give_no_symbols() {
-        assert!(KernelSymbols::parse(b"0000000000000000 T _text\n", None).is_none());
+        assert!(KernelSymbols::parse(b"0000000000000000 T _text\n".into(), None).is_none());
     }
 }

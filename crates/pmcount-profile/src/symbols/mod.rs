@@ -141,7 +141,6 @@ impl Module {
 
     fn text_table<'a>(&'a self, host: &'a Host) -> Option<&'a TextTable> {
         match &self.kind {
-            Kind::Kernel => host.kernel_symbols().map(|symbols| &symbols.core),
             Kind::KernelModule => host.kernel_symbols()?.modules.get(&*self.name),
             Kind::Jit(pid, table) => table.get_or_init(|| jit::load(*pid, host)).as_ref(),
             _ => None,
@@ -151,6 +150,7 @@ impl Module {
     pub fn function_range(&self, address: u64, host: &Host) -> Option<Range<u64>> {
         match self.kind {
             Kind::File(_) => self.binary(host)?.function_range(address),
+            Kind::Kernel => Some(host.kernel_symbols()?.find(address)?.0),
             Kind::Function(length) => Some(0..length),
             _ => self.text_table(host)?.range(address),
         }
@@ -160,6 +160,7 @@ impl Module {
     pub fn function_name(&self, range: &Range<u64>, host: &Host) -> Rc<str> {
         let name = match self.kind {
             Kind::File(_) => self.binary(host).and_then(|binary| binary.function_name(range.start)),
+            Kind::Kernel => host.kernel_symbols().and_then(|symbols| Some(demangle(symbols.find(range.start)?.1))),
             Kind::Function(_) => return self.name.clone(),
             _ => self.text_table(host).and_then(|table| table.name(range.start)),
         };
