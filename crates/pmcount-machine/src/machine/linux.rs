@@ -89,7 +89,9 @@ impl Sensors {
     }
 
     pub fn open(events: &[Event], settings: &Settings) -> Self {
-        let (shared, per_cpu): (Vec<_>, Vec<_>) = events.iter().cloned().partition(Event::is_machine_wide);
+        // One that is missing and yet passed its trial is powercap's.
+        let is_shared = |event: &Event| event.is_machine_wide() || event.definition.missing.is_some();
+        let (shared, per_cpu): (Vec<_>, Vec<_>) = events.iter().cloned().partition(is_shared);
         let machine_wide = watch(&shared, &[]);
         let refused = machine_wide.blanks().filter(|blank| blank.reason.is_some()).map(|blank| blank.event.as_str());
         Self {

@@ -88,7 +88,7 @@ fn number(field: Option<&str>) -> Result<u64, String> {
 impl Record<'_> {
     /// `None` for metrics and other records that are no events.
     fn event(&self, core_pmu: &str) -> Result<Option<VendorEvent>, String> {
-        let Some(name) = self.event_name.or(self.arch_std_event).map(str::to_lowercase) else { return Ok(None) };
+        let Some(name) = self.event_name.or(self.arch_std_event).map(typeable) else { return Ok(None) };
         let unit = self.unit.map_or_else(|| core_pmu.into(), pmu_of_unit);
         let (pmu, terms) = match self.arm_code {
             Some(code) => (unit, format!("config={code:#x}")),
@@ -156,6 +156,12 @@ impl Record<'_> {
         }
         Ok(terms)
     }
+}
+
+/// In lower case, and with dots where Intel has `:request=` and `:response=`, as perf spells them.
+fn typeable(name: &str) -> String {
+    let name = name.to_lowercase();
+    if name.contains(':') { name.replace(":request=", ".").replace(":response=", ".") } else { name }
 }
 
 /// Linux's name for the PMU of a table's `Unit`.

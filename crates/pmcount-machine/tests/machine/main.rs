@@ -1,0 +1,8 @@
+//! Tables, metrics and the machine's state, on assembled sysfs trees and on public data.
+#![cfg(target_os = "linux")]
+
+mod encoder;
+mod metrics;
+mod state;
+mod tables;
+mod tree;

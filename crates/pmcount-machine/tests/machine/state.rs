@@ -1,0 +1,141 @@
+//! The machine's state: load, sockets, CPUs that come and go, and energy.
+
+use std::time::Duration;
+
+use pmcount::{Count, Status, find_count};
+use pmcount_machine::{Activity, Machine};
+
+use crate::tree::{Tree, data};
+
+fn value(counts: &[Count], name: &str) -> Option<f64> {
+    find_count(counts, name)?.real()
+}
+
+/// What `tree` shows to have happened during `change`.
+fn during(tree: &Tree, events: &str, metrics: &str, change: impl FnOnce()) -> Activity {
+    let mut machine = Machine::with(&tree.settings(), events, metrics).unwrap();
+    let before = machine.state();
+    change();
+    machine.since(&before)
+}
+
+fn in_sockets(tree: &Tree, sockets: &[(u32, u32)]) {
+    for (cpu, socket) in sockets {
+        tree.write(&format!("sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"), socket);
+    }
+}
+
+fn zone(tree: &Tree, folder: &str, name: &str, microjoules: u64) {
+    let file = |file| format!("sys/class/powercap/{folder}/{file}");
+    tree.write(&file("name"), name)
+        .write(&file("max_energy_range_uj"), 100_000_000)
+        .write(&file("energy_uj"), microjoules);
+}
+
+#[test]
+fn load_is_per_cpu_socket_and_machine_while_cpus_come_and_go() {
+    let tree = Tree::new();
+    in_sockets(&tree, &[(0, 0), (2, 0), (5, 1), (6, 1), (7, 1)]);
+    tree.ticks([(0, 0, 0), (2, 0, 0), (5, 0, 0), (6, 0, 0)]);
+    let activity = during(&tree, "", "", || _ = tree.ticks([(0, 100, 0), (2, 50, 50), (5, 0, 100), (7, 9000, 10)]));
+    let loads: Vec<_> = activity.cpus.iter().map(|cpu| (cpu.cpu, cpu.value("busy"))).collect();
+    assert_eq!(loads, [(0, Some(1.0)), (2, Some(0.5)), (5, Some(0.0)), (7, None)]);
+    let sockets: Vec<_> = activity.sockets.iter().map(|socket| value(&socket.counts, "busy")).collect();
+    assert_eq!((sockets, activity.value("busy")), (vec![Some(0.75), Some(0.0)], Some(0.5)));
+}
+
+#[test]
+fn energy_survives_wraps_and_no_zone_is_added_to_another() {
+    let tree = Tree::new();
+    in_sockets(&tree, &[(0, 0), (1, 1)]);
+    tree.ticks([(0, 0, 0), (1, 0, 0)]);
+    let zones = |joules: [u64; 3]| {
+        zone(&tree, "intel-rapl:0", "package-0", joules[0] * 1_000_000);
+        zone(&tree, "intel-rapl:1", "package-1", joules[1] * 1_000_000);
+        zone(&tree, "intel-rapl:1:1", "dram", joules[2] * 1_000_000);
+        for (folder, name) in [("intel-rapl-mmio:0", "package-0"), ("intel-rapl:0:0", "core"), ("intel-rapl:2", "psys")]
+        {
+            zone(&tree, folder, name, joules[1] * 1_000_000);
+        }
+    };
+    zones([90, 10, 1]);
+    let mut machine = Machine::with(&tree.settings(), "power/energy-psys/", "power").unwrap();
+    let before = machine.state();
+    zones([70, 20, 2]);
+    machine.state();
+    zones([60, 30, 4]);
+    let activity = machine.since(&before);
+    let energy = |counts| ["energy-package", "energy-dram"].map(|name| value(counts, name));
+    assert_eq!(energy(&activity.sockets[0].counts), [Some(170.0), None]);
+    assert_eq!(energy(&activity.sockets[1].counts), [Some(20.0), Some(3.0)]);
+    assert_eq!(
+        (energy(&activity.counts), activity.value("power/energy-psys/")),
+        ([Some(190.0), Some(3.0)], Some(20.0))
+    );
+    let joules = activity.value("package-power").unwrap() * activity.value("time").unwrap() / 1e9;
+    assert!((joules - 190.0).abs() < 1e-6);
+}
+
+#[test]
+fn energy_that_cannot_be_read_is_not_zero() {
+    let tree = Tree::new();
+    zone(tree.ticks([(0, 0, 0)]), "intel-rapl:0", "package-0", 5);
+    let break_file = || _ = tree.write("sys/class/powercap/intel-rapl:0/energy_uj", "");
+    for status in [Status::Lost, Status::Denied] {
+        assert_eq!(find_count(&during(&tree, "", "power", break_file).counts, "package-power").unwrap().status, status);
+    }
+}
+
+/// The fixture's PMUs have the type of the kernel's software events, so that they really count: nanoseconds.
+#[test]
+fn uncore_events_count_once_for_each_box_and_cores_only_on_their_own_cpus() {
+    let (tree, cpu) = (Tree::new(), pmcount::event::Resolver::new().online_cpus().unwrap()[0]);
+    let clock = |alias| format!("cpumask={cpu} events/{alias}=config=0 events/{alias}.scale=1e-9");
+    tree.pmu("power", 1, "", &clock("energy-pkg")).ticks([(cpu, 0, 0)]).write("sys/devices/system/cpu/online", cpu);
+    tree.pmu("uncore_imc_0", 1, "", &clock("cas_count_read")).pmu("uncore_imc_1", 1, "", &clock("cas_count_read"));
+    tree.pmu("cpu_core", 1, "", &format!("cpus={cpu} events/ticks=config=0"));
+    tree.pmu("cpu_atom", 1, "", "cpus=4000 events/ticks=config=0");
+    zone(&tree, "intel-rapl:0", "package-0", 0);
+    let activity = during(&tree, "ticks", "package-power,memory-read-bandwidth", || {
+        zone(&tree, "intel-rapl:0", "package-0", 99_000_000);
+        std::thread::sleep(Duration::from_millis(300));
+    });
+    let Some(ticks) = activity.value("ticks") else { return eprintln!("skipped: whole CPUs may not be counted") };
+    let bandwidth = value(&activity.sockets[0].counts, "memory-read-bandwidth").unwrap();
+    let found =
+        [ticks / activity.value("time").unwrap(), activity.value("package-power").unwrap(), bandwidth / 2097152.0];
+    assert!(found.iter().all(|share| (0.7..1.4).contains(share)), "{found:?}");
+}
+
+#[test]
+fn this_machine_has_a_load_and_leaves_the_callers_affinity_alone() {
+    let affinity = || {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        status.lines().find(|line| line.starts_with("Cpus_allowed_list")).map(String::from)
+    };
+    let (allowed, mut machine) = (affinity(), Machine::new());
+    let before = machine.state();
+    std::thread::sleep(Duration::from_millis(100));
+    let activity = machine.since(&before);
+    assert!((0.0..=1.0).contains(&activity.value("busy").unwrap()) && affinity() == allowed);
+    assert!(activity.value("frequency").is_none_or(|hz| (50e6..8e9).contains(&hz)));
+    assert!(activity.counts.iter().all(|count| count.value.is_some() != count.reason.is_some()));
+}
+
+#[test]
+#[ignore = "needs the public sysfs trees"]
+fn real_topologies_and_powercap_zones_are_read() {
+    for (machine, cpus, sockets) in [
+        ("128arm-2pa2n8cluster4co", 128, 2),
+        ("20em64t-hybrid-1p6c2t+2ca4co1t", 20, 1),
+        ("32intel64-2p8co2t+8ve", 32, 2),
+    ] {
+        let tree = Tree::unpacked(&data(&format!("sysfs/hwloc-topology/{machine}.tar.bz2")));
+        let activity = during(tree.ticks((0..cpus).map(|cpu| (cpu, 0, 0))), "", "", || {});
+        assert_eq!((activity.cpus.len(), activity.sockets.len()), (cpus as usize, sockets), "{machine}");
+    }
+    let powercap =
+        pmcount_machine::energy::Powercap::open(&data("sysfs/procfs/sys"), ["energy-package", "energy-cores"]);
+    let places: Vec<_> = powercap.between(&powercap.read(), &powercap.read()).into_iter().map(|zone| zone.0).collect();
+    assert_eq!(places, [0, 10, 0].map(pmcount_machine::Place::Socket));
+}
