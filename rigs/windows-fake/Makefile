@@ -1,7 +1,7 @@
 # Run by rigs/windows, which sets OUT (Wine's system32), BUILD and WINE_ADVAPI.
 CC = x86_64-w64-mingw32-gcc
 CFLAGS = -O1 -Wall -Wextra -Werror -D_WIN32_WINNT=0x0A00
-FAKE = machine.c control.c consume.c file.c hooks.c
+FAKE = machine.c control.c consume.c file.c hooks.c pdh.c
 FAKED = StartTraceW|ControlTraceW|QueryAllTracesW|TraceSetInformation|TraceEvent|OpenTraceW|ProcessTrace|CloseTrace
 
 # Checkouts share the Wine prefix and their files' times differ, so what is installed goes by content.

@@ -73,6 +73,8 @@ static void *replacement(const char *name) {
         {"EnableThreadProfiling", enable_thread_profiling}, {"DisableThreadProfiling", disable_thread_profiling},
         {"ReadThreadProfilingData", read_thread_profiling}, {"SetThreadGroupAffinity", set_affinity},
         {"GetTokenInformation", is_elevated}, {"QueryThreadCycleTime", query_cycle_time},
+        {"PdhAddEnglishCounterW", add_counter}, {"PdhGetRawCounterArrayW", raw_counters},
+        {"PdhCalculateCounterFromRawValue", calculate},
     };
     for (size_t i = 0; !IS_INTRESOURCE(name) && i < ARRAYSIZE(hooks); i++)
         if (!strcmp(name, hooks[i].name)) return hooks[i].function;
@@ -89,6 +91,16 @@ static DWORD stepping_slot;
 
 __attribute__((naked)) static void resume(void) { __asm__("ud2"); }
 
+/* Does all but the last lap of `again: dec REGISTER; jnz again` at once. Gives the instructions in those laps. */
+static uint64_t skip_countdown(CONTEXT *context) {
+    const UCHAR *code = (UCHAR *)context->Rip;
+    if ((code[0] & 0xFE) != 0x48 || code[1] != 0xFF || (code[2] & 0xF8) != 0xC8 || code[3] != 0x75 || code[4] != 0xFB) return 0;
+    DWORD64 *laps = (DWORD64 *)((char *)context + offsetof(CONTEXT, Rax)) + 8 * (code[0] & 1) + (code[2] & 7);
+    uint64_t skipped = *laps - 1;
+    *laps = 1;
+    return 2 * skipped;
+}
+
 static LONG WINAPI on_exception(EXCEPTION_POINTERS *exception) {
     CONTEXT *context = exception->ContextRecord;
     DWORD error = GetLastError();
@@ -100,7 +112,7 @@ static LONG WINAPI on_exception(EXCEPTION_POINTERS *exception) {
     } else if (exception->ExceptionRecord->ExceptionCode != EXCEPTION_SINGLE_STEP) {
         return EXCEPTION_CONTINUE_SEARCH;
     } else if ((char *)context->Rip >= program && (char *)context->Rip < program_end) {
-        stepping->steps++;
+        stepping->steps += 1 + skip_countdown(context);
         context->EFlags |= TRAP_FLAG;
     } else {
         start_stepping((void **)context->Rsp);

@@ -9,6 +9,7 @@
 
 #include <evntcons.h>
 #include <evntrace.h>
+#include <pdh.h>
 #include <stdint.h>
 
 #define EXPORT __declspec(dllexport)
@@ -82,6 +83,12 @@ ULONG switches_of_this_thread(void);
 
 /* file.c */
 void write_file(const Session *session);
+
+/* pdh.c */
+PDH_STATUS WINAPI add_counter(PDH_HQUERY query, const WCHAR *path, DWORD_PTR context, PDH_HCOUNTER *counter);
+PDH_STATUS WINAPI raw_counters(PDH_HCOUNTER counter, DWORD *size, DWORD *count, PDH_RAW_COUNTER_ITEM_W *items);
+PDH_STATUS WINAPI calculate(PDH_HCOUNTER counter, DWORD format, PDH_RAW_COUNTER *later, PDH_RAW_COUNTER *earlier,
+                            PDH_FMT_COUNTERVALUE *value);
 
 /* hooks.c */
 void install_hooks(void);

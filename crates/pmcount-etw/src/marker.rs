@@ -1,5 +1,6 @@
 //! The events that pmcount itself writes into a trace.
 
+use crate::attribution::Process;
 use crate::bytes::Fields;
 
 /// One of our own events. Any process can write one, so it holds plain numbers and never a pointer.
@@ -18,6 +19,8 @@ pub enum Marker {
     Flushed { serial: u64, losses: u64 },
     /// This thread reads the trace, and its work is not the program's.
     Reader,
+    /// A recording is of the whole machine, but only this process and those that it starts are of interest.
+    Follow(Process),
 }
 
 impl Marker {
@@ -30,6 +33,9 @@ impl Marker {
             Self::Flushing { serial } => (4, serial, 0),
             Self::Flushed { serial, losses } => (5, serial, losses),
             Self::Reader => (6, 0, 0),
+            Self::Follow(Process::None) => (7, 0, 0),
+            Self::Follow(Process::Itself(pid)) => (8, pid.into(), 0),
+            Self::Follow(Process::ChildrenOf(pid)) => (9, pid.into(), 0),
         };
         let mut payload = [0; 24];
         payload.copy_from_slice([u64::from(writer) | kind << 32, first, second].map(u64::to_le_bytes).as_flattened());
@@ -48,6 +54,9 @@ impl Marker {
             4 => Self::Flushing { serial: first },
             5 => Self::Flushed { serial: first, losses: second },
             6 => Self::Reader,
+            7 => Self::Follow(Process::None),
+            8 => Self::Follow(Process::Itself(first as u32)),
+            9 => Self::Follow(Process::ChildrenOf(first as u32)),
             _ => return None,
         };
         Some((marker, writer))

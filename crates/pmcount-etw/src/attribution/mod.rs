@@ -10,11 +10,14 @@ mod reading;
 mod spans;
 mod thread;
 mod totals;
+mod tree;
 
 pub use progress::Checkpoint;
 pub use spans::{SpanEnd, Spans};
 pub use thread::SpanCounts;
-pub use totals::{Process, Snapshot, Total, Totals};
+pub use totals::{Snapshot, Total, Totals};
+pub use tree::Process;
+pub(crate) use tree::Tree;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};

@@ -2,24 +2,13 @@
 
 use super::progress::{Checkpoint, Progress};
 use super::reading::{Meter, Reading, TIME, add_difference};
-use super::{ById, of_cpu};
+use super::{ById, Process, Tree, of_cpu};
 use crate::record::Life;
 use crate::{Event, Hook, MAX_COUNTERS, Marker, Record};
 
 /// The changes that may wait for a checkpoint, which bounds memory should checkpoints stop.
 const MAX_CHANGES: usize = 1 << 22;
 const IDLE_THREAD: u32 = 0;
-
-/// The processes to follow. Each brings the processes that it starts while the trace runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Process {
-    /// None: only CPUs are of interest.
-    None,
-    /// This one.
-    Itself(u32),
-    /// Those that this one starts.
-    ChildrenOf(u32),
-}
 
 /// A running total, in user and kernel mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,12 +80,11 @@ enum Change {
 pub struct Totals {
     writer: u32,
     counters: usize,
-    root: Process,
     /// Each CPU's counters and current thread.
     cpus: Vec<(Meter, Option<u32>)>,
     changes: Vec<(u64, Change)>,
-    /// Ids stay until they are used again, since a thread's last switch comes after its end.
-    processes: ById<()>,
+    processes: Tree,
+    /// The threads of those processes.
     threads: ById<()>,
     totals: Snapshot,
     progress: Progress,
@@ -105,11 +93,10 @@ pub struct Totals {
 impl Totals {
     /// For a trace with this many counters, whose checkpoints come from `writer`.
     pub fn new(counters: usize, writer: u32, root: Process) -> Self {
-        let (cpus, changes, mut processes, threads, totals, progress): (_, _, ById<()>, _, _, _) = Default::default();
-        if let Process::Itself(pid) = root {
-            processes.insert(pid, ());
-        }
-        Self { writer, counters, root, cpus, changes, processes, threads, totals, progress }
+        let mut processes = Tree::default();
+        processes.follow(root);
+        let (cpus, changes, threads, totals, progress) = Default::default();
+        Self { writer, counters, cpus, changes, processes, threads, totals, progress }
     }
 
     /// Takes the next event. If it completes a checkpoint, [`Self::snapshot`] has moved on to that.
@@ -175,9 +162,6 @@ impl Totals {
         // At equal times a thread must be known before it runs.
         self.changes.sort_by_key(|(time, change)| (*time, matches!(change, Change::Ran(_))));
         let settled = self.changes.partition_point(|(time, _)| *time < until);
-        let set = |members: &mut ById<()>, id, is_member| {
-            if is_member { members.insert(id, ()) } else { members.remove(&id) }
-        };
         for (_, change) in self.changes.drain(..settled) {
             match change {
                 Change::Ran(slice) => {
@@ -187,14 +171,9 @@ impl Totals {
                     }
                 }
                 Change::Vanished(tid) => self.totals.processes.faults += u64::from(self.threads.contains_key(&tid)),
-                Change::ProcessStarted { pid, parent } => {
-                    let is_member = self.root == Process::ChildrenOf(parent) || self.processes.contains_key(&parent);
-                    set(&mut self.processes, pid, is_member);
-                }
-                Change::ThreadStarted { pid, tid } => {
-                    _ = set(&mut self.threads, tid, self.processes.contains_key(&pid))
-                }
-                Change::IsReader(tid) => _ = self.threads.remove(&tid),
+                Change::ProcessStarted { pid, parent } => self.processes.start(pid, parent),
+                Change::ThreadStarted { pid, tid } if self.processes.contains(pid) => _ = self.threads.insert(tid, ()),
+                Change::ThreadStarted { tid, .. } | Change::IsReader(tid) => _ = self.threads.remove(&tid),
             }
         }
         self.progress.settle(until);

@@ -154,16 +154,16 @@ impl<'a> File<'a> {
         streams.into_iter().find_map(|stream| stream.damage).or(self.unreadable_rest.clone()).map_or(Ok(()), Err)
     }
 
-    /// Replays a trace of marked spans, and gives the results that its program got.
+    /// Replays a trace of marked spans, and gives the results that its program got. Returns the number of counters.
     ///
     /// # Errors
     /// The first damage found. No span is reported from a damaged file, as any of them might miss events.
-    pub fn for_each_span(&self, mut visit: impl FnMut(SpanEnd)) -> Result<(), Error> {
+    pub fn for_each_span(&self, mut visit: impl FnMut(SpanEnd)) -> Result<usize, Error> {
         let mut counters = 0;
         self.for_each_event(|event| counters = event.counters.len().max(counters))?;
         let mut spans = Spans::new(counters, None);
         self.for_each_event(|event| _ = spans.push(event, &mut visit))?;
         spans.finish(visit);
-        Ok(())
+        Ok(counters)
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use super::{Error, File};
+use crate::attribution::Tree;
 use crate::record::Life;
-use crate::{Hook, Record};
+use crate::{Hook, Marker, Record};
 
 /// The most samples of one thread that wait for their user stack.
 const MAX_WAITING: usize = 4096;
@@ -44,7 +45,7 @@ pub enum Entry<'a> {
 }
 
 impl File<'_> {
-    /// Visits the samples and what explains them.
+    /// Visits the samples and what explains them. Of a recording that names its processes, only their samples.
     ///
     /// # Errors
     /// The first damage found, after everything that is readable has been visited.
@@ -54,18 +55,30 @@ impl File<'_> {
         let mut keys = StackKeys::default();
         let mut intervals = HashMap::new();
         let mut pids = HashMap::from([(0, 0)]);
+        let mut followed: Option<Tree> = None;
         // Keys are defined after their use, and so may intervals and threads be. The second pass reports any damage.
         let _ = self.for_each_event(|event| match event.decode() {
             Some(Record::StackDefinition { key, frames }) => keys.define(key, event.time, frames.collect()),
             Some(Record::Interval { source, interval, .. }) => _ = intervals.entry(source).or_insert(interval),
             Some(Record::Thread { pid, tid, .. }) => _ = pids.entry(tid).or_insert(pid),
+            None if event.hook == Hook::MARKER => {
+                if let Some((Marker::Follow(root), _)) = Marker::decode(event.payload) {
+                    followed.get_or_insert_default().follow(root);
+                }
+            }
             _ => {}
         });
         intervals.entry(0).or_insert(DEFAULT_TIMER_INTERVAL);
 
         let outcome = self.for_each_event(|event| {
             let Some(record) = event.decode() else { return };
+            if let (Record::Process { life: Life::Start, pid, parent, .. }, Some(tree)) = (&record, &mut followed) {
+                tree.start(*pid, *parent);
+            }
+            let is_wanted =
+                |tid| followed.as_ref().is_none_or(|tree| pids.get(&tid).is_some_and(|&pid| tree.contains(pid)));
             match record {
+                Record::Sample { tid, .. } if !is_wanted(tid) => return,
                 Record::Sample { source, ip, tid, count, in_interrupt } => {
                     let unit = if event.hook == Hook::TIMER_SAMPLE { 100 * u64::from(count.max(1)) } else { 1 };
                     let period = intervals.get(&source.into()).map(|&interval| u64::from(interval) * unit);

@@ -35,6 +35,20 @@ pub fn check_possible(counter: &Counter, listed: &[Source]) -> Result<(), Error>
     candidates(counter, listed).map(drop).or_else(|error| if error == Error::BadCode { Ok(()) } else { Err(error) })
 }
 
+/// Whether `counters` can be counted at once, as far as that is known without starting a trace.
+pub fn check(counters: &[Counter]) -> Result<(), Error> {
+    if counters.is_empty() {
+        return Ok(());
+    }
+    let listed = pmu::sources()?;
+    counters.iter().try_for_each(|counter| check_possible(counter, &listed))?;
+    match (super::is_elevated(), counters.len()) {
+        (false, _) => Err(Error::NotElevated),
+        (true, ..=MAX_COUNTERS) => Ok(()),
+        (true, _) => Err(Error::NoRoom),
+    }
+}
+
 /// One source for each of `choices`. Something else often holds the fixed counters while programmable ones are free.
 pub fn choose(choices: &[Vec<&Source>], with_fixed: bool) -> Vec<Source> {
     let mut chosen: Vec<Source> = Vec::new();

@@ -33,8 +33,7 @@ impl Meter {
     /// The totals now. A CPU only logs its counters when it switches threads, so a helper thread visits each one.
     pub fn read(&self) -> Result<Reading, Error> {
         let trace = self.0.trace(false)?;
-        let visit = || system::cpus().into_iter().for_each(|cpu| _ = system::move_to(cpu));
-        let visitor = std::thread::Builder::new().spawn(visit);
+        let visitor = std::thread::Builder::new().spawn(system::visit_all_cpus);
         visitor.ok().and_then(|visitor| visitor.join().ok()).ok_or(Error::Lost)?;
         let is_settled = trace.settle(PATIENCE);
         let state = lock(&trace.state);

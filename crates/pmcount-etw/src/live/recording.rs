@@ -7,9 +7,10 @@ use windows_sys::Win32::System::Diagnostics::Etw as etw;
 use super::Error;
 use super::layout::{candidates, check_possible, choose};
 use super::pmu::{self, MACHINE};
-use super::session::{Output, Session};
-use crate::Hook;
+use super::session::{Output, Session, write_marker};
+use crate::attribution::Process;
 use crate::sources::{Counter, Source};
+use crate::{Hook, Marker};
 
 const TIMER: u32 = 0;
 /// Counter sampling has no `EnableFlags` bit. It is this one, in the second word of the group mask.
@@ -134,6 +135,11 @@ impl Recording {
             self.settings.has_sources = true;
         }
         Ok(())
+    }
+
+    /// Notes in the file that only the samples of `root`, and of other such roots, are to be reported.
+    pub fn follow(&self, root: Process) -> Result<(), Error> {
+        Error::check("TraceEvent", write_marker(self.session.handle, std::process::id(), Marker::Follow(root)))
     }
 
     /// Stops, completes the file and puts the machine's settings back.

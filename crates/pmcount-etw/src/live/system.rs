@@ -150,12 +150,30 @@ pub fn cpus() -> Vec<(u16, u8)> {
     (0..unsafe { threading::GetActiveProcessorGroupCount() }).flat_map(of_group).collect()
 }
 
-/// Binds the calling thread to one of [`cpus`], ahead of the ordinary threads there.
+/// Binds the calling thread to one of [`cpus`].
 pub fn move_to((group, cpu): (u16, u8)) -> bool {
     let affinity = GROUP_AFFINITY { Mask: 1 << cpu, Group: group, Reserved: [0; 3] };
     // SAFETY: the pseudo-handle is always valid, and the previous affinity is optional.
+    unsafe { threading::SetThreadGroupAffinity(threading::GetCurrentThread(), &affinity, null_mut()) != 0 }
+}
+
+/// Runs the calling thread on each CPU in turn, ahead of the ordinary threads there.
+pub fn visit_all_cpus() {
+    // SAFETY: the pseudo-handle is always valid.
+    unsafe { threading::SetThreadPriority(threading::GetCurrentThread(), threading::THREAD_PRIORITY_TIME_CRITICAL) };
+    cpus().into_iter().for_each(|cpu| _ = move_to(cpu));
+}
+
+/// Runs `work` with the calling thread's administrator rights and privileges put aside. `None` if they cannot be.
+pub fn without_rights<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let own = token(security::TOKEN_DUPLICATE | security::TOKEN_QUERY | security::TOKEN_IMPERSONATE)?;
+    let (flags, mut restricted) = (security::DISABLE_MAX_PRIVILEGE | security::LUA_TOKEN, null_mut());
+    // SAFETY: the handles are open, the lists are empty, and the first call writes a new handle or leaves the null.
     unsafe {
-        threading::SetThreadPriority(threading::GetCurrentThread(), threading::THREAD_PRIORITY_TIME_CRITICAL);
-        threading::SetThreadGroupAffinity(threading::GetCurrentThread(), &affinity, null_mut()) != 0
+        security::CreateRestrictedToken(own.as_raw_handle(), flags, 0, null(), 0, null(), 0, null(), &mut restricted);
+        let restricted = owned(restricted)?;
+        let outcome = (security::ImpersonateLoggedOnUser(restricted.as_raw_handle()) != 0).then(work);
+        security::RevertToSelf();
+        outcome
     }
 }

@@ -3,7 +3,8 @@
 mod activity;
 mod probe;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+#[cfg_attr(not(any(target_os = "linux", windows)), path = "portable.rs")]
 pub(crate) mod system;
 #[cfg(target_os = "linux")]
 mod ticks;

@@ -1,8 +1,12 @@
-//! `pmcount doctor`: what this machine can count, and for each problem the smallest cure. It changes nothing.
+//! `pmcount doctor`: what this machine can count, and for each problem the smallest cure. It changes nothing
+//! unless told to clean up.
 
 mod clock;
 mod cost;
 mod counters;
+mod replay;
+#[cfg(windows)]
+mod windows;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -23,6 +27,16 @@ pub struct Arguments {
     /// Write to this file
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Only stop the kernel traces that killed pmcount programs have left behind on Windows
+    #[arg(long, conflicts_with_all = ["json", "replay"])]
+    cleanup: bool,
+    /// Keep the self-test's kernel trace, to attach to a bug report
+    #[cfg(windows)]
+    #[arg(long, value_name = "FILE.etl", conflicts_with_all = ["cleanup", "replay"])]
+    save_trace: Option<PathBuf>,
+    /// Only show the spans in a trace that `doctor --save-trace` wrote on Windows
+    #[arg(long, value_name = "FILE.etl")]
+    replay: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +77,17 @@ impl Findings {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut output = Output::Stdout.or_file(arguments.output.as_deref())?;
+    if let Some(trace) = &arguments.replay {
+        return replay::run(trace, arguments.json, &mut output).map(|()| ExitCode::SUCCESS);
+    }
+    if arguments.cleanup {
+        #[cfg(windows)]
+        let done = windows::clean_up()?;
+        #[cfg(not(windows))]
+        let done = Vec::<String>::new();
+        output.line(if done.is_empty() { "Nothing was left behind.".into() } else { done.join("\n") })?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut findings = Findings::default();
     findings.field("version", env!("CARGO_PKG_VERSION").into());
     findings.line(
@@ -71,6 +96,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     );
     clock::check(&mut findings);
     counters::check(&mut findings)?;
+    #[cfg(windows)]
+    windows::check(&mut findings, arguments.save_trace.as_deref());
     cost::check(&mut findings);
     if arguments.json {
         output.json(&findings)?;

@@ -173,6 +173,8 @@ fn entries(resolver: &Resolver, pattern: &Pattern, tracepoints: bool) -> Result<
     let aliases = resolver.pmus().iter().flat_map(|pmu| {
         pmu.alias_names().into_iter().map(|alias| (format!("{}/{alias}/", pmu.name), "Named by the kernel".to_owned()))
     });
+    #[cfg(windows)]
+    let aliases = aliases.chain(pmcount::etw::source_names().into_iter().map(|name| (name, "Named by Windows".into())));
     let mut entries = Vec::new();
     for (name, description) in generics().map(|generic| (generic.name, generic.description)).chain(aliases) {
         // An alias that needs a value from the user does not parse by itself.

@@ -2,19 +2,18 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use pmcount::event::{self, Event, Resolver};
-use pmcount::text::{Tone, bytes};
+use pmcount::text::bytes;
 use pmcount::{Absence, Status};
 use pmcount_profile::record::simulated::{self, Column};
 use pmcount_profile::record::{Destination, Progress, Rate, Sampler, Settings, Stacks, Subject, Written};
 use pmcount_sim::Attribution;
 
-use super::Arguments;
-use crate::output::remark;
+use super::{Arguments, cause, warn};
 use crate::simulation;
 
 const LOOK_UP_EVERY: Duration = Duration::from_millis(50);
@@ -71,23 +70,6 @@ impl Arguments {
     fn destination(&self) -> Result<(Destination, File)> {
         Destination::create(self.path()).with_context(|| self.cannot_write())
     }
-
-    fn command(&self) -> Option<Command> {
-        let (program, arguments) = self.command.split_first()?;
-        let mut command = Command::new(program);
-        command.args(arguments);
-        Some(command)
-    }
-
-    fn note(&self, text: impl AsRef<str>) {
-        if !self.quiet {
-            remark(format_args!("{:#}", Tone::Dim.of(format!("pmcount: {}", text.as_ref()))));
-        }
-    }
-}
-
-fn warn(text: impl AsRef<str>) {
-    remark(format_args!("{:#} {}", Tone::Warn.of("pmcount:"), Tone::Plain.of(text)));
 }
 
 /// Makes `ulimit -f` fail a write, as a full disk does. Unlike ignoring the signal, this is not passed to the command.
@@ -168,11 +150,6 @@ fn choose(arguments: &Arguments, events: Vec<Event>, subject: &Subject) -> Resul
     sampler.absent.iter().for_each(|(name, absence)| warn(format!("{name} is left out: {absence}")));
     sampler.notes.iter().for_each(|note| arguments.note(note));
     Ok(Method::Sample(sampler))
-}
-
-/// A reason without its cure.
-fn cause(absence: &Absence) -> &str {
-    absence.reason.split(';').next().unwrap_or_default()
 }
 
 fn is_shut_out(absence: &Absence) -> bool {

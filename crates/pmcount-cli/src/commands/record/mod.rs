@@ -1,15 +1,22 @@
 //! `pmcount record`: samples events, and writes where they happened to a file.
 
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "not every system has every option"))]
+
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+#[cfg_attr(not(any(target_os = "linux", windows)), path = "unsupported.rs")]
 mod system;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::Result;
+use pmcount::Absence;
+use pmcount::text::Tone;
 use pmcount_profile::record::Stacks;
+
+use crate::output::remark;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,7 +28,6 @@ Examples:
 /// Record where in the code events happen, for `report` and `annotate`
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "not every system has every option"))]
 pub struct Arguments {
     /// Events in perf's syntax [default: cycles; without a PMU, the CPU clock]
     #[arg(short, long = "event", value_name = "EVENTS")]
@@ -53,7 +59,7 @@ pub struct Arguments {
     mmap_pages: Option<u32>,
     #[command(flatten)]
     simulation: crate::simulation::Options,
-    /// The file to write; an earlier one is kept as FILE.old [default: perf.data]
+    /// The file to write; an earlier one is kept as FILE.old [default: perf.data; on Windows, perf.etl]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Print nothing unless something is missing from the recording
@@ -62,6 +68,30 @@ pub struct Arguments {
     /// The command and its arguments
     #[arg(trailing_var_arg = true, required_unless_present_any = ["pids", "all_cpus", "cpus"])]
     command: Vec<OsString>,
+}
+
+impl Arguments {
+    fn command(&self) -> Option<Command> {
+        let (program, arguments) = self.command.split_first()?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        Some(command)
+    }
+
+    fn note(&self, text: impl AsRef<str>) {
+        if !self.quiet {
+            remark(format_args!("{:#}", Tone::Dim.of(format!("pmcount: {}", text.as_ref()))));
+        }
+    }
+}
+
+fn warn(text: impl AsRef<str>) {
+    remark(format_args!("{:#} {}", Tone::Warn.of("pmcount:"), Tone::Plain.of(text)));
+}
+
+/// A reason without its cure.
+fn cause(absence: &Absence) -> &str {
+    absence.reason.split(';').next().unwrap_or_default()
 }
 
 fn frequency(text: &str) -> Result<u64, &'static str> {

@@ -1,0 +1,174 @@
+//! The kernel trace's self-test. It checks each thing that pmcount believes of Windows, so one report settles them.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use pmcount::cpu::run_instructions;
+use pmcount::text::{grouped, nanoseconds};
+use pmcount_etw::MAX_COUNTERS;
+use pmcount_etw::live::{self, Counted, Error, Tracer};
+use pmcount_etw::sources::Counter;
+use serde_json::{Map, Value, json};
+
+use super::Findings;
+
+const LOOP: u64 = 20_000_000;
+const TRIES: usize = 5;
+const PATIENCE: Duration = Duration::from_secs(10);
+const REPORT: &str = "please report this with the whole output of `pmcount doctor --save-trace FILE`, and the file";
+
+struct Test<'a> {
+    findings: &'a mut Findings,
+    fields: Map<String, Value>,
+}
+
+/// Stops the traces that killed programs left behind, and says what it did.
+pub fn clean_up() -> anyhow::Result<Vec<String>> {
+    let stopped = live::clean_up()?.into_iter().map(|name| format!("Stopped {name}."));
+    let in_use =
+        live::running().into_iter().filter_map(|(name, pid)| Some(format!("Left {name} to process {}.", pid?)));
+    let lines: Vec<String> = stopped.chain(in_use).collect();
+    anyhow::ensure!(!lines.is_empty() || live::is_elevated(), Error::NotElevated);
+    Ok(lines)
+}
+
+pub fn check(findings: &mut Findings, trace_file: Option<&std::path::Path>) {
+    let mut test = Test { findings, fields: Map::new() };
+    let elevated = live::is_elevated();
+    test.note("elevated", json!(elevated), if elevated { "yes" } else { "no" });
+    let sources: Vec<String> =
+        live::sources().unwrap_or_default().iter().map(|it| format!("{}={}", it.name, it.id)).collect();
+    test.note("sources", json!(sources), if sources.is_empty() { "none".into() } else { sources.join(" ") });
+
+    if let Some(file) = trace_file {
+        live::save_to(file.into());
+    }
+    // Why it does not open has been told with the PMU.
+    if let Ok(tracer) = Tracer::open(&[instructions()]) {
+        test.trace(&tracer);
+        drop(tracer);
+        test.largest_list();
+    }
+    test.leftovers();
+    test.findings.field("etw", test.fields.into());
+}
+
+fn instructions() -> Counter {
+    Counter::from_name("instructions")
+}
+
+fn measure(tracer: &Tracer, work: impl FnOnce()) -> Result<Counted, Error> {
+    let (span, ticket) = tracer.begin();
+    work();
+    span.end();
+    ticket.wait(PATIENCE).cloned().unwrap_or(Err(Error::Silent))
+}
+
+/// The try that interrupts added least to: its instructions and its switches.
+fn least(tracer: &Tracer, work: impl Fn()) -> Result<(u64, u64), Error> {
+    let once =
+        |_| measure(tracer, &work).and_then(|counted| Ok((counted.get(&instructions())?, counted.counts.switches)));
+    (0..TRIES).map(once).min_by_key(|outcome| outcome.clone().unwrap_or((u64::MAX, 0))).unwrap_or(Err(Error::Silent))
+}
+
+impl Test<'_> {
+    fn note(&mut self, topic: &'static str, value: Value, text: impl Into<String>) {
+        self.fields.insert(topic.replace(' ', "_"), value);
+        self.findings.line(topic, text);
+    }
+
+    fn verdict(&mut self, topic: &'static str, passed: bool, text: String) {
+        self.note(
+            topic,
+            json!({ "passed": passed, "detail": text }),
+            format!("{}: {text}", if passed { "passed" } else { "FAILED" }),
+        );
+        if !passed {
+            self.findings.problem(format!("The kernel trace fails its test of {topic}"), REPORT);
+        }
+    }
+
+    fn trace(&mut self, tracer: &Tracer) {
+        if let Some(facts) = live::facts() {
+            let (version, length) = facts.observed.switch.unwrap_or_default();
+            self.note(
+                "switch events",
+                json!({ "version": version, "length": length }),
+                format!("version {version}, {length} bytes"),
+            );
+            let text =
+                if facts.has_keeper { "running" } else { "could not be started; a killed program leaves its trace" };
+            self.note("keeper", json!(facts.has_keeper), text);
+        }
+        // A span has a count only if each marker lies between its system call's two events.
+        let empty = least(tracer, || ());
+        let text = empty.as_ref().map_or_else(Error::to_string, |(count, _)| {
+            format!("enter, marker, exit; an empty span is {count} instructions")
+        });
+        self.verdict("marker order", empty.is_ok(), text);
+
+        let half = || _ = run_instructions(LOOP / 2);
+        self.known_loop("a known loop", least(tracer, || _ = run_instructions(LOOP)), 0);
+        self.known_loop(
+            "a sleep",
+            least(tracer, || (half(), std::thread::sleep(Duration::from_millis(2)), half()).2),
+            1,
+        );
+        if let [first, .., last] = live::cpus()[..] {
+            let migrate = || (live::move_to(first), half(), live::move_to(last), half()).3;
+            let moved = std::thread::scope(|scope| scope.spawn(|| least(tracer, migrate)).join());
+            self.known_loop("a migration", moved.unwrap_or(Err(Error::Silent)), 1);
+        }
+        self.costs(tracer);
+        let unelevated =
+            std::thread::scope(|scope| scope.spawn(|| live::without_rights(|| measure(tracer, || ()).is_ok())).join());
+        let unelevated = unelevated.ok().flatten();
+        let text =
+            unelevated.map_or("not tested", |works| if works { "work from a restricted token" } else { "are refused" });
+        self.note("unelevated markers", json!(unelevated), text);
+    }
+
+    fn known_loop(&mut self, topic: &'static str, outcome: Result<(u64, u64), Error>, least_switches: u64) {
+        let passed = outcome
+            .as_ref()
+            .is_ok_and(|&(count, switches)| count.abs_diff(LOOP) <= LOOP / 100 && switches >= least_switches);
+        let describe = |(count, switches)| {
+            format!("{} instructions read {}, over {switches} switches", grouped(LOOP), grouped(count))
+        };
+        self.verdict(topic, passed, outcome.map_or_else(|error| error.to_string(), describe));
+    }
+
+    fn costs(&mut self, tracer: &Tracer) {
+        let fastest = |work: &dyn Fn(), tries| {
+            let time = |_| (Instant::now(), work()).0.elapsed();
+            (0..tries).map(time).min().unwrap_or_default().as_nanos() as f64
+        };
+        let span = fastest(&|| black_box(tracer).begin().0.end(), 50);
+        self.note("empty span ns", json!(span), nanoseconds(span));
+        let flush = fastest(&|| _ = live::settle(PATIENCE), TRIES);
+        self.note("flush ns", json!(flush), nanoseconds(flush));
+    }
+
+    fn largest_list(&mut self) {
+        let all: Vec<Counter> = pmcount::etw::source_names().into_iter().map(Counter::Named).collect();
+        // Fixed counters first, as they take no programmable one.
+        let (fixed, programmable): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|counter| counter.name().ends_with("Fixed"));
+        let wanted: Vec<_> = fixed.into_iter().chain(programmable).take(MAX_COUNTERS).collect();
+        let accepted = Tracer::open(&wanted).map_or(0, |tracer| tracer.layout().attached().len());
+        let claimed = live::max_counters();
+        let text =
+            format!("{accepted} (Windows claims {})", claimed.map_or("no number".into(), |most| most.to_string()));
+        self.note("counters at once", json!({ "accepted": accepted, "claimed": claimed }), text);
+    }
+
+    fn leftovers(&mut self) {
+        let running = live::running();
+        let names: Vec<&str> = running.iter().map(|(name, _)| name.as_str()).collect();
+        self.note("traces left", json!(names), if names.is_empty() { "none".into() } else { names.join(" ") });
+        for (name, _) in running.iter().filter(|(_, pid)| pid.is_none_or(|pid| pid == std::process::id())) {
+            let cure = format!("`pmcount doctor --cleanup` or `logman stop {name} -ets`, as administrator");
+            self.findings.problem(format!("The trace {name} was left behind, and slows the machine"), cure);
+        }
+    }
+}
