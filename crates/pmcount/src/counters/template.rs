@@ -25,7 +25,7 @@ impl Template {
     ) -> Counts {
         let general =
             General { tallies, time_lost, accounting_lost, readings: super::Readings::from_slice(readings), pending };
-        Counts { description: self.0, differences: Differences::General(general) }
+        Counts { description: self.0, differences: general.packed() }
     }
 
     /// For spans that are wrapped in more code. `empty` are some that had nothing but that code in them.
@@ -36,7 +36,7 @@ impl Template {
         let overhead = (0..description.layout.exact_counters).map(of_counter).collect();
         match empty[0].differences {
             Differences::Direct(_) => description.direct_overhead = overhead,
-            Differences::General(_) => description.overhead = overhead,
+            Differences::Packed { .. } | Differences::Unusual(_) => description.overhead = overhead,
         }
         Some(Self(description.interned()))
     }
