@@ -22,7 +22,7 @@ pub use builtin::{BUILTINS, Builtin};
 use expression::Expression;
 pub use plan::{Planner, Trial};
 use pmcount::event::Event;
-use pmcount::{Absence, Count, Mode, RegionReport, Source};
+use pmcount::{Absence, Count, Mode, RegionReport, Source, Status};
 
 use crate::frequency;
 
@@ -80,7 +80,9 @@ impl Metrics {
         for region in regions {
             // A region's own `time` is the sum over its threads.
             let mut counts = region.counts.clone();
-            if let Some(wall_time) = named(&region.counts, WALL_TIME).filter(|count| count.value.is_some()) {
+            if let Some(wall_time) =
+                named(&region.counts, WALL_TIME).filter(|count| count.status != Status::Unsupported)
+            {
                 counts.insert(0, Count { event: "time".into(), ..wall_time.clone() });
             }
             region.counts.extend(self.of(&counts));

@@ -78,6 +78,6 @@ fn core_events_encode_as_perf_encodes_them() {
             }
         }
         eprintln!("{cpu}: {} of {} known to perf, {} revised {revised:#?}", names.len(), records.len(), revised.len());
-        assert!(names.len() > 100 && revised.len() * 10 < names.len());
+        assert!(names.len() > 100 && revised.len() * 100 < names.len());
     }
 }

@@ -3,6 +3,9 @@
 
 mod encoder;
 mod metrics;
+mod regions;
 mod state;
+#[path = "../../../pmcount/tests/support/mod.rs"]
+mod support;
 mod tables;
 mod tree;

@@ -51,6 +51,8 @@ pub(crate) struct Layout {
     pub sees_switches: bool,
     /// This many counters count things that the measuring code does a known number of, which is subtracted.
     pub exact_counters: usize,
+    /// This many, the last ones, are the same for every thread: the machine's events and `wall-time`.
+    pub shared_counters: usize,
 }
 
 /// Raw differences, of one span or summed over a region's calls.
@@ -66,7 +68,15 @@ pub(crate) type Figure = Result<(u64, Status), Absence>;
 
 impl Layout {
     pub fn new(scope: Scope, counter_ticks: bool) -> Self {
-        Self { blanks: Vec::new(), feeds: Vec::new(), scope, counter_ticks, sees_switches: false, exact_counters: 0 }
+        Self {
+            blanks: Vec::new(),
+            feeds: Vec::new(),
+            scope,
+            counter_ticks,
+            sees_switches: false,
+            exact_counters: 0,
+            shared_counters: 0,
+        }
     }
 
     pub fn push(&mut self, blank: Count, feed: Feed) {
@@ -124,6 +134,18 @@ impl Layout {
             }
         };
         Ok((value, blank.status))
+    }
+
+    /// The counter behind an event.
+    pub fn counter_of(&self, slot: usize) -> Option<usize> {
+        if let Feed::Counter { index, .. } = self.feeds[slot] { Some(index) } else { None }
+    }
+
+    /// Whether an event's counter is one of the [shared](Self::shared_counters) ones.
+    pub fn is_shared(&self, slot: usize) -> bool {
+        let counters = || (0..self.feeds.len()).filter_map(|slot| self.counter_of(slot)).count();
+        self.shared_counters > 0
+            && self.counter_of(slot).is_some_and(|index| index + self.shared_counters >= counters())
     }
 
     /// What one count of an event is worth, if not 1.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::process::{report, variable_os};
 use crate::once::Once;
-use crate::report::{Summary, path_for_rank, rank};
+use crate::report::{Summary, path_for_rank, rank, with_tag};
 use crate::{Document, os};
 
 const VARIABLE: &str = "PMCOUNT_OUTPUT";
@@ -96,9 +96,7 @@ impl Writer {
 
 /// `out.json` becomes `out.123.json`.
 pub(super) fn with_id(path: &Path, pid: u32) -> PathBuf {
-    let mut name = path.file_stem().unwrap_or_default().to_owned();
-    name.push(format!(".{pid}"));
-    path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
+    with_tag(path, &pid.to_string())
 }
 
 /// The name with the process id for each `%p`, if it has one.

@@ -2,6 +2,7 @@
 
 mod calibration;
 mod controls;
+mod coverage;
 mod exit_report;
 mod exit_trace;
 #[cfg(feature = "foreign")]

@@ -1,10 +1,12 @@
 //! What the threads of one process share.
 
+use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+use super::coverage::Coverage;
 use super::log::Buffer;
 use super::tree::Tree;
 use super::{exit_report, hot};
@@ -25,6 +27,8 @@ pub(super) struct Process {
     ended_threads: AtomicU64,
     /// Never locked across `fork`, since the child starts a `Process` of its own.
     spare_trees: Mutex<Vec<Tree>>,
+    /// By the hash of a region's path and an event's name.
+    pub coverages: Mutex<BTreeMap<u64, Coverage>>,
     pub log: Mutex<Option<Arc<Buffer>>>,
 }
 
@@ -81,6 +85,7 @@ pub(super) fn current() -> Option<&'static Process> {
             started,
             ended_threads: AtomicU64::new(0),
             spare_trees: Mutex::default(),
+            coverages: Mutex::default(),
             log: Mutex::default(),
         };
         let process = Box::into_raw(Box::new(process));

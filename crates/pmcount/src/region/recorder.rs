@@ -7,6 +7,7 @@
 //! every region. What remains is a constant, which calibration finds.
 
 mod production;
+mod shared;
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -304,10 +305,14 @@ impl Recorder {
         let node = self.tree.node(offset);
         let counters = self.probe.counters.len();
         let differences = depth(node) * counters..(depth(node) + 1) * counters;
-        for (index, place) in differences.clone().enumerate() {
+        let first_shared = differences.end - self.probe.layout.shared_counters;
+        for (index, place) in (differences.start..first_shared).enumerate() {
             let overhead = self.exact.get(index).map_or(0, |exact| if self.held { exact.held[0] } else { exact.inner });
             let now = self.read_counter(index);
             self.starts[place] = self.starts[place].and_then(|then| Ok(now?.difference_from(then).less(overhead)));
+        }
+        if first_shared < differences.end {
+            self.charge_shared(offset, first_shared..differences.end);
         }
         if self.starts[differences.clone()].iter().any(Result::is_err) {
             self.expire();

@@ -77,6 +77,37 @@ struct Merged<'a> {
     histogram: Histogram,
     extremes: Vec<Option<[u64; 2]>>,
     nanoseconds_per_tick: f64,
+    overlap: Overlap,
+}
+
+/// Whether an entry's calls may have overlapped unknown to each other. What all threads share is then counted twice.
+#[derive(Default)]
+struct Overlap {
+    /// The run, process, thread and parent entry of the last node.
+    last: Option<(u64, u64, u64, Option<usize>)>,
+    processes: bool,
+    threads: bool,
+    parents: bool,
+}
+
+impl Overlap {
+    fn add(&mut self, thread: &ThreadTotals, parent: Option<usize>) {
+        let last = self.last.replace((thread.id.0, thread.process, thread.info.tid, parent));
+        if let Some((_, process, tid, last_parent)) = last.filter(|last| last.0 == thread.id.0) {
+            self.processes |= process != thread.process;
+            self.threads |= tid != thread.info.tid;
+            self.parents |= last_parent != parent;
+        }
+    }
+
+    fn absence(&self, sampled: bool) -> Option<Absence> {
+        Some(Absence::not_counted(match self {
+            Self { processes: true, .. } => "several processes would each add it; give each a result of its own",
+            Self { threads: true, parents: true, .. } => "threads in different callers would each add it; see the tree",
+            Self { threads: true, .. } if sampled => "it cannot be scaled up over several threads; turn sampling off",
+            _ => return None,
+        }))
+    }
 }
 
 struct Column<'a> {
@@ -171,6 +202,9 @@ impl<'a> Merger<'a> {
             entry_of_node.push(index);
 
             let entry = &mut self.entries[index];
+            if node.calls > 0 && outermost {
+                entry.overlap.add(thread, node.parent.map(|parent| entry_of_node[parent]));
+            }
             entry.add_calls(node, &thread.layout, outermost);
             entry.events.resize(self.columns.len(), EventSums { total: Sum::EMPTY, own: Sum::EMPTY, overhead: None });
             for (slot, &column) in columns.iter().enumerate().filter(|_| node.calls > 0) {
@@ -232,6 +266,8 @@ impl<'a> Merger<'a> {
             let undrawn = || Absence::not_counted("sampling has drawn none of its calls; run longer, or sample more");
             let count = |figure: Figure| {
                 let figure = if measured == 0 && entry.skipped_calls > 0 { Err(undrawn()) } else { figure };
+                let twice = layout.is_shared(*slot).then(|| entry.overlap.absence(entry.skipped_calls > 0)).flatten();
+                let figure = twice.map_or(figure, Err);
                 fill(blank.clone(), figure, layout.scale(*slot))
             };
             let total = count(sums.total.over(entry.outermost_calls, self.runs));

@@ -11,6 +11,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use merge::Shape;
+pub(crate) use rank::with_tag;
 pub use rank::{path_for_rank, rank};
 use raw::ThreadTotals;
 pub use summary::{Durations, RegionReport, Summary, ThreadReport};

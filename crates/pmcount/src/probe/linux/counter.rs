@@ -25,6 +25,10 @@ enum Kind {
     Flexible(Vec<Part>),
     /// For other threads too.
     Watched(Watch),
+    /// For the whole machine.
+    Machine(&'static Watch),
+    /// Nanoseconds.
+    WallTime,
 }
 
 struct Part {
@@ -49,10 +53,8 @@ thread_local! {
 
 impl Counter {
     pub(super) fn for_thread(event: &Event, pinned: bool, leader: Option<&Self>) -> Opened {
-        if event.is_machine_wide() {
-            let reason =
-                "it counts for the whole machine, not for a thread; count it for the process, or with `pmcount stat`";
-            return (Mode::All, Err(Absence::unsupported(reason)));
+        if let Some(shared) = Self::shared(event) {
+            return (Mode::All, shared);
         }
         let encodings = &event.definition.encodings;
         // Interrupts would make the kernel's share of a hardware count differ from call to call.
@@ -76,7 +78,24 @@ impl Counter {
         })
     }
 
+    /// The counter of an event that is the same for every thread.
+    fn shared(event: &Event) -> Option<Result<Rc<Self>, Absence>> {
+        let kind = match event.is_machine_wide().then(|| super::machine_wide::watch(event)) {
+            Some(watch) => watch.blanks().find_map(crate::Count::absence).map_or(Ok(Kind::Machine(watch)), Err),
+            None if event.is("wall-time") => Ok(Kind::WallTime),
+            None => return None,
+        };
+        Some(kind.map(|kind| Rc::new(Self { kind, generation: generation() })))
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        matches!(self.kind, Kind::Machine(_) | Kind::WallTime)
+    }
+
     pub(super) fn for_process(event: &Event) -> Opened {
+        if let Some(shared) = Self::shared(event) {
+            return (Mode::All, shared);
+        }
         let preferred = if event.needs_pmu() { Mode::User } else { Mode::All };
         let watch = Watch::of_process(std::slice::from_ref(event), std::process::id(), Following::Threads, preferred);
         let (Some(blank), Some(watch)) = (watch.as_ref().and_then(|watch| watch.blanks().next()).cloned(), watch)
@@ -99,7 +118,7 @@ impl Counter {
     fn parts(&self) -> &[Part] {
         match &self.kind {
             Kind::Pinned(parts) | Kind::Flexible(parts) => parts,
-            Kind::Watched(_) => &[],
+            Kind::Watched(_) | Kind::Machine(_) | Kind::WallTime => &[],
         }
     }
 
@@ -140,6 +159,8 @@ impl Counter {
                 .iter()
                 .try_fold(Reading::default(), |joined, part| Ok(joined.alternating_with(part.descriptor.read()?))),
             Kind::Watched(watch) => watch.pooled_reading(),
+            Kind::Machine(watch) => watch.pooled_reading(),
+            Kind::WallTime => Ok(Reading::of(crate::clock::os_nanoseconds())),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A thread's own counters on Linux.
 
 mod counter;
+mod machine_wide;
 mod page;
 #[cfg_attr(target_arch = "x86_64", path = "register_x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "register_aarch64.rs")]
@@ -53,10 +54,11 @@ pub(super) fn attach_counters(probe: &mut Probe, events: &[(usize, &Event)], cho
             Err(absence) => blank.absent(absence),
         };
     }
-    counters.sort_by_key(|(exact, ..)| !exact);
+    counters.sort_by_key(|(exact, .., counter)| (!exact, counter.is_shared()));
     for (index, (exact, slot, scale, counter)) in counters.into_iter().enumerate() {
         probe.layout.feeds[slot] = Feed::Counter { index, scale };
         probe.layout.exact_counters += usize::from(exact);
+        probe.layout.shared_counters += usize::from(counter.is_shared());
         probe.counters.push(counter);
     }
 }

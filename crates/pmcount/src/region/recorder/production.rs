@@ -28,7 +28,7 @@ pub(in crate::region) struct Production {
     lottery: Lottery,
     log: Option<Log>,
     /// The name of the unnamed call that is ending.
-    late_name: Option<&'static Name>,
+    pub(super) late_name: Option<&'static Name>,
 }
 
 struct Log {

@@ -1,0 +1,65 @@
+//! Counts that belong to no thread, such as energy, counted once however many threads are in a region.
+//!
+//! A call is charged only the part of its stretch of the counter that no earlier call of the region was. The calls'
+//! sum is then the count while at least one thread was inside.
+
+/// Beyond this many stretches, the older ones are joined in pairs.
+const MOST_STRETCHES: usize = 1024;
+
+/// From one reading to another, of which `charged` was in some call.
+#[derive(Clone, Copy)]
+struct Stretch {
+    from: u64,
+    to: u64,
+    charged: u64,
+}
+
+/// What one region's calls have been charged of one counter, oldest first.
+#[derive(Default)]
+pub(super) struct Coverage(Vec<Stretch>);
+
+impl Coverage {
+    /// The charge of a call. No earlier call has ended after `to`.
+    pub fn charge(&mut self, from: u64, to: u64) -> u64 {
+        let mut joined = Stretch { from, to, charged: 0 };
+        let mut charge = to.saturating_sub(from);
+        while let Some(earlier) = self.0.pop_if(|earlier| earlier.to > from) {
+            // Where the gaps of a joined pair lay is forgotten, so they are taken to be spread evenly.
+            let (overlap, length) = (earlier.to - earlier.from.max(from), earlier.to - earlier.from);
+            charge = charge.saturating_sub(crate::reading::scale(earlier.charged, overlap, length));
+            (joined.from, joined.charged) = (joined.from.min(earlier.from), joined.charged + earlier.charged);
+        }
+        if self.0.len() >= MOST_STRETCHES {
+            let (pairs, _) = self.0[..MOST_STRETCHES / 2].as_chunks();
+            let join =
+                |[first, last]: &[Stretch; 2]| Stretch { to: last.to, charged: first.charged + last.charged, ..*first };
+            let older: Vec<Stretch> = pairs.iter().map(join).collect();
+            self.0.splice(..MOST_STRETCHES / 2, older);
+        }
+        if to > from {
+            self.0.push(Stretch { charged: joined.charged + charge, ..joined });
+        }
+        charge
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_charges_add_up_to_the_union_of_the_calls() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let (mut coverage, mut covered, mut total) = (Coverage::default(), Vec::new(), 0);
+        for _ in 0..20_000 {
+            covered.resize(covered.len() + random.usize(..30), false);
+            let longest = if random.u8(..) == 0 { 500 } else { 12 };
+            let from = covered.len().saturating_sub(random.usize(..longest));
+            covered[from..].fill(true);
+            total += coverage.charge(from as u64, covered.len() as u64);
+        }
+        assert_eq!(total, covered.iter().filter(|&&inside| inside).count() as u64);
+        assert!(coverage.0.len() <= MOST_STRETCHES);
+        assert_eq!(total + coverage.charge(0, covered.len() as u64), covered.len() as u64);
+    }
+}

@@ -1,0 +1,47 @@
+//! Ending a call for the counters that all threads share.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::ops::Range;
+use std::sync::PoisonError;
+
+use super::{Health, Recorder};
+use crate::arena::Offset;
+use crate::reading::{Reading, Unreadable};
+use crate::region::names::Name;
+
+impl Recorder {
+    /// Turns the starts at `places`, which are those of the last counters, into the call's [charges](super::super::coverage).
+    #[cold]
+    pub(super) fn charge_shared(&mut self, node: Offset, places: Range<usize>) {
+        // After a `fork`, the parent's lock may be held for ever.
+        if self.health == Health::Orphaned {
+            return self.starts[places].fill(Err(Unreadable::Forked));
+        }
+        // Other threads know the region by its names alone.
+        let mut path = foldhash::quality::FixedState::default().build_hasher();
+        for open in self.tree.path(node) {
+            let name = self.production.late_name.filter(|_| open == node).or_else(|| self.tree.name(open));
+            name.map(Name::text).hash(&mut path);
+        }
+        let layout = &self.probe.layout;
+        // Reading under the lock puts the calls' ends in order.
+        let mut coverages = self.process.coverages.lock().unwrap_or_else(PoisonError::into_inner);
+        for (place, index) in places.rev().zip((0..self.probe.counters.len()).rev()) {
+            let mut key = path.clone();
+            layout
+                .blanks
+                .iter()
+                .zip(0..)
+                .find(|&(_, slot)| layout.counter_of(slot) == Some(index))
+                .map(|(blank, _)| &blank.event)
+                .hash(&mut key);
+            self.starts[place] = self.starts[place].and_then(|then| {
+                let now = self.probe.counters[index].read()?;
+                Ok(Reading {
+                    value: coverages.entry(key.finish()).or_default().charge(then.value, now.value),
+                    ..now.since(then)?
+                })
+            });
+        }
+    }
+}
