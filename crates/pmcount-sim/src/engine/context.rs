@@ -69,8 +69,13 @@ pub struct Context {
     pub trace: Cell<u64>,
     /// The guest's arithmetic flags as `lahf` and `seto` give them, while instrumentation uses the real ones.
     pub saved_flags: Cell<u64>,
-    /// Where a pointer is split for the trace.
-    pub halves: Cell<u64>,
+    /// The shared routines' own variables.
+    pub parked_rax: Cell<u64>,
+    pub return_to: Cell<u64>,
+    pub span_start: Cell<u64>,
+    pub span_end: Cell<u64>,
+    pub span_tag: Cell<u64>,
+    pub string_pointers: [Cell<u64>; 2],
 
     /// Where translated code is entered, and where it goes from there.
     pub gate: Cell<u64>,
@@ -97,6 +102,10 @@ pub struct Context {
 
     /// Where each recent call returns to in translated code, by the low byte of its guest return address.
     pub returns: [Cell<u64>; 256],
+    /// The line last fetched from in each of 64 sets.
+    pub fetch_filter: [Cell<u32>; 64],
+    /// The negated address of the line last used in each set, at the offset that the line has in its page.
+    pub data_filter: [Cell<u64>; 512],
     pub vectors: Cell<VectorState>,
     pub caught_info: [Cell<SignalInfo>; 64],
 }

@@ -8,7 +8,7 @@ use iced_x86::{Instruction, OpKind, Register};
 use super::context::{Context, VectorState};
 use super::translate::Reg;
 use super::world::Seat;
-use crate::model::{Extent, Kind};
+use crate::model::Kind;
 
 const SSE: usize = 1;
 const AVX: usize = 2;
@@ -71,9 +71,15 @@ fn addresses(context: &Context, instruction: &Instruction) -> impl Iterator<Item
     })
 }
 
-/// Traces the elements that the instruction is about to touch.
+/// Traces the elements that the instruction is about to touch, through the filter that translated code uses.
 pub fn trace(seat: &Seat, instruction: &Instruction, kind: Kind, site: u32) {
     let (context, mut meter) = (&seat.context, seat.meter());
-    let tag = Extent::Bytes(instruction.memory_size().size().max(1) as u8).tag(kind, site);
-    addresses(context, instruction).for_each(|address| meter.record(context, tag, address as u32));
+    let last_byte = instruction.memory_size().size().max(1) as u64 - 1;
+    for line in
+        addresses(context, instruction).flat_map(|first| [first, first.wrapping_add(last_byte)]).map(|byte| byte & !63)
+    {
+        if context.data_filter[line as usize % 4096 / 8].replace(line.wrapping_neg()) != line.wrapping_neg() {
+            meter.record(context, kind.record(site, (line >> 6) as u32));
+        }
+    }
 }

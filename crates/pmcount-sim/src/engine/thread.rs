@@ -96,7 +96,7 @@ impl Thread {
         match reached {
             Ok(entry) => {
                 if let Some(site) = entry.surprise {
-                    self.seat.meter().record(self.context(), Kind::Surprise.tag(site), 0);
+                    self.seat.meter().record(self.context(), Kind::Surprise.record(site, 0));
                 }
                 self.run_from(entry.address)
             }
@@ -180,7 +180,7 @@ impl Thread {
         let stop = self.engine.translator().cache.stop_at(interrupt.at, at_poll);
         let stop = stop.unwrap_or_else(|| self.engine.give_up("it faulted outside its own instructions"));
         if let Some(trace) = stop.loans.trace {
-            context.trace.set(context.get(trace) + u64::from(stop.loans.uncommitted));
+            context.trace.set(context.get(trace));
         }
         Reg::each(stop.loans.registers).for_each(|register| context.set(register, interrupt.slots[register.index()]));
         if stop.loans.flags {

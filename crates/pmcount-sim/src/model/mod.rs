@@ -5,7 +5,6 @@
 mod cache;
 mod counter;
 mod event;
-mod filter;
 mod geometry;
 mod predictor;
 mod record;
@@ -19,7 +18,6 @@ mod vectors;
 
 pub use counter::{Counter, CounterSet, Counts};
 pub use event::{EVENTS, Event};
-pub use filter::{Batch, Extent, Filter, MAX_RAW_SITES};
 pub use geometry::{Geometry, GeometryError, Shape};
 pub use record::{Kind, MAX_SITES, branch_key};
 pub use replay::Model;

@@ -52,21 +52,15 @@ impl Meter {
     }
 
     /// Adds a record to the trace.
-    pub fn record(&mut self, context: &Context, tag: u32, payload: u32) {
+    pub fn record(&mut self, context: &Context, record: u64) {
         if let Some(trace) = &mut self.trace {
-            trace.push(context, u64::from(tag) << 32 | u64::from(payload));
+            trace.push(context, record);
         }
     }
 
-    /// If a write to `address` has faulted because the trace's buffer is full, empties that, and resets the trace
-    /// pointer among `registers`.
-    pub fn rewind_trace(&mut self, address: u64, registers: &mut [u64]) -> Option<()> {
-        let trace = self.trace.as_mut()?;
-        let candidates = trace.pointers_that_overflow_at(address)?;
-        // No guest has such a value.
-        let pointer = registers.iter_mut().find(|value| candidates.contains(value))?;
-        *pointer = trace.rewind(*pointer);
-        Some(())
+    /// If `address` is just past the trace's buffer, starts another and gives the old one's end.
+    pub fn replace_full_buffer(&mut self, context: &Context, address: u64) -> Option<u64> {
+        self.trace.as_mut()?.replace_full_buffer(context, address)
     }
 
     /// Adds `runs` to the counts of instructions whose block was left early.

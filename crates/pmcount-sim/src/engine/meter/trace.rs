@@ -1,9 +1,8 @@
-//! A thread's trace, on its way through the filter and the models.
+//! A thread's trace buffers, and their replay through the models.
 //!
-//! Translated code never asks whether the buffer is full: it faults on the page behind it. A thread with a long trace
-//! gets a worker to run the models, if there is a core to spare.
+//! Translated code never asks whether a buffer is full: it faults on the page behind it. A thread that fills many
+//! gets a worker to replay them, if there is a core to spare.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,15 +12,15 @@ use crate::Attribution;
 use crate::engine::context::Context;
 use crate::engine::signal;
 use crate::engine::sys::{PAGE, Pages, READ_WRITE, SysResult, lock};
-use crate::engine::translate::{MAX_UNCOMMITTED, Plan};
+use crate::engine::translate::Plan;
 use crate::handoff::Settings;
-use crate::model::{Batch, Counts, Filter, Model};
+use crate::model::{Counts, Model};
 
-const BUFFER_SIZE: u64 = 512 << 10;
-/// How far a worker may fall behind.
-const MAX_BACKLOG: u32 = 16;
+const BUFFER_SIZE: u64 = 256 << 10;
+const BUFFERS: u64 = 8;
+const STRIDE: u64 = BUFFER_SIZE + PAGE;
 /// Short programs stay single-threaded, as some system calls require.
-const BATCHES_BEFORE_WORKER: u32 = 32;
+const BUFFERS_BEFORE_WORKER: u32 = 8;
 
 static SPARE_CORES: AtomicI32 = AtomicI32::new(0);
 
@@ -38,7 +37,7 @@ pub fn allow_workers() {
 
 pub struct Replayer {
     settings: Settings,
-    /// Made when first needed.
+    /// Made when first needed: many threads end before that.
     model: Option<Box<Model>>,
     pub tally: Tally,
 }
@@ -48,166 +47,130 @@ impl Replayer {
         self.model.as_ref().map_or_else(Counts::default, |model| *model.totals())
     }
 
-    fn replay(&mut self, batch: &mut Batch) {
+    /// # Safety
+    /// The records from `start` to `end` are in a buffer that nobody is writing.
+    unsafe fn replay(&mut self, start: u64, end: u64) {
+        // SAFETY: up to the caller.
+        let records = unsafe { std::slice::from_raw_parts(start as *const u64, (end - start) as usize / 8) };
         let Settings { geometry, counters, vectors, attribution, .. } = &self.settings;
         let model = self.model.get_or_insert_with(|| Model::new(geometry, *counters).limited_to(*vectors).into());
         match attribution {
-            Attribution::Off => model.replay(batch.take(), |_, _| {}),
-            Attribution::Instruction => self.tally.replay(model, batch.take()),
-            Attribution::CallPath => self.tally.replay_with_paths(model, batch.take()),
+            Attribution::Off => model.replay(records, |_, _| {}),
+            Attribution::Instruction => self.tally.replay(model, records),
+            Attribution::CallPath => self.tally.replay_with_paths(model, records),
         }
     }
 }
 
 struct Worker {
-    full: Sender<Batch>,
-    replayed: Receiver<Batch>,
-    /// Batches sent and not yet taken back.
-    backlog: u32,
+    full: Sender<u64>,
+    replayed: Receiver<()>,
+    /// Buffers sent and not known to be replayed.
+    backlog: u64,
 }
 
 impl Worker {
     fn start(replayer: &Arc<Mutex<Replayer>>) -> Option<Self> {
         SPARE_CORES.fetch_update(Relaxed, Relaxed, |cores| (cores > 0).then_some(cores - 1)).ok()?;
-        let ((full, batches), (done, replayed), replayer) = (channel(), channel(), replayer.clone());
+        let ((full, buffers), (done, replayed), replayer) = (channel::<u64>(), channel(), replayer.clone());
         let work = move || {
             signal::block_all();
-            for mut batch in batches {
-                lock(&replayer).replay(&mut batch);
-                let _ = done.send(batch);
+            for start in buffers {
+                // SAFETY: the buffer is full, and its owner waits for word before it reuses or frees it.
+                unsafe { lock(&replayer).replay(start, start + BUFFER_SIZE) };
+                let _ = done.send(());
             }
         };
         signal::spawn_host_thread(work).ok()?;
         Some(Self { full, replayed, backlog: 0 })
     }
 
-    fn wait_for_one(&mut self) -> Batch {
-        self.backlog -= 1;
-        self.replayed.recv().expect("the worker outlives its channel")
-    }
-
-    fn swap(&mut self, batch: &mut Batch) {
-        let empty = match self.replayed.try_recv() {
-            Ok(replayed) => {
-                self.backlog -= 1;
-                replayed
-            }
-            Err(_) if self.backlog < MAX_BACKLOG => Batch::default(),
-            Err(_) => self.wait_for_one(),
-        };
-        self.full.send(std::mem::replace(batch, empty)).expect("the worker outlives its channel");
-        self.backlog += 1;
+    fn wait_until_backlog(&mut self, most: u64) {
+        while self.backlog > most {
+            self.replayed.recv().expect("the worker outlives its channel");
+            self.backlog -= 1;
+        }
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
+        self.wait_until_backlog(0);
         SPARE_CORES.fetch_add(1, Relaxed);
     }
 }
 
-/// Takes full batches to the models.
-struct Courier {
+pub struct Trace {
     replayer: Arc<Mutex<Replayer>>,
     worker: Option<Worker>,
-    batches: u32,
-}
-
-impl Courier {
-    #[inline(never)]
-    fn take(&mut self, batch: &mut Batch) {
-        self.batches = self.batches.wrapping_add(1);
-        if self.worker.is_none() && self.batches.is_multiple_of(BATCHES_BEFORE_WORKER) {
-            self.worker = Worker::start(&self.replayer);
-        }
-        match &mut self.worker {
-            Some(worker) => worker.swap(batch),
-            None => lock(&self.replayer).replay(batch),
-        }
-    }
-}
-
-/// What translated code writes to, and what has been made of that so far.
-struct Source {
-    buffer: Pages,
-    filter: Filter,
-    batch: Batch,
-}
-
-pub struct Trace {
-    /// None if only blocks are counted.
-    source: Option<Source>,
-    courier: Courier,
+    buffers: Option<Pages>,
+    /// The buffer being written.
+    start: u64,
+    filled: u32,
 }
 
 impl Trace {
     pub fn new(settings: &Settings, context: &Context) -> SysResult<Self> {
-        let source = || {
-            let buffer = Pages::zeroed(0, BUFFER_SIZE + PAGE, READ_WRITE)?;
-            buffer.protect(BUFFER_SIZE, PAGE, libc::PROT_NONE)?;
-            context.trace.set(buffer.start);
-            SysResult::Ok(Source { buffer, filter: Filter::new(settings.vectors), batch: Batch::default() })
-        };
+        let buffers =
+            Plan::of(settings).traces().then(|| Pages::zeroed(0, BUFFERS * STRIDE, libc::PROT_NONE)).transpose()?;
+        if let Some(buffers) = &buffers {
+            buffers.protect(0, BUFFER_SIZE, READ_WRITE)?;
+        }
+        let start = buffers.as_ref().map_or(0, |buffers| buffers.start);
+        context.trace.set(start);
         let replayer = Replayer { settings: *settings, model: None, tally: Tally::default() };
-        Ok(Self {
-            source: Plan::of(settings).traces().then(source).transpose()?,
-            courier: Courier { replayer: Arc::new(replayer.into()), worker: None, batches: 0 },
-        })
-    }
-
-    /// Filters the records before `end`, and gives the buffer's start.
-    fn empty_up_to(&mut self, end: u64) -> u64 {
-        let Some(Source { buffer, filter, batch }) = &mut self.source else { return 0 };
-        // SAFETY: the records are in the buffer, whose thread is not writing.
-        let raw = unsafe { std::slice::from_raw_parts(buffer.start as *const u64, (end - buffer.start) as usize / 8) };
-        filter.run(raw, batch, &mut |batch| self.courier.take(batch));
-        buffer.start
-    }
-
-    fn end(&self) -> u64 {
-        self.source.as_ref().map_or(0, |source| source.buffer.start + BUFFER_SIZE)
+        Ok(Self { replayer: Arc::new(replayer.into()), worker: None, buffers, start, filled: 0 })
     }
 
     pub fn push(&mut self, context: &Context, record: u64) {
-        if context.trace.get() == self.end() {
-            context.trace.set(self.empty_up_to(self.end()));
-        }
-        // SAFETY: the pointer is inside the buffer.
+        self.replace_full_buffer(context, context.trace.get());
+        // SAFETY: the pointer is inside the buffer being written.
         unsafe { (context.trace.get() as *mut u64).write(record) };
         context.trace.set(context.trace.get() + 8);
     }
 
-    /// Where the trace pointer can be when a write to `address` faults, if that is because the buffer is full.
-    pub fn pointers_that_overflow_at(&self, address: u64) -> Option<Range<u64>> {
-        let end = self.end();
-        (end != 0 && address.wrapping_sub(end) < 8).then(|| end - MAX_UNCOMMITTED..end + 1)
-    }
-
-    /// Empties the full buffer, and gives the new trace pointer. Records beyond the old one move along with it.
-    pub fn rewind(&mut self, pointer: u64) -> u64 {
-        let start = self.empty_up_to(pointer);
-        // SAFETY: both ranges are in the buffer.
-        unsafe { std::ptr::copy(pointer as *const u8, start as *mut u8, (self.end() - pointer) as usize) };
-        start
+    pub fn replace_full_buffer(&mut self, context: &Context, address: u64) -> Option<u64> {
+        let end = self.start + BUFFER_SIZE;
+        let buffers = self.buffers.as_ref().filter(|_| address.wrapping_sub(end) < 8)?;
+        self.filled = self.filled.wrapping_add(1);
+        if self.worker.is_none()
+            && self.filled.is_multiple_of(BUFFERS_BEFORE_WORKER)
+            && SPARE_CORES.load(Relaxed) > 0
+            && (1..BUFFERS).all(|index| buffers.protect(index * STRIDE, BUFFER_SIZE, READ_WRITE).is_ok())
+        {
+            self.worker = Worker::start(&self.replayer);
+        }
+        if let Some(worker) = &mut self.worker {
+            worker.full.send(self.start).expect("the worker outlives its channel");
+            worker.backlog += 1;
+            worker.wait_until_backlog(BUFFERS - 1);
+            self.start = buffers.start + (self.start - buffers.start + STRIDE) % buffers.length;
+        } else {
+            // SAFETY: the buffer is full, and its thread is here.
+            unsafe { lock(&self.replayer).replay(self.start, end) };
+        }
+        context.trace.set(self.start);
+        Some(end)
     }
 
     /// Replays everything so far. The thread is not in translated code.
     pub fn drain(&mut self, context: &Context) -> MutexGuard<'_, Replayer> {
-        context.trace.set(self.empty_up_to(context.trace.get()));
-        while let Some(worker) = self.courier.worker.as_mut().filter(|worker| worker.backlog != 0) {
-            worker.wait_for_one();
+        if let Some(worker) = &mut self.worker {
+            worker.wait_until_backlog(0);
         }
-        let mut replayer = lock(&self.courier.replayer);
-        if let Some(source) = &mut self.source {
-            replayer.replay(&mut source.batch);
+        let mut replayer = lock(&self.replayer);
+        let end = context.trace.replace(self.start);
+        if end != self.start {
+            // SAFETY: the records are in the buffer being written, whose thread is not writing.
+            unsafe { replayer.replay(self.start, end) };
         }
         replayer
     }
 
     /// In a forked child. The trace was drained before the fork.
     pub fn forget_worker(&mut self) {
-        std::mem::forget(self.courier.worker.take());
-        self.courier.batches = 0;
+        std::mem::forget(self.worker.take());
+        self.filled = 0;
         allow_workers();
     }
 }

@@ -75,8 +75,10 @@ fn fault_in_translation(seat: &Seat, info: &SignalInfo, interrupted: &mut UserCo
             }
             return;
         }
-        if seat.meter().rewind_trace(info.address, interrupted.general_registers()).is_some() {
-            return;
+        if let Some(end) = seat.meter().replace_full_buffer(context, info.address) {
+            // The trace pointer may be in any register, and no guest has this value.
+            let pointers = interrupted.general_registers().iter_mut().filter(|value| **value == end);
+            return pointers.for_each(|pointer| *pointer = context.trace.get());
         }
     }
     leave_translation(context, FAULTED, info, interrupted);

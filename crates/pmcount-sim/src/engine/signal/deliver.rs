@@ -142,7 +142,8 @@ impl Thread {
             lock(&self.process().actions).set(info.number, Action { handler: DEFAULT, ..action });
         }
         if self.engine.settings.attribution == Attribution::CallPath {
-            self.seat.meter().record(self.context(), PathRecord::Signal.tag(0), self.context().get(Reg::RSP) as u32);
+            let record = u64::from(PathRecord::Signal.tag(0)) << 32 | self.context().get(Reg::RSP) & 0xffff_ffff;
+            self.seat.meter().record(self.context(), record);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The memory that a block touches, with neighbouring accesses joined so that two records serve many.
+//! The memory that a block touches, with neighbouring accesses joined so that one check serves several.
 
 use iced_x86::{CodeSize, Instruction, InstructionInfo, Mnemonic, Register, UsedMemory};
 
@@ -15,8 +15,8 @@ const XSAVE_SIZE: u64 = 832;
 pub enum Place {
     /// One line, by its address.
     Line(u64),
-    /// At most a line's length, from an address known only at run time. Several accesses may be `joined` in it.
-    Computed { start: Mem, size: u8, joined: bool },
+    /// At most a line's length, from an address known only at run time.
+    Computed { start: Mem, size: u8 },
     /// Whatever a repeated string instruction moves this register over.
     String(Reg),
     /// The elements of a gather or a scatter.
@@ -117,7 +117,7 @@ impl Accesses {
 
     fn add_computed(&mut self, kind: Kind, start: Mem, size: u8) {
         for &(index, stack_moved) in self.open.iter().rev() {
-            let Access { kind: leader_kind, place: Place::Computed { start: leader, size: span, joined } } =
+            let Access { kind: leader_kind, place: Place::Computed { start: leader, size: span } } =
                 &mut self.all[index]
             else {
                 continue;
@@ -128,15 +128,14 @@ impl Accesses {
             let moved = if start.base == Some(Reg::RSP) { self.stack_moved - stack_moved } else { 0 };
             let (first, leader_first) = (i64::from(start.displacement) + i64::from(moved), leader.displacement.into());
             let low = first.min(leader_first);
-            let length = (first + i64::from(size)).max(leader_first + i64::from(*span)) - low;
+            let joined = (first + i64::from(size)).max(leader_first + i64::from(*span)) - low;
             // A miss is charged to the leader, so a load may not widen a store, nor the reverse.
-            if length == i64::from(*span) || length <= LINE as i64 && *leader_kind == kind {
-                *joined |= length != i64::from(*span);
-                (leader.displacement, *span) = (low as i32, length as u8);
+            if joined == i64::from(*span) || joined <= LINE as i64 && *leader_kind == kind {
+                (leader.displacement, *span) = (low as i32, joined as u8);
                 return;
             }
         }
         self.open.push((self.all.len(), self.stack_moved));
-        self.all.push(Access { kind, place: Place::Computed { start, size, joined: false } });
+        self.all.push(Access { kind, place: Place::Computed { start, size } });
     }
 }

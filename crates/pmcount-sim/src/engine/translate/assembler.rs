@@ -123,13 +123,24 @@ pub enum Width {
     Qword,
 }
 
+/// An arithmetic operation, by its number in the encoding.
+#[derive(Clone, Copy)]
+pub enum Alu {
+    Add = 0,
+    And = 4,
+    Cmp = 7,
+}
+
 /// A condition, by its number in the encoding.
 #[derive(Clone, Copy)]
 pub struct Condition(pub u8);
 
 impl Condition {
     pub const OVERFLOW: Self = Self(0);
+    pub const BELOW: Self = Self(2);
+    pub const EQUAL: Self = Self(4);
     pub const NOT_EQUAL: Self = Self(5);
+    pub const ABOVE: Self = Self(7);
 
     pub fn negated(self) -> Self {
         Self(self.0 ^ 1)
@@ -269,17 +280,46 @@ impl Assembler {
         self.encode(Width::Dword, &[0x0f, 0xb7], to.0, from, &[]);
     }
 
+    #[inline]
+    pub fn alu(&mut self, operation: Alu, to: Reg, with: impl Into<Operand>) {
+        self.encode(Width::Qword, &[(operation as u8) << 3 | 3], to.0, with, &[]);
+    }
+
+    #[inline]
+    pub fn alu_constant(&mut self, operation: Alu, width: Width, to: impl Into<Operand>, value: i32) {
+        match i8::try_from(value) {
+            Ok(small) => self.encode(width, &[0x83], operation as u8, to, &[small as u8]),
+            Err(_) => self.encode(width, &[0x81], operation as u8, to, &value.to_le_bytes()),
+        }
+    }
+
     /// Compares one, two or four bytes.
     pub fn compare_bytes(&mut self, memory: Mem, expected: &[u8]) {
         if expected.len() == 2 {
             self.byte(0x66);
         }
-        self.encode(Width::Dword, &[0x80 | u8::from(expected.len() > 1)], 7, memory, expected);
+        self.encode(Width::Dword, &[0x80 | u8::from(expected.len() > 1)], Alu::Cmp as u8, memory, expected);
     }
 
     #[inline]
     pub fn increment(&mut self, what: impl Into<Operand>) {
         self.encode(Width::Qword, &[0xff], 0, what, &[]);
+    }
+
+    pub fn negate(&mut self, register: Reg) {
+        self.encode(Width::Qword, &[0xf7], 3, register, &[]);
+    }
+
+    pub fn shift_left(&mut self, register: Reg, bits: u8) {
+        self.encode(Width::Qword, &[0xc1], 4, register, &[bits]);
+    }
+
+    pub fn shift_right(&mut self, register: Reg, bits: u8) {
+        self.encode(Width::Qword, &[0xc1], 5, register, &[bits]);
+    }
+
+    pub fn exchange(&mut self, a: Reg, b: Reg) {
+        self.encode(Width::Qword, &[0x87], a.0, b, &[]);
     }
 
     pub fn set_if(&mut self, condition: Condition, byte: impl Into<Operand>) {

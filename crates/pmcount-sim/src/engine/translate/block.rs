@@ -2,12 +2,11 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 
-use super::access::LINE;
 use super::assembler::{Condition, JUMP_SIZE, Mem, Reg, Width::*};
 use super::cache::{Block, Cache, Exit, Point, Site};
 use super::decode::{Ending, GuestBlock, Step};
 use super::flags;
-use super::loans::Loans;
+use super::loans::{Loans, Needs};
 use crate::engine::context::{BLOCK_COUNTS, CLASS_COUNTS};
 use crate::engine::meter::PathRecord;
 
@@ -18,8 +17,6 @@ pub struct BlockWriter<'a> {
     pub guest: &'a GuestBlock,
     pub loans: Loans,
     pub index: u32,
-    /// The first line of the block's code whose fetch is still to be traced.
-    pub fetched: u64,
     entry: u64,
 }
 
@@ -29,8 +26,7 @@ impl<'a> BlockWriter<'a> {
         cache.hot.keep_patchable(&[(0, JUMP_SIZE)]);
         let (entry, index) = (cache.hot.at, cache.blocks.len() as u32);
         let loans = Loans::between_blocks(cache.plan.traces());
-        let fetched = guest.start / LINE + u64::from(guest.line_fetched);
-        let mut writer = Self { cache, guest, loans, index, fetched, entry };
+        let mut writer = Self { cache, guest, loans, index, entry };
         let before_poll = writer.place_for_counter();
         writer.cache.add(Block {
             start: guest.start,
@@ -51,11 +47,13 @@ impl<'a> BlockWriter<'a> {
         for (position, step) in guest.steps.iter().enumerate() {
             if position == before_poll {
                 writer.count(step);
+                writer.probe_fetches();
             }
             writer.probe_before(step);
-            if position + 1 < guest.steps.len() || guest.ending == Ending::FallThrough {
+            let next = guest.steps.get(position + 1);
+            if next.is_some() || guest.ending == Ending::FallThrough {
                 writer.copy(step);
-                writer.probe_after(step);
+                writer.probe_after(step, next.map_or(guest.live_flags_after, |next| next.live_flags));
             }
         }
         writer.end();
@@ -76,15 +74,27 @@ impl<'a> BlockWriter<'a> {
         self.cache.sites.push(Site { point, weights: step.weights, guest_offset: step.offset });
     }
 
+    /// Lets instrumentation change the flags at a point where `live` of them are live.
+    pub fn free_flags(&mut self, live: u32, needs: Needs) {
+        if live != 0 {
+            self.loans.borrow_flags(&mut self.cache.hot, needs);
+        }
+    }
+
     /// The counter may be bumped anywhere in the block, so it goes where the flags cost least.
     fn place_for_counter(&self) -> usize {
         let steps = &self.guest.steps;
-        // `inc` keeps the carry.
-        let free = steps.iter().position(|step| step.live_flags & !flags::CARRY == 0);
-        if self.guest.changeable { 0 } else { free.unwrap_or(steps.len() - 1) }
+        // `inc` keeps the carry, but a comparison does not.
+        let in_the_way = if !self.lines_to_fetch().is_empty() { flags::ALL } else { flags::ALL & !flags::CARRY };
+        let free = steps.iter().position(|step| step.live_flags & in_the_way == 0);
+        let saved_anyway = || steps.iter().position(|step| !step.accesses.is_empty());
+        if self.guest.changeable { 0 } else { free.or_else(saved_anyway).unwrap_or(steps.len() - 1) }
     }
 
     fn count(&mut self, step: &Step) {
+        if !self.lines_to_fetch().is_empty() || !step.accesses.is_empty() {
+            self.free_flags(step.live_flags, step.needs);
+        }
         let keeps_flags = !self.loans.flags && step.live_flags & !flags::CARRY != 0;
         let scratch = keeps_flags.then(|| self.loans.scratch(&mut self.cache.hot, step.needs));
         self.cache.blocks[self.index as usize].poll = self.loans;

@@ -16,7 +16,7 @@ use crate::Location;
 use crate::engine::context::slot;
 use crate::engine::space::CODE_CACHE;
 use crate::engine::sys::{PAGE, Pages, READ_WRITE, SysResult};
-use crate::model::{Kind, MAX_RAW_SITES};
+use crate::model::Kind;
 
 pub const MAX_BLOCKS: usize = 1 << 21;
 
@@ -151,7 +151,7 @@ pub struct Cache {
     pub(super) hot: Assembler,
     /// Code that runs often but not in line.
     pub(super) side: Assembler,
-    /// Exits.
+    /// Slow paths and exits.
     pub(super) cold: Assembler,
     pub(super) constants: Assembler,
     pub routines: Routines,
@@ -219,15 +219,14 @@ impl Cache {
         self.by_start.clear();
         self.by_page.clear();
         self.forwarders.clear();
+        self.routines.forget_lazy_ones();
         // SAFETY: the table is ours, and no thread is using it.
         unsafe { std::slice::from_raw_parts_mut(self.table.start as *mut u64, 1 << 16) }.fill(self.routines.missed);
     }
 
     pub fn is_full(&self) -> bool {
         let mut areas = [&self.hot, &self.side, &self.cold].into_iter().zip(0..);
-        areas.any(|(code, area)| code.at - self.area_start(area) > self.capacity)
-            || self.blocks.len() + 64 > MAX_BLOCKS
-            || self.sites.len() + 1024 > MAX_RAW_SITES as usize
+        areas.any(|(code, area)| code.at - self.area_start(area) > self.capacity) || self.blocks.len() + 64 > MAX_BLOCKS
     }
 
     /// Whether the guest would damage the cache by mapping or unmapping `range`.

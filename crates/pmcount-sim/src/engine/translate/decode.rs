@@ -94,6 +94,7 @@ pub struct GuestBlock {
     pub changeable: bool,
     factory: InstructionInfoFactory,
     traces_data: bool,
+    checks_caches: bool,
     fixes_processor: bool,
 }
 
@@ -113,6 +114,7 @@ impl GuestBlock {
             changeable: false,
             factory: InstructionInfoFactory::new(),
             traces_data: plan.data,
+            checks_caches: plan.data || plan.fetches,
             fixes_processor: plan.fixes_processor,
         }
     }
@@ -125,7 +127,8 @@ impl GuestBlock {
         &self.bytes[step.offset.into()..][..step.instruction.len()]
     }
 
-    pub fn read(&mut self, space: &Space, Target { address: start, line_fetched }: Target) -> Result<(), Obstacle> {
+    pub fn read(&mut self, space: &Space, target: Target) -> Result<(), Obstacle> {
+        let Target { address: start, line_fetched } = target;
         let not_code = |address| Obstacle::NotCode { address, mapped: space.region(address).is_some() };
         let code_at = |address| space.region(address).filter(|(_, region)| region.is_executable());
         let (range, region) = code_at(start).ok_or_else(|| not_code(start))?;
@@ -199,7 +202,7 @@ impl GuestBlock {
             Ending::Jump | Ending::Call => self.last().instruction.near_branch_target(),
             _ => return,
         };
-        let would_help = self.steps.iter().all(|step| step.live_flags & !flags::CARRY != 0);
+        let would_help = self.checks_caches || self.steps.iter().all(|step| step.live_flags & !flags::CARRY != 0);
         if would_help && region.is_file && !self.changeable && flags::are_dead_at(successor, &range) {
             self.set_liveness(0);
         }

@@ -45,12 +45,6 @@ impl BlockWriter<'_> {
         self.loans.flags &=
             self.guest.live_flags_after | if ending == Ending::FallThrough { 0 } else { step.live_flags } != 0;
         self.loans.become_as(&mut self.cache.hot, state(self.cache.plan.traces()));
-        if ending == Ending::Call {
-            self.record_call(site);
-        }
-        if !matches!(ending, Ending::IndirectJump | Ending::Return) {
-            self.loans.commit(&mut self.cache.hot);
-        }
         if ending != Ending::FallThrough {
             self.mark(step);
         }
@@ -61,19 +55,16 @@ impl BlockWriter<'_> {
             Ending::Conditional => self.fork(instruction, site),
             Ending::Loop => self.short_fork(site),
             Ending::Call => {
-                self.call();
+                self.call(site);
                 self.cache.jump_to(SIDE, target);
             }
             Ending::IndirectJump => {
                 self.load_target(instruction, site);
-                self.loans.commit(&mut self.cache.hot);
                 self.cache.routines.write_lookup(&mut self.cache.hot);
             }
             Ending::IndirectCall => {
                 self.load_target(instruction, site);
-                self.record_call(site);
-                self.loans.commit(&mut self.cache.hot);
-                self.call();
+                self.call(site);
                 self.cache.routines.write_lookup(&mut self.cache.side);
             }
             Ending::Return => self.ret(instruction, site),
@@ -82,8 +73,8 @@ impl BlockWriter<'_> {
                 self.cache.jump_to(HOT, target);
             }
             Ending::Emulated(what) => {
-                let exit = Exit::Emulate { what, block: self.index, length: instruction.len() as u8 };
-                let stub = self.cache.exit_stub(exit);
+                let stub =
+                    self.cache.exit_stub(Exit::Emulate { what, block: self.index, length: instruction.len() as u8 });
                 self.cache.hot.jump(stub);
             }
         }
@@ -129,7 +120,6 @@ impl BlockWriter<'_> {
             }
             if self.cache.plan.branches {
                 self.record_constant(Kind::Conditional.tag(site), branch_key(step.instruction.ip()) | u32::from(taken));
-                self.loans.commit(&mut self.cache.hot);
             }
             self.cache.jump_to(HOT, self.successors()[usize::from(taken)]);
         }
@@ -168,18 +158,16 @@ impl BlockWriter<'_> {
         }
     }
 
-    fn record_call(&mut self, site: u32) {
+    /// Leaves the side area ready for the jump to the callee, and the hot one for what follows the return.
+    fn call(&mut self, site: u32) {
+        let return_address = self.guest.end;
         if self.cache.plan.branches {
-            self.record_constant(Kind::Call.tag(site), self.guest.end as u32);
+            self.record_constant(Kind::Call.tag(site), return_address as u32);
         }
         if self.cache.plan.call_paths {
             self.record_register(PathRecord::Call.tag(site), Reg::RSP);
         }
-    }
-
-    /// Leaves the side area ready for the jump to the callee, and the hot one for what follows the return.
-    fn call(&mut self) {
-        let (cache, return_address) = (&mut *self.cache, self.guest.end);
+        let cache = &mut *self.cache;
         cache.hot.call(cache.side.at);
         routines::write_landing_pad(&mut cache.hot, cache.plan, return_address, cache.routines.lookup);
         cache.side.pop(Mem::slot(slot!(returns) + 8 * i32::from(return_address as u8)));
@@ -200,7 +188,6 @@ impl BlockWriter<'_> {
             self.record_register(PathRecord::Return.tag(site), Reg::RSP);
         }
         let code = &mut self.cache.hot;
-        self.loans.commit(code);
         code.low_byte(Reg::RCX, TARGET);
         code.load(Qword, Reg::RCX, Mem::slot(slot!(returns)).element(Reg::RCX));
         code.store(Qword, Mem::at(Reg::RSP, 0), Reg::RCX);

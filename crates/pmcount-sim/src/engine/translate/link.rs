@@ -1,13 +1,13 @@
 //! Translates blocks as they are reached, and links them so that the engine is not needed the next time.
 
 use super::Translator;
-use super::assembler::{self, Assembler, BRANCH_SIZE, JUMP_SIZE};
+use super::assembler::{self, Assembler, BRANCH_SIZE, JUMP_SIZE, Mem};
 use super::block::BlockWriter;
 use super::cache::{Exit, Target};
 use super::decode::{Ending, Obstacle};
 use super::ending::{HOT, SIDE};
-use super::loans::Loans;
-use super::routines;
+use super::loans::TRACE;
+use super::{probe, routines};
 use crate::model::Kind;
 
 /// How many returns one trip to the translator may look beyond.
@@ -133,11 +133,9 @@ impl Translator {
         let cache = &mut self.cache;
         let (fork, recorder) = (&cache.forks[index], cache.side.at);
         let (condition, [fallen, taken]) = (fork.condition, fork.targets);
-        let mut loans = Loans::between_blocks(true);
-        let payload = loans.record(&mut cache.side, Kind::Conditional.tag(fork.site));
-        cache.side.store_dword(payload, fork.key);
-        cache.side.set_if(condition, payload);
-        loans.commit(&mut cache.side);
+        cache.side.store_dword(Mem::at(TRACE, 0), fork.key);
+        cache.side.set_if(condition, Mem::at(TRACE, 0));
+        probe::finish_record(&mut cache.side, TRACE, Kind::Conditional.tag(fork.site));
         let known = cache.find(taken);
         cache.side.branch(condition, known.unwrap_or(recorder));
         let branch_end = cache.side.at;

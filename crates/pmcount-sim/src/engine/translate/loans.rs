@@ -11,9 +11,6 @@ pub const TARGET: Reg = Reg::R11;
 /// Those that compilers use least come first. `rax` is never lent, since saving the flags needs it.
 const LENDERS: [u8; 14] = [11, 10, 9, 8, 15, 14, 13, 12, 1, 6, 7, 2, 3, 5];
 
-/// The trace pointer is advanced once a block, or before records would lie this many bytes beyond it.
-pub const MAX_UNCOMMITTED: u64 = 128;
-
 /// What is borrowed at one point of translated code.
 #[derive(Clone, Copy)]
 pub struct Loans {
@@ -21,8 +18,6 @@ pub struct Loans {
     pub registers: u16,
     /// The one among them that holds the trace pointer.
     pub trace: Option<Reg>,
-    /// The bytes of records beyond the trace pointer.
-    pub uncommitted: u8,
     /// Whether the guest's arithmetic flags are in the context.
     pub flags: bool,
 }
@@ -40,7 +35,7 @@ impl Loans {
     /// The state between blocks.
     pub fn between_blocks(tracing: bool) -> Self {
         let registers = if tracing { TRACE.bit() | TARGET.bit() } else { 0 };
-        Self { registers, trace: tracing.then_some(TRACE), uncommitted: 0, flags: false }
+        Self { registers, trace: tracing.then_some(TRACE), flags: false }
     }
 
     /// The state while an indirect branch looks for its target.
@@ -53,22 +48,8 @@ impl Loans {
         self.registers & register.bit() != 0
     }
 
-    /// Writes the tag of the next record, and gives the place for its payload.
-    pub fn record(&mut self, code: &mut Assembler, tag: u32) -> Mem {
-        if u64::from(self.uncommitted) == MAX_UNCOMMITTED {
-            self.commit(code);
-        }
-        let (trace, offset) = (self.trace.expect("records are written only when tracing"), self.uncommitted.into());
-        code.store_dword(Mem::at(trace, offset + 4), tag);
-        self.uncommitted += 8;
-        Mem::at(trace, offset)
-    }
-
-    /// Moves the trace pointer past the records so far.
-    pub fn commit(&mut self, code: &mut Assembler) {
-        if let (Some(trace), bytes @ 1..) = (self.trace, std::mem::take(&mut self.uncommitted)) {
-            code.lea(trace, Mem::at(trace, bytes.into()));
-        }
+    pub fn trace(&self) -> Reg {
+        self.trace.expect("records are written only when tracing")
     }
 
     pub fn borrow(&mut self, code: &mut Assembler, register: Reg) {
@@ -148,6 +129,6 @@ impl Loans {
             code.copy(home, now);
         }
         self.give_back(code, !wanted.registers);
-        *self = Self { uncommitted: self.uncommitted, ..wanted };
+        *self = wanted;
     }
 }

@@ -18,7 +18,6 @@ pub use assembler::Reg;
 pub use cache::{Cache, Exit, MAX_BLOCKS};
 pub use classes::{MAX_CLASSES, exact_counts};
 pub use decode::{Emulated, Obstacle};
-pub use loans::MAX_UNCOMMITTED;
 
 use super::space::Space;
 use super::sys::SysResult;
