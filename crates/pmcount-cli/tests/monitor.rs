@@ -52,8 +52,7 @@ impl Running {
         let mut lines = BufReader::new(running.0.stderr.take().unwrap()).lines().map_while(Result::ok);
         let line = lines.find(|line| line.contains(announcement)).unwrap();
         std::thread::spawn(|| lines.count());
-        let port: String = line.split_once("127.0.0.1:").unwrap().1.chars().take_while(char::is_ascii_digit).collect();
-        (running, format!("127.0.0.1:{port}"))
+        (running, line.split_once(announcement).unwrap().1.trim_end_matches("/metrics").into())
     }
 }
 
@@ -198,20 +197,20 @@ fn fetched_tables_of_each_publisher_are_found_by_list() {
 fn prometheus_scrapes_the_machine_and_a_programs_regions() {
     let mut program = guest(|| {
         (0..3).for_each(|_| touch_pages());
-        eprintln!("Serving {}", pmcount_machine::serve("0", || pmcount::report().to_prometheus()).unwrap());
+        eprintln!("Serving http://{}", pmcount_machine::serve("0", || pmcount::report().to_prometheus()).unwrap());
         std::thread::sleep(Duration::from_secs(120));
     });
-    let (_program, regions) = Running::start(&mut program, "Serving");
-    let (_monitor, machine) = Running::start(pmcount().args(["monitor", "-I100", "--prometheus", ":0"]), "Serving");
+    let (_program, regions) = Running::start(&mut program, "Serving http://");
+    let (_monitor, machine) =
+        Running::start(pmcount().args(["monitor", "-I100", "--prometheus", ":0"]), "Serving http://");
     let folder = tempfile::tempdir().unwrap();
     let job =
         format!("{{job_name: all, scrape_interval: 200ms, static_configs: [{{targets: ['{regions}', '{machine}']}}]}}");
     fs::write(folder.path().join("prometheus.yml"), format!("scrape_configs: [{job}]")).unwrap();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut prometheus = Command::new("prometheus");
-    prometheus
-        .current_dir(&folder)
-        .args(["--web.listen-address=127.0.0.1:0", "--scrape.discovery-reload-interval=100ms"]);
-    let (_prometheus, server) = Running::start(&mut prometheus, "Listening on");
+    prometheus.current_dir(&folder).arg(format!("--web.listen-address={server}"));
+    let _prometheus = Running::start(&mut prometheus, "Server is ready");
     let query = |query: &str| {
         eventually(query, || {
             let (url, form) = (format!("http://{server}/api/v1/query"), format!("query={query}"));
@@ -252,7 +251,9 @@ fn under_mpirun_each_rank_writes_its_own_result() {
         json(pmcount().current_dir(&folder).args(["report", "--json", "-i"]).args(files))
     };
     fs::write(folder.path().join("job.c"), MPI_PROGRAM).unwrap();
-    ended(run("mpicc").args(["job.c", "-o", "job"]), 0);
+    let (flags, _) = ended(run("mpicc").arg("-show"), 0);
+    let libraries = flags.split_whitespace().find_map(|flag| flag.strip_prefix("-L")).unwrap_or_default();
+    ended(run("mpicc").env("LD_RUN_PATH", libraries).args(["job.c", "-o", "job"]), 0);
     ended(run("mpirun").arg(pmcount().get_program()).args(["stat", "--json", "-o", "stat.%r.json", "./job"]), 0);
     assert_eq!(count(&merged("stat"), "time")["max_rank"], 1);
 
@@ -291,7 +292,7 @@ fn the_live_view_draws_graphs_and_gives_the_terminal_back() {
     let screen = shows("busy, latest first");
     assert!(screen.contains("cpu ") && screen.contains(|c| ('▁'..='█').contains(&c)), "{screen}");
     tmux(&["send-keys", "Tab"]);
-    eprintln!("{}", shows("frequency, latest first"));
+    shows("frequency, latest first");
     tmux(&["send-keys", "q"]);
     assert!(!shows("ended 0").contains("latest first"));
     tmux(&["kill-server"]);
