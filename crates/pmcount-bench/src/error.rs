@@ -25,10 +25,8 @@ pub enum Error {
          measure both the same way, or save the baseline again"
     )]
     Incomparable { subject: String, event: String, aspect: &'static str, baseline: String, current: String },
-    #[error("nothing was checked: the baseline and this result have no benchmark, command or region in common")]
-    NothingInCommon,
-    #[error("the baseline was not saved: {subject} has no count of {event} to gate ({reason})")]
-    NothingToGate { subject: String, event: String, reason: String },
+    #[error("the baseline was not saved: {0}")]
+    NothingToGate(String),
     #[error("two benchmarks are named {0}; give one of them another `name`")]
     SameName(String),
     #[error("{0} never measured anything; call `bench`, `bench_values` or `bench_refs` on its Bencher")]

@@ -56,11 +56,15 @@ impl Names {
         let mut rows = Vec::new();
         for profile in profiles {
             self.read_tables(profile);
-            let is_caller = |location| self.symbol(profile, location).is_some_and(|symbol| symbol.contains(caller));
-            let calls: Vec<Location> =
-                profile.frames.iter().map(|frame| frame.location).filter(|&at| is_caller(at)).collect();
-            let is_under = |row: &&Row| profile.callers(row).any(|frame| calls.contains(&frame.location));
-            rows.extend(profile.rows.iter().filter(is_under).map(|row| (profile, row)));
+            // A frame comes after the one that it was called in.
+            let mut is_under: Vec<bool> = Vec::with_capacity(profile.frames.len());
+            let lies_under =
+                |known: &[bool], frame: Option<u32>| frame.and_then(|at| known.get(at as usize)) == Some(&true);
+            for frame in &profile.frames {
+                let is_call = || self.symbol(profile, frame.location).is_some_and(|symbol| symbol.contains(caller));
+                is_under.push(lies_under(&is_under, frame.caller) || is_call());
+            }
+            rows.extend(profile.rows.iter().filter(|row| lies_under(&is_under, row.frame)).map(|row| (profile, row)));
         }
         self.sum(rows.into_iter(), events)
     }

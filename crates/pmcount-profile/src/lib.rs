@@ -32,3 +32,4 @@ pub use overview::OverviewRow;
 pub use profile::{Cost, Event, Function, FunctionId, Options, Profile, UNKNOWN};
 pub use rows::{Row, RowKey, SortKey, UserLine};
 pub use source::{SourceFile, SourceLine};
+pub use symbols::demangle;

@@ -112,13 +112,12 @@ impl Results {
         &self.document
     }
 
-    /// Fails unless all that is in it has a count of each gated event, as a baseline must.
-    pub fn require(&self, limits: &[Limit]) -> Result<(), Error> {
+    /// What lacks the count of a gated event and why, if anything does.
+    pub fn first_absence(&self, limits: &[Limit]) -> Option<String> {
         let mut pairs =
             self.subjects.iter().flat_map(|subject| limits.iter().map(move |limit| (subject, &limit.event)));
-        pairs.try_for_each(|(subject, event)| {
-            let missing = |reason| Error::NothingToGate { subject: subject.name(), event: event.clone(), reason };
-            subject.counted(event).map(drop).map_err(missing)
+        pairs.find_map(|(subject, event)| {
+            Some(format!("{} has no count of {event} ({})", subject.name(), subject.counted(event).err()?))
         })
     }
 

@@ -48,7 +48,9 @@ impl<'a> Baselines<'a> {
         let Some(name) = &self.arguments.save_baseline else { return Ok(None) };
         let mut kept: HashSet<&str> = self.registered.clone();
         benchmarks.iter().for_each(|benchmark| _ = kept.remove(benchmark.name.as_str()));
-        results(benchmarks, None)?.require(&self.arguments.limits)?;
+        if let Some(absence) = results(benchmarks, None)?.first_absence(&self.arguments.limits) {
+            return Err(Error::NothingToGate(absence));
+        }
         let merged = results(benchmarks, self.to_keep.as_ref().map(|earlier| (earlier, &kept)))?;
         self.arguments.store.save(name, Some(&registry::suite()), &merged).map(Some)
     }

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 mod annotate;
+mod baseline;
 mod compare;
 mod doctor;
 mod events;
@@ -28,6 +29,7 @@ pub enum Command {
     Record(record::Arguments),
     Report(report::Arguments),
     Annotate(annotate::Arguments),
+    Baseline(baseline::Arguments),
 }
 
 impl Command {
@@ -43,6 +45,7 @@ impl Command {
             Self::Record(arguments) => record::run(arguments),
             Self::Report(arguments) => report::run(arguments),
             Self::Annotate(arguments) => annotate::run(arguments),
+            Self::Baseline(arguments) => baseline::run(arguments),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod baseline;
 mod compare;
 mod folder;
 mod record;

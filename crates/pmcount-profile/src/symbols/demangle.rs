@@ -1,6 +1,7 @@
 //! Rust, C++ and MSVC names as people write them, without hashes or parameters.
 
-pub(crate) fn demangle(symbol: &[u8]) -> String {
+/// A symbol as people write it, or as it is if it is not mangled.
+pub fn demangle(symbol: &[u8]) -> String {
     let symbol = String::from_utf8_lossy(symbol);
     rust(&symbol).or_else(|| cpp(&symbol)).or_else(|| msvc(&symbol)).unwrap_or_else(|| symbol.into_owned())
 }

@@ -20,7 +20,7 @@ use std::rc::Rc;
 
 use crate::{SourceLine, UNKNOWN};
 pub(crate) use binary::Binary;
-pub(crate) use demangle::demangle;
+pub use demangle::demangle;
 pub(crate) use host::Host;
 pub(crate) use identity::{Identity, Inode, PeStamp};
 pub(crate) use image::{Image, open_regular};

@@ -1,0 +1,162 @@
+//! `pmcount baseline`: the regression gate for commands, and for results that are already in a file.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use pmcount::Collector;
+use pmcount::text::Tone;
+use pmcount_bench::functions::Names;
+use pmcount_bench::gate::{BaselineName, Check, Limits, Results, Store};
+use pmcount_bench::{Error, distinct_events};
+use pmcount_sim::{Attribution, Simulation};
+
+use crate::output::{Output, remark};
+use crate::simulation;
+
+/// Counted beside the gated events, so that a later check may gate them too.
+const EVENTS: &str = "instructions,branches,branch-misses,cache-misses";
+
+/// Save counts under a name, and fail when they have grown
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  pmcount baseline save main -- ./app input.txt
+  pmcount baseline check main -- ./app input.txt
+  pmcount baseline check main --limit instructions=2%,cache-misses=5%+100 --markdown -- ./app input.txt
+  pmcount stat --repeatable --json -o result.json ./app && pmcount baseline save main result.json";
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Save a command's counts, or a JSON result, as a baseline
+    Save(Input),
+    /// Check them against a baseline; the exit status is 1 if a gated count has grown too much or is absent
+    Check {
+        #[command(flatten)]
+        input: Input,
+        /// Write JSON
+        #[arg(long, conflicts_with = "markdown")]
+        json: bool,
+        /// Write Markdown
+        #[arg(long)]
+        markdown: bool,
+        /// Write to this file
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+}
+
+#[derive(clap::Args)]
+struct Input {
+    /// The baseline's name
+    name: BaselineName,
+    /// The JSON of `stat`, of benchmarks or of a program's regions; - is standard input
+    #[arg(required_unless_present = "command", conflicts_with = "command")]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    store: Store,
+    /// A command to run once and count by function, with its regions, in the simulator's repeatable mode
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    match arguments.action {
+        Action::Save(input) => {
+            let results = input.results()?;
+            match results.first_absence(&input.limits) {
+                Some(absence) if input.file.is_none() => return Err(Error::NothingToGate(absence).into()),
+                // Other limits may be meant for it.
+                Some(absence) => remark(Tone::Warn.of(format!("{absence}; a check of that event will fail"))),
+                None => {}
+            }
+            remark(Tone::Plain.of(format!("saved {}", input.store.save(&input.name, None, &results)?.display())));
+            Ok(ExitCode::SUCCESS)
+        }
+        Action::Check { input, json, markdown, output } => {
+            let mut output = Output::Stdout.or_file(output.as_deref())?;
+            let baseline = input.store.load(&input.name, None)?;
+            let check = Check::new(&input.name, &baseline, &input.results()?, &input.limits)?;
+            ensure!(
+                !check.changes.is_empty(),
+                "the baseline and this result have no command, region or benchmark in common"
+            );
+            let written = match (json, markdown) {
+                (true, _) => output.json(&check),
+                (_, true) => output.text(check.markdown()),
+                _ => output.text(&check),
+            };
+            if check.passed {
+                return written.map(|()| ExitCode::SUCCESS);
+            }
+            // A reader that has gone away must not turn a regression into a success.
+            written.unwrap_or_else(|error| remark(Tone::Plain.of(format!("{error:#}"))));
+            Ok(ExitCode::FAILURE)
+        }
+    }
+}
+
+impl Input {
+    fn results(&self) -> Result<Results> {
+        let Some(path) = &self.file else { return self.count_command() };
+        let mut json = Vec::new();
+        let read = if path == Path::new("-") {
+            std::io::stdin().read_to_end(&mut json).map(drop)
+        } else {
+            std::fs::read(path).map(|bytes| json = bytes)
+        };
+        read.with_context(|| format!("cannot read {} (a command goes after --)", path.display()))?;
+        Ok(Results::parse(&json, &path.display().to_string())?)
+    }
+
+    fn count_command(&self) -> Result<Results> {
+        let gated = || self.limits.iter().map(|limit| limit.event.as_str());
+        let events = distinct_events(gated().chain([EVENTS]))?;
+        let names: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
+        let collector = Collector::new().context("cannot gather the command's regions")?;
+        let mut command = Command::new(&self.command[0]);
+        command
+            .args(&self.command[1..])
+            .env(Collector::VARIABLE, collector.address())
+            .env("PMCOUNT_EVENTS", names.join(","));
+
+        // Output is discarded, since programs buffer it differently for a terminal, a pipe and a file.
+        let (status, counts, functions) = if distinct_events(gated())?.iter().any(pmcount_sim::simulates) {
+            let simulation = Simulation::new(&events).repeatable(true).attribution(Attribution::Instruction);
+            let (mut command, run) = simulation::prepare(&simulation, &command)?;
+            command.stdout(Stdio::null());
+            let status = pmcount_run::launch(command)?.wait()?.status;
+            let outcome = simulation::finish(run)?;
+            let mut names = Names::demangling(|symbol| pmcount_profile::demangle(symbol.as_bytes()));
+            (
+                status,
+                events.iter().map(|event| outcome.count(event)).collect(),
+                names.functions(&outcome.profiles, &events),
+            )
+        } else {
+            command.stdout(Stdio::null());
+            let run = pmcount_run::measure(command, &events)?;
+            (run.finished.status, run.counts, Vec::new())
+        };
+        let line = shell_words::join(self.command.iter().map(|word| word.to_string_lossy()));
+        let document = serde_json::json!({
+            "format": pmcount::FORMAT,
+            "command": line,
+            "exit_code": pmcount_run::exit_code(status),
+            "counts": counts,
+            "functions": functions,
+            "regions": collector.report().regions(),
+        });
+        Ok(Results::from_document(document, &format!("the result of {line}"))?)
+    }
+}

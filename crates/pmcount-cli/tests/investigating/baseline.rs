@@ -1,0 +1,77 @@
+//! The regression gate, for commands, `stat`'s results and regions.
+
+use serde_json::json;
+
+use crate::folder::{Folder, can_simulate};
+
+const PROGRAM: &str = "
+void lex(void) { for (volatile long i = 0; i < TURNS; i++); }
+void emit(void) { for (volatile long i = 0; i < 1000; i++); }
+int main(int count, char **words) { lex(); emit(); return count - 1; }";
+
+/// With `old`, and `new`, which runs 1% more instructions.
+fn versions() -> Folder {
+    let folder = Folder::with(&[]);
+    std::fs::write(folder.path("app.c"), PROGRAM).unwrap();
+    folder.ok("cc -O0 -DTURNS=2000000 -o old app.c; cc -O0 -DTURNS=2020500 -o new app.c");
+    folder
+}
+
+#[test]
+fn a_command_that_does_one_percent_more_fails_and_the_function_is_named() {
+    if !can_simulate() {
+        return;
+    }
+    let folder = versions();
+    folder.ok("pmcount baseline save feature/x -- ./old; MORE=variables pmcount baseline check feature/x -- ./old");
+    let ran = folder.run("pmcount baseline check feature/x --markdown -- ./new");
+    assert_eq!(ran.code, 1, "{}", ran.err);
+    assert!(ran.out.contains("**+1.0") && ran.out.contains("| lex |") && !ran.out.contains("emit"), "{}", ran.out);
+    folder.ok("pmcount baseline check feature/x --limit instructions=2%,branch-misses=5%+100 -- ./new");
+
+    let ran = folder.run("pmcount baseline check feature/x -- ./old fail");
+    assert!(ran.code == 125 && ran.err.contains("failed with status 1"), "{}", ran.err);
+    assert_eq!(folder.run("pmcount baseline check feature/x -- ./missing").code, 127);
+}
+
+#[test]
+fn stat_results_are_gated_from_files() {
+    if !can_simulate() {
+        return;
+    }
+    let folder = versions();
+    folder.ok("for v in old new; do pmcount stat --repeatable --json -o $v.json ./$v; done
+               pmcount stat --geometry l2=1M --json -o other.json ./old
+               pmcount stat -e page-faults --json -o native.json ./old
+               pmcount baseline save main old.json
+               pmcount baseline check main - <old.json");
+    for (file, code, text) in [("new", 1, "regressed"), ("native", 1, "absent"), ("other", 125, "model")] {
+        let ran = folder.run(&format!("pmcount baseline check main {file}.json 2>&1"));
+        assert!(ran.code == code && ran.out.contains(text), "{file}: {}", ran.out);
+    }
+}
+
+#[test]
+fn regions_are_paired_by_their_paths() {
+    let region = |name: &str, value: u64, children| {
+        let count =
+            json!({"event": "instructions", "value": value, "source": "hardware", "status": "counted", "mode": "user"});
+        json!({"name": name, "calls": 1, "counts": [count], "children": children})
+    };
+    let report = |lex, other| {
+        let regions = [region("a|b", 9000, json!([region("lex", lex, json!([]))])), region(other, 5, json!([]))];
+        format!("\u{feff}{:#}", json!({"format": 1, "regions": regions})).replace('\n', "\r\n")
+    };
+    let folder = Folder::with(&[]);
+    std::fs::write(folder.path("old.json"), report(1000, "lex")).unwrap();
+    std::fs::write(folder.path("new.json"), report(1010, "emit")).unwrap();
+    folder.ok("pmcount baseline save main old.json");
+    let check = folder.json("! pmcount baseline check main new.json --json");
+    assert_eq!((&check["added"], &check["removed"]), (&json!(["region emit"]), &json!(["region lex"])));
+    assert_eq!(check["changes"][1]["name"], "region a|b > lex");
+    assert_eq!(
+        (&check["changes"][0]["outcome"], &check["changes"][1]["outcome"]),
+        (&json!("within-limit"), &json!("regressed"))
+    );
+    assert!(folder.run("pmcount baseline check main new.json --markdown").out.contains(r"| region a\|b \> lex |"));
+}
