@@ -1,12 +1,14 @@
 //! The totals of a process tree: a file of 64-bit words that every engine maps.
 //!
 //! A thread adds its counts before it ends and before it sleeps, so they survive even `SIGKILL` at such a time. No
-//! engine keeps a descriptor open, so no guest can close one.
+//! engine keeps a descriptor open, so no guest can close one, and none needs to open a file once its guest runs, which
+//! may by then have given up the right to.
+//!
+//! Profiles follow in a sparse tail. Each starts with two words: its length, and whether it is complete.
 
 use crate::model::{Counter, Counts};
 
 pub const FILE_NAME: &str = "ledger";
-pub const PROFILE_EXTENSION: &str = "profile";
 
 /// The words that follow the counts.
 #[derive(Clone, Copy)]
@@ -19,13 +21,15 @@ pub enum Word {
     Unsettled,
     /// Programs that ran natively, or that the engine had to stop.
     Unfollowed,
-    /// Profiles written, which numbers their files.
-    Profiles,
+    /// The bytes set aside for profiles so far.
+    ProfileBytes,
 }
 
 /// Where the reason for the first unfollowed program is, as text that zeroes pad.
 pub const REASON: std::ops::Range<usize> = 1024..SIZE;
 pub const SIZE: usize = 2048;
+
+pub const PROFILE_HEADER_SIZE: usize = 16;
 
 /// A ledger as read at one moment.
 pub struct Snapshot(pub Vec<u8>);
@@ -45,5 +49,17 @@ impl Snapshot {
 
     pub fn reason(&self) -> String {
         String::from_utf8_lossy(self.0.get(REASON).unwrap_or_default()).trim_end_matches('\0').into()
+    }
+
+    /// The complete profiles, if the snapshot goes that far.
+    pub fn profiles(&self) -> impl Iterator<Item = &[u8]> {
+        let mut next = SIZE;
+        let records = std::iter::from_fn(move || {
+            let (start, length) = (next + PROFILE_HEADER_SIZE, self.word_at(next / 8) as usize);
+            let is_complete = self.word_at(next / 8 + 1) != 0;
+            next = start + length.next_multiple_of(8);
+            Some((is_complete, self.0.get(start..start + length)?))
+        });
+        records.filter_map(|(is_complete, bytes)| is_complete.then_some(bytes))
     }
 }

@@ -1,10 +1,11 @@
 //! Starts a command under the engine and collects its results.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -16,6 +17,17 @@ use crate::{Gap, Outcome, Profile};
 
 /// How long processes that outlive the command have to end or fall asleep.
 const GRACE: Duration = Duration::from_secs(1);
+
+/// The most that the profiles of a process tree may take. The file is sparse.
+const PROFILE_ROOM: u64 = 16 << 30;
+
+/// To go beyond this limit would raise a signal.
+fn largest_file() -> u64 {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    return crate::engine::limit(libc::RLIMIT_FSIZE as i32);
+    #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+    u64::MAX
+}
 
 /// Why a simulation gave no results.
 #[derive(Debug, thiserror::Error)]
@@ -125,7 +137,11 @@ impl Simulation {
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let folder = builder.prefix("pmcount-").tempdir()?;
-        fs::write(folder.path().join(ledger::FILE_NAME), [0; ledger::SIZE])?;
+        let mut file = File::create(folder.path().join(ledger::FILE_NAME))?;
+        file.write_all(&[0; ledger::SIZE])?;
+        if self.settings.attribution != Attribution::Off {
+            file.set_len(PROFILE_ROOM.min(largest_file()))?;
+        }
 
         let handoff = Handoff::root(self.settings, std::path::absolute(folder.path())?);
         let program = program.as_ref();
@@ -168,14 +184,13 @@ impl Run {
             _ => Some(Gap::Unfollowed(ledger.reason())),
         };
         let Settings { counters, geometry, .. } = self.settings;
-        Ok(Outcome { totals: ledger.totals(), counters, geometry, gap, profiles: self.profiles()? })
+        Ok(Outcome { totals: ledger.totals(), counters, geometry, gap, profiles: self.profiles(&ledger)? })
     }
 
     fn settled_ledger(&self) -> io::Result<Snapshot> {
         let start = Instant::now();
-        let read = || fs::read(self.folder.path().join(ledger::FILE_NAME)).map(Snapshot);
         loop {
-            let ledger = read()?;
+            let ledger = self.read_ledger(0)?;
             let is_final = ledger.word(Word::Unsettled) == 0 || ledger.word(Word::Unfollowed) != 0;
             if is_final || start.elapsed() > GRACE {
                 return Ok(ledger);
@@ -184,10 +199,14 @@ impl Run {
         }
     }
 
-    fn profiles(&self) -> io::Result<Vec<Profile>> {
-        let mut paths = fs::read_dir(&self.folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == ledger::PROFILE_EXTENSION));
-        paths.sort();
-        paths.iter().map(|path| postcard::from_bytes(&fs::read(path)?).map_err(io::Error::other)).collect()
+    fn read_ledger(&self, profile_bytes: u64) -> io::Result<Snapshot> {
+        let (file, mut bytes) = (File::open(self.folder.path().join(ledger::FILE_NAME))?, Vec::new());
+        file.take(ledger::SIZE as u64 + profile_bytes).read_to_end(&mut bytes)?;
+        Ok(Snapshot(bytes))
+    }
+
+    fn profiles(&self, ledger: &Snapshot) -> io::Result<Vec<Profile>> {
+        let whole = self.read_ledger(ledger.word(Word::ProfileBytes))?;
+        whole.profiles().map(|bytes| postcard::from_bytes(bytes).map_err(io::Error::other)).collect()
     }
 }

@@ -6,8 +6,9 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::sys::Pages;
-use crate::ledger::{FILE_NAME, REASON, SIZE, Word};
+use super::guest;
+use super::sys::{Pages, SysResult};
+use crate::ledger::{FILE_NAME, PROFILE_HEADER_SIZE, REASON, SIZE, Word};
 use crate::model::Counts;
 
 pub struct Ledger(Pages);
@@ -32,6 +33,17 @@ impl Ledger {
         for (total, &count) in self.words().iter().zip(&counts.0).filter(|(_, count)| **count != 0) {
             total.fetch_add(count, SeqCst);
         }
+    }
+
+    /// Fails if the disk or the ledger is full.
+    pub fn add_profile(&self, bytes: &[u8]) -> SysResult<()> {
+        let room = (PROFILE_HEADER_SIZE + bytes.len().next_multiple_of(8)) as u64;
+        let offset = SIZE as u64 + self.add(Word::ProfileBytes, room as i64);
+        let whole = self.0.alias(offset + room)?;
+        let header = whole.start + offset;
+        guest::write(header, bytes.len() as u64)?;
+        guest::write_bytes(header + PROFILE_HEADER_SIZE as u64, bytes)?;
+        guest::write(header + 8, 1u64)
     }
 
     /// Marks the totals as incomplete.

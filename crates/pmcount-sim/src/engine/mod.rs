@@ -26,6 +26,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 
 pub use start::main;
+pub use sys::limit;
 
 use crate::handoff::Settings;
 

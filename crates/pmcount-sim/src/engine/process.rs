@@ -11,7 +11,6 @@ use super::sys::lock;
 use super::syscall::Descriptors;
 use super::world::{Seat, Stopped};
 use crate::Attribution;
-use crate::ledger::{PROFILE_EXTENSION, Word};
 
 /// How many milliseconds an ending process waits for the `vfork` children that still use its memory.
 const VFORK_PATIENCE: u32 = 1000;
@@ -60,10 +59,11 @@ impl Seat {
         seats.retain(|seat| Arc::ptr_eq(&seat.process, &self.process));
         if self.engine.settings.attribution != Attribution::Off {
             seats.iter().for_each(|seat| seat.attribute());
-            if let Err(error) = self.write_profile() {
-                self.engine
-                    .ledger
-                    .add_unfollowed(&format!("{} could not write its profile: {error}", self.process.comm));
+            if self.write_profile().is_none() {
+                let comm = &self.process.comm;
+                self.engine.ledger.add_unfollowed(&format!(
+                    "there was no room for the profile of {comm}; set TMPDIR to a larger disk"
+                ));
             }
         }
         seats.iter().for_each(|seat| seat.settle());
@@ -85,11 +85,9 @@ impl Seat {
         self.engine.world.stop(self)
     }
 
-    fn write_profile(&self) -> std::io::Result<()> {
+    fn write_profile(&self) -> Option<()> {
         let translator = self.engine.translator();
         let profile = lock(&self.process.profile).take(&self.process.comm, &translator.space.mappings);
-        let path = self.engine.folder.join(format!("{:010}", self.engine.ledger.add(Word::Profiles, 1)));
-        std::fs::write(&path, postcard::to_allocvec(&profile).map_err(std::io::Error::other)?)?;
-        std::fs::rename(&path, path.with_extension(PROFILE_EXTENSION))
+        self.engine.ledger.add_profile(&postcard::to_allocvec(&profile).ok()?).ok()
     }
 }

@@ -82,6 +82,13 @@ impl Pages {
         Ok(Self { start, length })
     }
 
+    /// Maps a shared file again, to any length, with no need for its descriptor.
+    pub fn alias(&self, length: u64) -> SysResult<Self> {
+        // SAFETY: with an old length of zero, nothing is unmapped.
+        let start = unsafe { syscall(libc::SYS_mremap, [self.start, 0, length, libc::MREMAP_MAYMOVE as u64]) }?;
+        Ok(Self { start, length })
+    }
+
     pub fn protect(&self, offset: u64, length: u64, protection: i32) -> SysResult {
         assert!(offset + length <= self.length);
         // SAFETY: the pages are ours, and are reached only through raw pointers.
@@ -118,6 +125,14 @@ pub fn wake_all(word: &AtomicU32) {
 pub fn thread_id() -> i32 {
     // SAFETY: the call has no effect.
     unsafe { syscall(libc::SYS_gettid, []) }.unwrap_or(0) as i32
+}
+
+/// The soft limit on a resource.
+pub fn limit(resource: i32) -> u64 {
+    let mut limits = [u64::MAX; 2];
+    // SAFETY: only `limits` is written.
+    let _ = unsafe { syscall(libc::SYS_getrlimit, [resource as u64, address_of_mut(&mut limits)]) };
+    limits[0]
 }
 
 /// Ends the process at once, running nothing of the host's.

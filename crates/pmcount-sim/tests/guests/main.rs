@@ -4,6 +4,7 @@
 mod attribution;
 mod behaviour;
 mod counts;
+mod hardship;
 mod oracle;
 mod perf_event;
 mod repeatable;

@@ -50,7 +50,9 @@ pub fn build(space: &mut Space, invocation: &Invocation, layout: &Layout, repeat
     let protection = READ_WRITE | if layout.image.executable_stack { libc::PROT_EXEC } else { 0 };
     let flags =
         libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE | libc::MAP_GROWSDOWN | libc::MAP_STACK;
-    let size = stack_limit().clamp(128 << 10, INITIAL_SIZE).max(if repeatable { 2 << 20 } else { 0 }) & !0xfff;
+    let size =
+        sys::limit(libc::RLIMIT_STACK as i32).clamp(128 << 10, INITIAL_SIZE).max(if repeatable { 2 << 20 } else { 0 })
+            & !0xfff;
     space.map(STACK_TOP - size, size, protection, flags, -1, 0)?;
     space.insert(STACK_TOP - RESERVED..STACK_TOP, Region::anonymous(protection));
 
@@ -92,13 +94,6 @@ pub fn build(space: &mut Space, invocation: &Invocation, layout: &Layout, repeat
     let entry = |position: usize| stack_pointer + 8 * (arguments.len() + 2 + position) as u64;
     let late_words = environment.hidden.into_iter().map(|(position, pointer)| (entry(position), pointer)).collect();
     Ok(Built { stack_pointer, late_words })
-}
-
-fn stack_limit() -> u64 {
-    let mut limit = libc::rlimit { rlim_cur: INITIAL_SIZE, rlim_max: 0 };
-    // SAFETY: only `limit` is written.
-    unsafe { libc::getrlimit(libc::RLIMIT_STACK, &mut limit) };
-    limit.rlim_cur
 }
 
 /// The kernel's random bytes for this process. The host's C library has only read them.

@@ -108,7 +108,7 @@ impl Thread {
         if !self.handles(info.number) {
             self.die_of(info.number);
         }
-        super::change_real_mask(libc::SIG_SETMASK, !FAULTS);
+        super::block_all_but_faults();
         self.enter_handler(self.action(info.number), info, trap);
         self.requeue_blocked();
         super::apply_mask(self.context());
@@ -149,7 +149,7 @@ impl Thread {
 
     /// Hands in the counts, and then dies as the guest would have.
     pub fn die_of(&self, signal: i32) -> ! {
-        super::block_all();
+        super::block_all_but_faults();
         let _stopped = self.seat.hand_in_process();
         actions::set_real(signal, Action::default());
         raise(signal);

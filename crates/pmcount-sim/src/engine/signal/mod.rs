@@ -61,6 +61,11 @@ pub fn block_all() -> u64 {
     change_real_mask(libc::SIG_SETMASK, u64::MAX)
 }
 
+/// Keeps signals away for good, or until [`apply_mask`]. Memory that may be bad can still be copied.
+pub fn block_all_but_faults() {
+    change_real_mask(libc::SIG_SETMASK, !FAULTS);
+}
+
 /// Sets the real mask, unless a caught signal must be delivered first.
 fn try_real_mask(mask: u64) -> SysResult {
     let arguments = [libc::SIG_SETMASK as u64, sys::address_of(&mask), 0, SET_SIZE, 0, 0];

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs::File;
+use std::ops::RangeInclusive;
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -22,6 +23,8 @@ pub enum Special {
     Event(u64),
     /// `/dev/urandom` in a repeatable run.
     Random,
+    /// Any other that has been read: whether a read may sleep until there is input.
+    Input { may_wait: bool },
 }
 
 pub type Descriptors = BTreeMap<i32, Special>;
@@ -35,6 +38,18 @@ pub fn memory_file(contents: &[u8], closes_on_exec: bool) -> SysResult<File> {
     };
     file.write_all_at(contents, 0)?;
     Ok(file)
+}
+
+fn may_wait(descriptor: i32) -> SysResult<bool> {
+    /// `/dev/zero` and the like.
+    const MEMORY_DEVICES: u32 = 1;
+    // SAFETY: the structure is plain integers, and only it is written.
+    let status = unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        sys::syscall(libc::SYS_fstat, [descriptor as u64, sys::address_of_mut(&mut status)])?;
+        status
+    };
+    Ok(status.st_mode & libc::S_IFMT != libc::S_IFREG && libc::major(status.st_rdev) != MEMORY_DEVICES)
 }
 
 /// The path at `address`, if it is short.
@@ -75,7 +90,13 @@ impl Thread {
         match self.special(call.int(0)) {
             Some(Special::Event(id)) => self.read_event(id, address, length),
             Some(Special::Random) => self.fill_with_random(address, length),
-            None => self.wait_for_input(call),
+            Some(Special::Input { may_wait: false }) => self.pass(call),
+            Some(Special::Input { may_wait: true }) => self.wait_for_input(call),
+            None => {
+                let may_wait = may_wait(call.int(0))?;
+                lock(&self.process().descriptors).insert(call.int(0), Special::Input { may_wait });
+                self.read(call)
+            }
         }
     }
 
@@ -90,16 +111,17 @@ impl Thread {
         let (first, second) = (call.int(0), call.int(1));
         // The table changes first, since another thread may get the number as soon as it is free.
         match call.number {
-            libc::SYS_close => self.forget_descriptors(|descriptor| descriptor == first),
+            libc::SYS_close => self.forget_descriptors(first..=first),
             libc::SYS_close_range if call.int(2) as u32 & libc::CLOSE_RANGE_CLOEXEC == 0 => {
-                self.forget_descriptors(|descriptor| (first as u32..=second as u32).contains(&(descriptor as u32)));
+                let [first, last] = [first, second].map(|bound| i32::try_from(bound as u32).unwrap_or(i32::MAX));
+                self.forget_descriptors(first..=last);
             }
             libc::SYS_close_range => {}
             libc::SYS_fcntl if !matches!(second, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => {}
             _ => {
                 let (special, copy) = (self.special(first), self.pass(call)? as i32);
                 if copy != first {
-                    self.forget_descriptors(|descriptor| descriptor == copy);
+                    self.forget_descriptors(copy..=copy);
                     lock(&self.process().descriptors).extend(special.map(|special| (copy, special)));
                 }
                 return Ok(copy as u64);
@@ -108,17 +130,13 @@ impl Thread {
         self.pass(call)
     }
 
-    fn forget_descriptors(&self, is_closed: impl Fn(i32) -> bool) {
+    fn forget_descriptors(&self, closed: RangeInclusive<i32>) {
         let mut descriptors = lock(&self.process().descriptors);
-        let closed: Vec<_> = descriptors.extract_if(.., |&descriptor, _| is_closed(descriptor)).collect();
-        let is_last = |special: &Special| !descriptors.values().any(|other| other == special);
-        let gone: Vec<_> = closed.into_iter().map(|(_, special)| special).filter(is_last).collect();
+        let event = |(_, special)| if let Special::Event(id) = special { Some(id) } else { None };
+        let mut events: Vec<_> = descriptors.extract_if(closed, |_, _| true).filter_map(event).collect();
+        events.retain(|&id| !descriptors.values().any(|&other| other == Special::Event(id)));
         drop(descriptors);
-        for special in gone {
-            if let Special::Event(id) = special {
-                self.close_event(id);
-            }
-        }
+        events.into_iter().for_each(|id| self.close_event(id));
     }
 
     pub fn executable(&self) -> CString {
