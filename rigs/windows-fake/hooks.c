@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <x86intrin.h>
 
-enum { TRAP_FLAG = 0x100, ADD_SOURCE = 21, REMOVE_SOURCE = 22, FIRST_ADDED = 100 };
+enum { TRAP_FLAG = 0x100, ADD_SOURCE = 21, REMOVE_SOURCE = 22, FIRST_ADDED = 100, EXTENDED_JOB_ACCOUNTING = 19 };
 
 static char *program, *program_end;
 
@@ -50,6 +50,28 @@ static BOOL WINAPI query_cycle_time(HANDLE thread, ULONG64 *ticks) {
     return thread == GetCurrentThread();
 }
 
+static BOOL WINAPI set_timer(HANDLE timer, const LARGE_INTEGER *due, LONG period, PTIMERAPCROUTINE call, void *context, BOOL resume) {
+    lock();
+    migrate(schedule()); /* The thread is about to sleep. */
+    unlock(0);
+    return SetWaitableTimer(timer, due, period, call, context, resume);
+}
+
+/* Wine keeps no account of a job. Here each has had one tick in either mode, 1,234 faults and 77 switches. */
+static BOOL WINAPI query_job(HANDLE job, JOBOBJECTINFOCLASS class, void *answer, DWORD size, DWORD *written) {
+    struct {
+        JOBOBJECT_BASIC_ACCOUNTING_INFORMATION basic;
+        IO_COUNTERS io;
+        ULONG64 disk[5], switches, cycle_time, ready_time, energy[0x110 / 8];
+    } all = {{.TotalUserTime.QuadPart = 156250, .TotalKernelTime.QuadPart = 156250, .TotalPageFaultCount = 1234},
+             .switches = 77, .cycle_time = 60000000};
+    if (class != JobObjectBasicAccountingInformation && (int)class != EXTENDED_JOB_ACCOUNTING)
+        return QueryInformationJobObject(job, class, answer, size, written);
+    if (size != (class == JobObjectBasicAccountingInformation ? sizeof all.basic : sizeof all)) return FALSE;
+    memcpy(answer, &all, size);
+    return TRUE;
+}
+
 static BOOL WINAPI set_affinity(HANDLE thread, const GROUP_AFFINITY *affinity, GROUP_AFFINITY *previous) {
     lock();
     migrate(64 * affinity->Group + __builtin_ctzll(affinity->Mask));
@@ -74,7 +96,8 @@ static void *replacement(const char *name) {
         {"ReadThreadProfilingData", read_thread_profiling}, {"SetThreadGroupAffinity", set_affinity},
         {"GetTokenInformation", is_elevated}, {"QueryThreadCycleTime", query_cycle_time},
         {"PdhAddEnglishCounterW", add_counter}, {"PdhGetRawCounterArrayW", raw_counters},
-        {"PdhCalculateCounterFromRawValue", calculate},
+        {"PdhCalculateCounterFromRawValue", calculate}, {"SetWaitableTimer", set_timer},
+        {"QueryInformationJobObject", query_job},
     };
     for (size_t i = 0; !IS_INTRESOURCE(name) && i < ARRAYSIZE(hooks); i++)
         if (!strcmp(name, hooks[i].name)) return hooks[i].function;

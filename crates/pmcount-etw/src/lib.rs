@@ -6,6 +6,7 @@
 
 pub mod attribution;
 mod bytes;
+mod earliest;
 pub mod etl;
 mod event;
 #[cfg(windows)]

@@ -12,8 +12,7 @@ use crate::Event;
 pub enum Action {
     Enter,
     Exit,
-    SwitchOut,
-    SwitchIn,
+    Switch { to: u32 },
     Begin,
     End,
     Cancel,
@@ -25,7 +24,7 @@ pub const NOBODY: u32 = u32::MAX;
 #[derive(Clone, Copy)]
 pub struct Step {
     pub action: Action,
-    /// The thread that the event names. System calls name [`NOBODY`].
+    /// The thread that ran up to the event. System calls name [`NOBODY`].
     pub thread: u32,
     /// The counts since the previous step cannot be trusted.
     pub is_broken: bool,
@@ -65,8 +64,7 @@ impl Cpu {
     pub fn switch(&mut self, new: u32, old: u32, event: &Event, counters: usize) {
         self.end_run();
         self.is_broken |= !self.meter.update(event, counters);
-        self.keep(Action::SwitchOut, old);
-        self.keep(Action::SwitchIn, new);
+        self.keep(Action::Switch { to: new }, old);
     }
 
     #[inline]

@@ -1,13 +1,11 @@
 //! Counts of marked spans: hands each CPU's steps to the thread that ran, in that thread's order.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use super::cpu::{Action, Cpu, NOBODY, Step};
 use super::progress::{Checkpoint, Progress};
-use super::reading::Reading;
+use super::reading::{Reading, TIME};
 use super::thread::{SpanCounts, Thread};
 use super::{ById, of_cpu};
+use crate::earliest::{Earliest, NEVER};
 use crate::{Event, Hook, Marker, Record};
 
 /// The steps of one CPU that may wait for a checkpoint, which bounds memory should checkpoints stop.
@@ -31,29 +29,43 @@ pub struct Spans {
     writer: Option<u32>,
     counters: usize,
     cpus: Vec<(Cpu, Slice)>,
+    /// Those that have begun a span. All others are passed over.
     threads: ById<Thread>,
     /// The times and ids of threads that ended.
     ended: Vec<(u64, u32)>,
     progress: Progress,
-    order: BinaryHeap<Reverse<(u64, usize)>>,
+    order: Earliest,
 }
 
 /// The stay of one thread on a CPU, as far as it has been accounted for.
 struct Slice {
     owner: u32,
     since: u64,
+    /// The owner has yet to be told of the switch that brought it here.
+    is_arriving: bool,
     reading: Reading,
 }
 
 impl Default for Slice {
     fn default() -> Self {
-        Self { owner: NOBODY, since: 0, reading: Reading::default() }
+        Self { owner: NOBODY, since: 0, is_arriving: false, reading: Reading::default() }
     }
 }
 
 impl Slice {
     fn is_ended_by(&self, step: &Step) -> bool {
         step.thread != NOBODY && step.thread != self.owner
+    }
+
+    /// Its place in the order of slices.
+    #[inline]
+    fn turn(&self, cpu: &Cpu, until: u64) -> u64 {
+        match cpu.steps.front().filter(|step| step.time() < until) {
+            _ if self.is_arriving => self.since,
+            Some(step) if self.is_ended_by(step) => step.time(),
+            Some(_) => self.since,
+            None => NEVER,
+        }
     }
 }
 
@@ -78,7 +90,12 @@ impl Spans {
             Hook::MARKER => {
                 let is_ours = |(_, writer): &(Marker, u32)| self.writer.is_none_or(|ours| ours == *writer);
                 match Marker::decode(event.payload).filter(is_ours)?.0 {
-                    Marker::Begin { span } => cpu.marker(Action::Begin, span, 0, event),
+                    Marker::Begin { .. } if event.thread == NOBODY => {}
+                    Marker::Begin { span } => {
+                        let thread = self.threads.entry(event.thread).or_default();
+                        thread.latest_begin = thread.latest_begin.max(event.time);
+                        cpu.marker(Action::Begin, span, 0, event);
+                    }
                     Marker::End { span, tag } => cpu.marker(Action::End, span, tag, event),
                     Marker::Cancel { span } => cpu.marker(Action::Cancel, span, 0, event),
                     other => {
@@ -116,16 +133,12 @@ impl Spans {
     /// Only each thread's own order matters, so whole slices are taken in the order in which they began.
     #[inline(never)]
     fn settle(&mut self, until: u64, mut report: impl FnMut(SpanEnd)) {
-        let next_slice = |cpus: &[(Cpu, Slice)], index: usize| {
-            let (cpu, slice) = &cpus[index];
-            let step = cpu.steps.front().filter(|step| step.time() < until)?;
-            Some(Reverse((if slice.is_ended_by(step) { step.time() } else { slice.since }, index)))
-        };
-        self.order.extend((0..self.cpus.len()).filter_map(|index| next_slice(&self.cpus, index)));
-        while let Some(Reverse((_, index))) = self.order.pop() {
-            self.find_owner(index);
-            self.run_slice(index, until, &mut report);
-            self.order.extend(next_slice(&self.cpus, index));
+        self.order.restart(self.cpus.iter().map(|(cpu, slice)| slice.turn(cpu, until)));
+        while let Some((_, index)) = self.order.first() {
+            self.check_owner(index);
+            while self.run_slice(index, until, &mut report) {}
+            let (cpu, slice) = &self.cpus[index];
+            self.order.set(index, slice.turn(cpu, until));
         }
         for (time, tid) in self.ended.extract_if(.., |(time, _)| *time < until) {
             if self.threads.get_mut(&tid).is_some_and(|thread| !thread.outlives(time)) {
@@ -135,46 +148,45 @@ impl Spans {
         self.progress.settle(until);
     }
 
-    /// Gives the CPU to the thread that its next step names. Unless that is a clean switch, events are missing.
+    /// Gives the CPU to the thread that its next step names. If that is another, a switch is missing.
     #[inline]
-    fn find_owner(&mut self, index: usize) {
+    fn check_owner(&mut self, index: usize) {
         let (cpu, slice) = &mut self.cpus[index];
-        let Some(step) = cpu.steps.front() else { return };
-        if slice.is_ended_by(step) {
-            if slice.owner != NOBODY
-                && let Some(ousted) = self.threads.get_mut(&slice.owner).filter(|thread| thread.cpu == Some(index))
-            {
-                ousted.fault();
-                ousted.cpu = None;
-            }
-            (slice.owner, slice.since) = (step.thread, step.time());
-            if let Some(thread) = self.threads.get_mut(&slice.owner) {
-                if step.action != Action::SwitchIn || thread.cpu.is_some() || thread.time > step.time() {
-                    thread.fault();
-                }
-                thread.cpu = Some(index);
-            }
+        let Some(step) = cpu.steps.front().filter(|step| !slice.is_arriving && slice.is_ended_by(step)) else { return };
+        if let Some(ousted) = self.threads.get_mut(&slice.owner).filter(|thread| thread.cpu == Some(index)) {
+            ousted.fault();
+            ousted.cpu = None;
         }
-        if step.action == Action::Begin && slice.owner != NOBODY {
-            self.threads.entry(slice.owner).or_insert_with(|| Thread::on(index));
+        (slice.owner, slice.since) = (step.thread, step.time());
+        if let Some(thread) = self.threads.get_mut(&slice.owner) {
+            thread.fault();
+            thread.cpu = Some(index);
         }
     }
 
+    /// True if the next slice can follow at once, as nothing depends on its place in the order.
     #[inline]
-    fn run_slice(&mut self, index: usize, until: u64, report: &mut impl FnMut(SpanEnd)) {
+    fn run_slice(&mut self, index: usize, until: u64, report: &mut impl FnMut(SpanEnd)) -> bool {
         let (cpu, slice) = &mut self.cpus[index];
         let mut thread = self.threads.get_mut(&slice.owner);
-        if thread.as_ref().is_some_and(|thread| thread.cpu != Some(index)) {
-            // It has turned up on another CPU, so the switch that took it from this one is missing.
-            slice.owner = NOBODY;
-            return;
+        match (thread.as_deref_mut(), std::mem::take(&mut slice.is_arriving)) {
+            (Some(thread), true) => {
+                let was_running = thread.cpu.replace(index).is_some();
+                if was_running || thread.time > slice.since {
+                    thread.fault();
+                }
+            }
+            (Some(thread), false) if thread.cpu != Some(index) => {
+                // It is newly followed, or has turned up on another CPU without leaving this one.
+                slice.owner = NOBODY;
+                return true;
+            }
+            _ => {}
         }
         while let Some(step) = cpu.steps.front().filter(|step| step.time() < until && !slice.is_ended_by(step)) {
             let (action, [span, tag, ..]) = (step.action, step.reading);
             match (action, thread.as_deref_mut()) {
                 (Action::Begin, Some(thread)) => thread.begin(span, step.time()),
-                // The thread's first span: `find_owner` starts to follow it.
-                (Action::Begin, None) if slice.owner != NOBODY => return,
                 (Action::End, thread) => {
                     let ended = thread.and_then(|thread| thread.end(span));
                     let whole = ended.filter(|(began, _)| !self.progress.is_lost(*began, step.time()));
@@ -190,10 +202,12 @@ impl Spans {
                 }
             }
             cpu.steps.pop_front();
-            if action == Action::SwitchOut {
-                slice.owner = NOBODY;
-                return;
+            if let Action::Switch { to } = action {
+                (slice.owner, slice.since, slice.is_arriving) =
+                    (to, slice.reading[TIME], self.threads.contains_key(&to));
+                return !slice.is_arriving;
             }
         }
+        false
     }
 }

@@ -53,6 +53,8 @@ pub struct Thread {
     pub cpu: Option<usize>,
     /// The time of its latest step.
     pub time: u64,
+    /// When its latest span began, which may not have been accounted for yet.
+    pub latest_begin: u64,
     tally: Tally,
     at_enter: Tally,
     place: Place,
@@ -60,10 +62,6 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn on(cpu: usize) -> Self {
-        Self { cpu: Some(cpu), ..Self::default() }
-    }
-
     /// Some of its events are missing.
     pub fn fault(&mut self) {
         self.tally.faults += 1;
@@ -90,7 +88,7 @@ impl Thread {
                 }
                 self.place = Place::Elsewhere;
             }
-            Action::SwitchOut => (self.cpu, self.tally.switches) = (None, self.tally.switches + 1),
+            Action::Switch { .. } => (self.cpu, self.tally.switches) = (None, self.tally.switches + 1),
             _ => {}
         }
     }
@@ -130,9 +128,9 @@ impl Thread {
         is_bracketed
     }
 
-    /// A thread of this id ended at `time`. Says whether a later one has spans open.
+    /// A thread of this id ended at `time`. Says whether a later one has spans.
     pub fn outlives(&mut self, time: u64) -> bool {
         self.open.retain(|open| open.began > time);
-        !self.open.is_empty()
+        self.latest_begin > time
     }
 }

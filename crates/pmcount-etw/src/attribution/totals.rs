@@ -1,13 +1,15 @@
 //! Counts of each CPU and of a tree of processes, from context switches alone.
 
+use std::ops::Range;
+
 use super::progress::{Checkpoint, Progress};
 use super::reading::{Meter, Reading, TIME, add_difference};
 use super::{ById, Process, Tree, of_cpu};
 use crate::record::Life;
 use crate::{Event, Hook, MAX_COUNTERS, Marker, Record};
 
-/// The changes that may wait for a checkpoint, which bounds memory should checkpoints stop.
-const MAX_CHANGES: usize = 1 << 22;
+/// The slices that may wait for a checkpoint, which bounds memory should checkpoints stop.
+const MAX_SLICES: usize = 1 << 22;
 const IDLE_THREAD: u32 = 0;
 
 /// A running total, in user and kernel mode.
@@ -55,6 +57,7 @@ pub struct Snapshot {
 
 /// A thread's stay on a CPU.
 struct Slice {
+    end: u64,
     thread: u32,
     cpu: u16,
     is_sound: bool,
@@ -62,7 +65,6 @@ struct Slice {
 }
 
 enum Change {
-    Ran(Slice),
     /// The thread's switch from its CPU is missing.
     Vanished(u32),
     ProcessStarted {
@@ -76,16 +78,43 @@ enum Change {
     IsReader(u32),
 }
 
+/// When each thread id belonged to the processes that are followed. With it, slices need not be put in order.
+#[derive(Default)]
+struct Members(ById<Vec<Range<u64>>>);
+
+impl Members {
+    fn set(&mut self, tid: u32, since: u64, is_member: bool) {
+        if let Some(latest) = self.0.get_mut(&tid).and_then(|times| times.last_mut()) {
+            latest.end = latest.end.min(since);
+        }
+        if is_member {
+            self.0.entry(tid).or_default().push(since..u64::MAX);
+        }
+    }
+
+    #[inline]
+    fn has(&self, tid: u32, time: u64) -> bool {
+        self.0.get(&tid).is_some_and(|times| times.iter().rev().any(|times| times.contains(&time)))
+    }
+
+    fn forget_before(&mut self, time: u64) {
+        self.0.retain(|_, times| {
+            times.retain(|times| times.end > time);
+            !times.is_empty()
+        });
+    }
+}
+
 /// Turns a trace with switches, processes and threads into [`Snapshot`]s.
 pub struct Totals {
     writer: u32,
     counters: usize,
     /// Each CPU's counters and current thread.
     cpus: Vec<(Meter, Option<u32>)>,
+    slices: Vec<Slice>,
     changes: Vec<(u64, Change)>,
     processes: Tree,
-    /// The threads of those processes.
-    threads: ById<()>,
+    threads: Members,
     totals: Snapshot,
     progress: Progress,
 }
@@ -95,8 +124,8 @@ impl Totals {
     pub fn new(counters: usize, writer: u32, root: Process) -> Self {
         let mut processes = Tree::default();
         processes.follow(root);
-        let (cpus, changes, threads, totals, progress) = Default::default();
-        Self { writer, counters, cpus, changes, processes, threads, totals, progress }
+        let (cpus, slices, changes, threads, totals, progress) = Default::default();
+        Self { writer, counters, cpus, slices, changes, processes, threads, totals, progress }
     }
 
     /// Takes the next event. If it completes a checkpoint, [`Self::snapshot`] has moved on to that.
@@ -145,37 +174,40 @@ impl Totals {
         if let Some(vanished) = expected.filter(|&thread| thread != old) {
             self.queue(event, Change::Vanished(vanished));
         }
-        self.queue(event, Change::Ran(Slice { thread: old, cpu: event.cpu, is_sound, counts }));
-    }
-
-    #[inline]
-    fn queue(&mut self, event: &Event, change: Change) {
         self.progress.check_arrival(event);
-        if self.changes.len() == MAX_CHANGES {
-            self.changes.clear();
+        if self.slices.len() == MAX_SLICES {
+            self.slices.clear();
             self.progress.lose_unsettled();
         }
+        self.slices.push(Slice { end: event.time, thread: old, cpu: event.cpu, is_sound, counts });
+    }
+
+    fn queue(&mut self, event: &Event, change: Change) {
+        self.progress.check_arrival(event);
         self.changes.push((event.time, change));
     }
 
     fn settle(&mut self, until: u64) {
-        // At equal times a thread must be known before it runs.
-        self.changes.sort_by_key(|(time, change)| (*time, matches!(change, Change::Ran(_))));
+        self.changes.sort_by_key(|(time, _)| *time);
         let settled = self.changes.partition_point(|(time, _)| *time < until);
-        for (_, change) in self.changes.drain(..settled) {
+        for (time, change) in self.changes.drain(..settled) {
             match change {
-                Change::Ran(slice) => {
-                    of_cpu(&mut self.totals.cpus, slice.cpu).add(&slice);
-                    if self.threads.contains_key(&slice.thread) {
-                        self.totals.processes.add(&slice);
-                    }
-                }
-                Change::Vanished(tid) => self.totals.processes.faults += u64::from(self.threads.contains_key(&tid)),
+                Change::Vanished(tid) => self.totals.processes.faults += u64::from(self.threads.has(tid, time)),
                 Change::ProcessStarted { pid, parent } => self.processes.start(pid, parent),
-                Change::ThreadStarted { pid, tid } if self.processes.contains(pid) => _ = self.threads.insert(tid, ()),
-                Change::ThreadStarted { tid, .. } | Change::IsReader(tid) => _ = self.threads.remove(&tid),
+                Change::ThreadStarted { pid, tid } => self.threads.set(tid, time, self.processes.contains(pid)),
+                Change::IsReader(tid) => self.threads.set(tid, time, false),
             }
         }
+        self.slices.retain(|slice| {
+            if slice.end < until {
+                of_cpu(&mut self.totals.cpus, slice.cpu).add(slice);
+                if self.threads.has(slice.thread, slice.end) {
+                    self.totals.processes.add(slice);
+                }
+            }
+            slice.end >= until
+        });
+        self.threads.forget_before(until);
         self.progress.settle(until);
     }
 }

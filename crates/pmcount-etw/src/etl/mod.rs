@@ -13,13 +13,13 @@ mod header;
 mod profile;
 mod xpress;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::Event;
 use crate::attribution::{SpanEnd, Spans};
 use crate::bytes::Fields;
+use crate::earliest::{Earliest, NEVER};
 use buffer::{Buffer, Stream};
 pub use header::parse_event;
 pub use profile::{Entry, Sample};
@@ -141,15 +141,10 @@ impl<'a> File<'a> {
     /// The first damage found, after everything that is readable has been visited.
     pub fn for_each_event(&self, mut visit: impl FnMut(&Event)) -> Result<(), Error> {
         let mut streams: Vec<Stream> = self.buffers_by_cpu.values().map(|buffers| Stream::new(buffers)).collect();
-        let mut earliest: BinaryHeap<_> = (0..streams.len()).map(|index| Reverse((0, index))).collect();
-        while let Some(Reverse((_, mut index))) = earliest.pop() {
-            // Stay on one CPU until another has an earlier event, and then swap the two in one step.
-            loop {
-                let until = earliest.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
-                let Some(next_time) = streams[index].visit_until(until, &mut visit) else { break };
-                let Some(mut top) = earliest.peek_mut() else { break };
-                Reverse((_, index)) = std::mem::replace(&mut *top, Reverse((next_time, index)));
-            }
+        let mut earliest = Earliest::default();
+        earliest.restart(streams.iter().map(|_| 0));
+        while let Some((time, index)) = earliest.first() {
+            earliest.set(index, streams[index].visit_until(time, &mut visit).unwrap_or(NEVER));
         }
         streams.into_iter().find_map(|stream| stream.damage).or(self.unreadable_rest.clone()).map_or(Ok(()), Err)
     }

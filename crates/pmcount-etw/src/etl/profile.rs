@@ -1,6 +1,6 @@
 //! Joins samples with their process, interval and stack, which are all separate events.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use super::{Error, File};
 use crate::attribution::Tree;
@@ -56,10 +56,12 @@ impl File<'_> {
         let mut intervals = HashMap::new();
         let mut pids = HashMap::from([(0, 0)]);
         let mut followed: Option<Tree> = None;
+        let mut sampled = BTreeSet::new();
         // Keys are defined after their use, and so may intervals and threads be. The second pass reports any damage.
         let _ = self.for_each_event(|event| match event.decode() {
             Some(Record::StackDefinition { key, frames }) => keys.define(key, event.time, frames.collect()),
             Some(Record::Interval { source, interval, .. }) => _ = intervals.entry(source).or_insert(interval),
+            Some(Record::Sample { source, .. }) => _ = sampled.insert(u32::from(source)),
             Some(Record::Thread { pid, tid, .. }) => _ = pids.entry(tid).or_insert(pid),
             None if event.hook == Hook::MARKER => {
                 if let Some((Marker::Follow(root), _)) = Marker::decode(event.payload) {
@@ -92,6 +94,8 @@ impl File<'_> {
                 Record::StackKey { time, tid, key, .. } => {
                     return join.stack(owner(tid, event.cpu), time, keys.frames(key, event.time));
                 }
+                // Windows logs the timer's interval whether or not it is in use.
+                Record::Interval { source: 0, .. } if !sampled.is_empty() && !sampled.contains(&0) => return,
                 Record::Interval { source, interval, .. } => _ = intervals.insert(source, interval),
                 Record::Thread { life: Life::End, tid, .. } => join.release(owner(tid, event.cpu)),
                 Record::Thread { pid, tid, .. } => _ = pids.insert(tid, pid),

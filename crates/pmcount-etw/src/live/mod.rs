@@ -35,7 +35,7 @@ pub use tracer::{Span, Tracer};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// The variable through which a program tells those that it starts to join its trace.
-pub const SHARE_VARIABLE: &str = "PMCOUNT_TRACE";
+pub const SHARE_VARIABLE: &str = "PMCOUNT_ETW";
 
 /// Nothing here panics halfway through a change, so a poisoned lock is as good as any.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

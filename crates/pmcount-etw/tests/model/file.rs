@@ -26,6 +26,7 @@ pub fn encode(event: &Logged, out: &mut Vec<u8>) {
     out.resize(out.len().next_multiple_of(8), 0);
 }
 
+#[allow(dead_code, reason = "the benchmark only encodes")]
 pub fn write(events: &[Logged]) -> Vec<u8> {
     let mut file = Vec::new();
     let mut write_buffer = |cpu: u16, events: &mut Vec<u8>| {

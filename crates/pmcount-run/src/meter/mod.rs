@@ -126,6 +126,12 @@ fn complete(event: &Event, counted: Count, elapsed: Duration, usage: Option<&Usa
             note: Some("elapsed time less CPU time, which understates it when threads run side by side".into()),
             ..event.blank(mode).with_value(value).weakened(Status::Estimated)
         },
+        // Windows keeps CPU time in ticks of its scheduler, and in cycles that only a measured rate turns into time.
+        Some(value)
+            if cfg!(windows) && event.blank(mode).unit.is_some() && !event.is("time") && !event.is("wall-time") =>
+        {
+            event.blank(mode).with_value(value).weakened(Status::Estimated)
+        }
         Some(value) => event.blank(mode).with_value(value),
         None if is_time => event.blank(mode).absent(Absence::not_counted(
             "it is known only for a whole command that pmcount starts; task-clock gives CPU time",

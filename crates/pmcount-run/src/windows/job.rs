@@ -22,7 +22,8 @@ unsafe extern "system" {
 struct ExtendedAccounting {
     basic_io_and_disk: [u64; 17],
     switches: u64,
-    cycles_and_ready_time: [u64; 2],
+    cycle_time: u64,
+    ready_time: u64,
     energy: [[u64; 17]; 2],
 }
 
@@ -71,40 +72,34 @@ impl Job {
         (succeeded != 0).then_some(answer)
     }
 
-    /// What the whole tree has used. Every process has faults and switches, so zero means that they are not kept, as
-    /// under Wine. Only the command's own figures are then to be had, and they stand if it started no other process.
+    /// What the whole tree has used. Every process has faults, so zero means that no account is kept, as under Wine.
     pub fn usage(&self, command: &Child) -> Usage {
-        let Some(basic) =
-            self.query::<jobs::JOBOBJECT_BASIC_ACCOUNTING_INFORMATION>(jobs::JobObjectBasicAccountingInformation)
-        else {
-            return Usage::default();
-        };
-        let own = Process::open(command.id())
-            .ok()
-            .filter(|_| basic.TotalProcesses <= 1)
-            .map(|it| it.usage())
-            .unwrap_or_default();
-        if basic.TotalPageFaultCount == 0 {
-            return own;
-        }
-        let time = |hundreds_of_nanoseconds: i64| Some(Duration::from_nanos(100 * hundreds_of_nanoseconds as u64));
+        let basic =
+            self.query::<jobs::JOBOBJECT_BASIC_ACCOUNTING_INFORMATION>(jobs::JobObjectBasicAccountingInformation);
+        let Some(basic) = basic.filter(|basic| basic.TotalPageFaultCount > 0) else { return Usage::default() };
+        let extended = self.query::<ExtendedAccounting>(EXTENDED_ACCOUNTING).filter(|all| all.switches > 0);
+        let [user, system] =
+            [basic.TotalUserTime, basic.TotalKernelTime].map(|time| Duration::from_nanos(100 * time as u64));
+        // Those times are whole ticks of the scheduler. On x86 the cycle time is exact, and they only divide it.
+        let is_exact = cfg!(target_arch = "x86_64") && pmcount::clock::uses_counter();
+        let cycles = extended.as_ref().map(|all| all.cycle_time).filter(|&cycles| is_exact && cycles > 0);
+        let all = cycles.map_or(user + system, |cycles| Duration::from_secs_f64(cycles as f64 / pmcount::clock::hz()));
+        let system = if system.is_zero() { system } else { all.mul_f64(system.div_duration_f64(user + system)) };
+        let alone = Process::open(command.id()).ok().filter(|_| basic.TotalProcesses == 1);
         Usage {
-            user: time(basic.TotalUserTime),
-            system: time(basic.TotalKernelTime),
+            user: Some(all.saturating_sub(system)),
+            system: Some(system),
             faults: Some(basic.TotalPageFaultCount.into()),
-            switches: self.query(EXTENDED_ACCOUNTING).map(|all: ExtendedAccounting| all.switches).filter(|&it| it > 0),
-            ..own
+            switches: extended.map(|all| all.switches),
+            peak_memory: alone.and_then(|process| process.usage().peak_memory),
+            ..Usage::default()
         }
     }
 
     pub fn usage_of_nothing() -> Usage {
         let switches = Self::new().query(EXTENDED_ACCOUNTING).map(|_: ExtendedAccounting| 0);
-        Usage {
-            user: Some(Duration::ZERO),
-            system: Some(Duration::ZERO),
-            faults: Some(0),
-            switches,
-            ..Usage::default()
-        }
+        let faults = Process::open(std::process::id()).ok().and_then(|own| own.usage().faults).map(|_| 0);
+        let time = faults.map(|_| Duration::ZERO);
+        Usage { user: time, system: time, faults, switches, ..Usage::default() }
     }
 }

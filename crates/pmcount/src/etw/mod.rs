@@ -38,7 +38,8 @@ pub(crate) fn define(name: &str) -> Option<Definition> {
 
 /// What a trace must count for `event`, or why it cannot.
 pub fn counter_of(event: &Event) -> Result<Counter, Absence> {
-    let unknown = || Absence::unsupported("Windows does not count it for this subject");
+    let unknown =
+        || Absence::unsupported("this system keeps no such count here; `pmcount list` shows those that it does");
     if let Some(absence) = &event.definition.missing {
         return Err(absence.clone());
     }

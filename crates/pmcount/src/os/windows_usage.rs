@@ -66,8 +66,9 @@ pub fn usage(scope: Scope) -> Usage {
         Scope::Process => {
             let (mut memory, size) = (PROCESS_MEMORY_COUNTERS::default(), size_of::<PROCESS_MEMORY_COUNTERS>() as u32);
             // SAFETY: the pseudo-handle is always valid, and the size is that of the value.
-            let succeeded = unsafe { K32GetProcessMemoryInfo(GetCurrentProcess(), &mut memory, size) };
-            Usage { faults: (succeeded != 0).then_some(memory.PageFaultCount.into()), switches: None }
+            unsafe { K32GetProcessMemoryInfo(GetCurrentProcess(), &mut memory, size) };
+            // Every process has faults, so zero means that they are not kept.
+            Usage { faults: Some(memory.PageFaultCount.into()).filter(|&faults| faults > 0), switches: None }
         }
     }
 }

@@ -144,9 +144,9 @@ impl Test<'_> {
             (0..tries).map(time).min().unwrap_or_default().as_nanos() as f64
         };
         let span = fastest(&|| black_box(tracer).begin().0.end(), 50);
-        self.note("empty span ns", json!(span), nanoseconds(span));
+        self.note("an empty span", json!({ "ns": span }), nanoseconds(span));
         let flush = fastest(&|| _ = live::settle(PATIENCE), TRIES);
-        self.note("flush ns", json!(flush), nanoseconds(flush));
+        self.note("a flush", json!({ "ns": flush }), nanoseconds(flush));
     }
 
     fn largest_list(&mut self) {

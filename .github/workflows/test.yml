@@ -1,0 +1,32 @@
+name: test
+
+on:
+  push:
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install Rust
+        run: rustup toolchain install stable --profile minimal --no-self-update && rustup default stable
+      - name: Test
+        run: cargo test --workspace --locked --no-fail-fast
+      - name: Self-test
+        if: ${{ !cancelled() }}
+        run: |
+          cargo run --locked -p pmcount-cli -- doctor
+          cargo run --locked -p pmcount-cli -- doctor --json -o doctor.json
+          if grep -Eq '"passed": ?false' doctor.json; then exit 1; fi

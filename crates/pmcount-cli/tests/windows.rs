@@ -1,0 +1,209 @@
+//! The command on Windows: against the fake of `rigs/windows --fake-etw`, and on whatever is really there.
+
+#![cfg(windows)]
+
+#[path = "../../pmcount-etw/tests/live/fake.rs"]
+mod fake;
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+use fake::{START_UP, child, is_child, machine, work};
+use serde_json::Value;
+
+const EXIT_3: [&str; 4] = ["cmd", "/c", "exit", "3"];
+
+fn pmcount(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pmcount"));
+    command.current_dir(folder).args(arguments);
+    command
+}
+
+/// Runs a subcommand with `--json`, which the rest of the command line follows.
+fn json(subcommand: &str, rest: impl FnOnce(&mut Command) -> &mut Command) -> (Value, Output) {
+    let folder = tempfile::tempdir().unwrap();
+    let output = rest(&mut pmcount(folder.path(), &[subcommand, "--json", "-o", "out.json"])).output().unwrap();
+    let text = std::fs::read(folder.path().join("out.json")).unwrap_or_default();
+    (serde_json::from_slice(&text).unwrap_or_else(|_| panic!("{output:?}")), output)
+}
+
+/// Adds this test program as the command, to run the test `name` in `role`.
+fn playing<'a>(command: &'a mut Command, name: &str, role: &str) -> &'a mut Command {
+    let child = child(name);
+    command.arg("--").arg(child.get_program()).args(child.get_args()).env("IS_CHILD", role)
+}
+
+fn event<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array()
+        .unwrap()
+        .iter()
+        .find(|count| count["event"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {list}"))
+}
+
+#[test]
+fn stat_ends_as_its_command_did_and_counts_or_says_why_not() {
+    let (result, output) = json("stat", |command| command.args(["-e", "time,cycles"]).args(EXIT_3));
+    assert_eq!(output.status.code(), Some(3));
+    assert!(event(&result["counts"], "time")["value"].as_u64().unwrap() > 0);
+    let cycles = event(&result["counts"], "cycles");
+    assert!(cycles["value"].as_u64() > Some(0) || cycles["reason"].as_str().unwrap().contains("; "), "{cycles}");
+    assert_eq!(pmcount(Path::new("."), &["stat", "no-such-program"]).output().unwrap().status.code(), Some(127));
+}
+
+#[test]
+fn doctor_and_list_work_with_or_without_counters() {
+    let (findings, _) = json("doctor", |command| command);
+    assert_eq!(findings["pmu"]["available"] == true, findings["pmu"]["reason"].is_null(), "{findings}");
+    assert_eq!(event(&json("list", |command| command.arg("time")).0["events"], "time")["available"], true);
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn stat_counts_a_tree_and_gathers_its_regions() {
+    const NAME: &str = "stat_counts_a_tree_and_gathers_its_regions";
+    match std::env::var("IS_CHILD").as_deref() {
+        Ok("parent") => return assert!(child(NAME).env("IS_CHILD", "plain").output().unwrap().status.success()),
+        Ok("plain") => return work(4200),
+        Ok(role) => {
+            for _ in 0..3 {
+                pmcount::region!("step");
+                work(5000);
+            }
+            if role == "exits" {
+                std::process::exit(0);
+            }
+            return;
+        }
+        Err(_) => {}
+    }
+    let machine = machine();
+    let traced_calls = machine.count(c"ever-tracing-calls");
+    let (result, _) = json("stat", |command| playing(command, NAME, "parent"));
+    let instructions = event(&result["counts"], "instructions");
+    assert_eq!((&instructions["value"], &instructions["mode"]), (&(2 * START_UP + 4200).into(), &"all".into()));
+    assert_eq!(machine.count(c"ever-tracing-calls"), traced_calls);
+
+    for role in ["returns", "exits"] {
+        let started = machine.count(c"started");
+        let (result, _) = json("stat", |command| playing(command.args(["-e", "instructions,r0102"]), NAME, role));
+        let step = &result["regions"][0];
+        assert_eq!(
+            (&step["calls"], &event(&step["counts"], "instructions")["value"]),
+            (&3.into(), &15_000.into()),
+            "{step}"
+        );
+        assert_eq!(event(&step["counts"], "r0102")["value"], 153 * 0x102);
+        assert_eq!(
+            (machine.count(c"started"), machine.count(c"sessions")),
+            (started + 1, 0),
+            "it joins the trace of stat"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn stat_without_elevation_gives_cpu_time_and_switches_and_the_cure() {
+    let machine = machine();
+    machine.set("not-elevated");
+    let output = pmcount(Path::new("."), &["stat"]).args(EXIT_3).output().unwrap();
+    let text = String::from_utf8(output.stderr).unwrap();
+    let has_line = |figure, name| text.lines().any(|line| line.contains(figure) && line.contains(name));
+    assert!(
+        has_line("77 ", "context-switches") && has_line("1,234", "page-faults") && has_line("ms", "task-clock"),
+        "{text}"
+    );
+    assert_eq!(text.matches("Run as administrator").count(), 1, "{text}");
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn stat_counts_a_running_process_and_cpus() {
+    let _machine = machine();
+    for subject in [["-p", &std::process::id().to_string()], ["-C", "0"]] {
+        let (result, _) =
+            json("stat", |command| command.args(["-e", "cycles,context-switches"]).args(subject).args(EXIT_3));
+        assert!(
+            ["cycles", "context-switches"].iter().all(|name| event(&result["counts"], name)["value"].is_u64()),
+            "{result}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn the_self_test_passes_on_instructions_that_are_really_executed_and_its_trace_replays() {
+    let (machine, folder) = (machine(), tempfile::tempdir().unwrap());
+    let trace = folder.path().join("saved trace.etl");
+    machine.set("step");
+    let (findings, _) = json("doctor", |command| command.arg("--save-trace").arg(&trace));
+    machine.set("");
+    assert_eq!(
+        findings["problems"].as_array().unwrap().iter().filter(|it| it.to_string().contains("trace")).count(),
+        0,
+        "{findings}"
+    );
+    for test in ["marker_order", "a_known_loop", "a_sleep"] {
+        assert_eq!(findings["etw"][test]["passed"], true, "{findings}");
+    }
+    let (replay, _) = json("doctor", |command| command.arg("--replay").arg(&trace));
+    assert!(replay["spans"].as_array().unwrap().iter().any(|span| span["counters"][0].as_u64() > Some(20_000_000)));
+    let cleanup = pmcount(folder.path(), &["doctor", "--cleanup"]).output().unwrap();
+    assert_eq!(String::from_utf8(cleanup.stdout).unwrap().trim(), "Nothing was left behind.");
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn list_shows_the_machines_own_names() {
+    let _machine = machine();
+    let (list, _) = json("list", |command| command.arg("llc"));
+    assert_eq!(["LLCMisses", "LLC-loads"].map(|name| event(&list["events"], name)["available"] == true), [true, false]);
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn record_samples_the_command_alone_and_falls_back_to_the_timer() {
+    if is_child() {
+        return work(500_000);
+    }
+    const NAME: &str = "record_samples_the_command_alone_and_falls_back_to_the_timer";
+    let (machine, folder) = (machine(), tempfile::tempdir().unwrap());
+    for (fault, name, period) in [("", "cycles", 2 * (START_UP + 500_000)), ("no-pmu", "cpu-clock", 15_000_000)] {
+        machine.set(fault);
+        let mut record =
+            pmcount(folder.path(), &["record", "-g", "-c", if fault.is_empty() { "10000" } else { "250000" }]);
+        let mut running = playing(&mut record, NAME, "worker").stderr(std::process::Stdio::null()).spawn().unwrap();
+        // The kernel samples this process too.
+        while running.try_wait().unwrap().is_none() {
+            work(100_000);
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        let (report, _) = json("report", |command| command.arg("-i").arg(folder.path().join("perf.etl")));
+        assert_eq!(
+            (&report["events"][0]["event"], &report["events"][0]["period"]),
+            (&name.into(), &period.into()),
+            "{report}"
+        );
+    }
+    assert!(folder.path().join("perf.etl.old").exists());
+    assert_eq!([c"sessions", c"sampled", c"timer"].map(|what| machine.count(what)), [0, 0, 10_000]);
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn monitor_takes_frequency_from_the_trace_or_else_from_windows() {
+    let machine = machine();
+    for (fault, ipc) in [("", Some(0.5)), ("not-elevated", None)] {
+        machine.set(fault);
+        let (line, _) = json("monitor", |command| command.args(["-n", "1", "-I", "200"]));
+        let counts = &line["cpus"][0]["counts"];
+        assert!(
+            event(counts, "frequency")["value"].as_f64() > Some(1e8) && event(counts, "busy")["value"].is_number(),
+            "{line}"
+        );
+        let found = counts.as_array().unwrap().iter().find(|count| count["event"] == "ipc");
+        assert_eq!(found.and_then(|count| count["value"].as_f64()), ipc, "{line}");
+        assert!(line.to_string().contains("package-power"), "{line}");
+    }
+}

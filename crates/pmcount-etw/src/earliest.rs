@@ -1,0 +1,41 @@
+//! Merges streams by time.
+
+use std::hint::select_unpredictable;
+
+/// A stream that has nothing more.
+pub const NEVER: u64 = u64::MAX;
+
+/// A tournament among the next times of several streams. Which wins cannot be predicted, so unlike a heap it does not
+/// branch on that.
+#[derive(Default)]
+pub struct Earliest {
+    /// Node `n` holds the winner of `2n` and `2n + 1`. The second half holds the streams.
+    nodes: Vec<(u64, usize)>,
+}
+
+impl Earliest {
+    pub fn restart(&mut self, times: impl ExactSizeIterator<Item = u64>) {
+        self.nodes.clear();
+        self.nodes.resize(2 * times.len().next_power_of_two(), (NEVER, 0));
+        times.enumerate().for_each(|(stream, time)| self.set(stream, time));
+    }
+
+    #[inline]
+    pub fn set(&mut self, stream: usize, time: u64) {
+        let (mut node, mut winner) = (self.nodes.len() / 2 + stream, (time, stream));
+        while node > 1 {
+            self.nodes[node] = winner;
+            let rival = self.nodes[node ^ 1];
+            let loses = rival.0 < winner.0;
+            winner = (select_unpredictable(loses, rival.0, winner.0), select_unpredictable(loses, rival.1, winner.1));
+            node /= 2;
+        }
+        self.nodes[1] = winner;
+    }
+
+    /// The earliest time and its stream.
+    #[inline]
+    pub fn first(&self) -> Option<(u64, usize)> {
+        self.nodes.get(1).copied().filter(|&(time, _)| time != NEVER)
+    }
+}
