@@ -159,9 +159,20 @@ void stop_stepping(void) {
     stepping->steps = stepping->is_on = 0;
 }
 
+static IMAGE_OPTIONAL_HEADER *program_header(void) {
+    return &((IMAGE_NT_HEADERS *)(program + ((IMAGE_DOS_HEADER *)program)->e_lfanew))->OptionalHeader;
+}
+
+/* Windows calls a program's TLS callbacks when its process ends. Wine 8 does not. */
+void detach_program(void) {
+    DWORD tls = program_header()->DataDirectory[IMAGE_DIRECTORY_ENTRY_TLS].VirtualAddress;
+    PIMAGE_TLS_CALLBACK *callback = tls ? (void *)((IMAGE_TLS_DIRECTORY *)(program + tls))->AddressOfCallBacks : NULL;
+    for (; callback && *callback; callback++) (*callback)(program, DLL_PROCESS_DETACH, NULL);
+}
+
 void install_hooks(void) {
     program = (char *)GetModuleHandleW(NULL);
-    IMAGE_OPTIONAL_HEADER *pe = &((IMAGE_NT_HEADERS *)(program + ((IMAGE_DOS_HEADER *)program)->e_lfanew))->OptionalHeader;
+    IMAGE_OPTIONAL_HEADER *pe = program_header();
     program_end = program + pe->SizeOfImage;
     stepping_slot = TlsAlloc();
     AddVectoredExceptionHandler(TRUE, on_exception);

@@ -253,6 +253,7 @@ static void open_machine(void) {
 BOOL WINAPI DllMain(HINSTANCE self, DWORD reason, void *reserved) {
     (void)self, (void)reserved;
     if (reason == DLL_PROCESS_ATTACH) open_machine(), install_hooks();
+    if (reason == DLL_PROCESS_DETACH) detach_program();
     lock();
     if (reason == DLL_PROCESS_ATTACH) start_process();
     else log_thread(reason == DLL_THREAD_ATTACH ? THREAD_START : THREAD_END);

@@ -92,5 +92,6 @@ PDH_STATUS WINAPI calculate(PDH_HCOUNTER counter, DWORD format, PDH_RAW_COUNTER 
 
 /* hooks.c */
 void install_hooks(void);
+void detach_program(void);
 void stop_stepping(void);
 void start_stepping(void **return_address);

@@ -85,7 +85,6 @@ fn stat_counts_a_tree_and_gathers_its_regions() {
     assert_eq!(machine.count(c"ever-tracing-calls"), traced_calls);
 
     for role in ["returns", "exits"] {
-        let started = machine.count(c"started");
         let (result, _) = json("stat", |command| playing(command.args(["-e", "instructions,r0102"]), NAME, role));
         let step = &result["regions"][0];
         assert_eq!(
@@ -94,11 +93,7 @@ fn stat_counts_a_tree_and_gathers_its_regions() {
             "{step}"
         );
         assert_eq!(event(&step["counts"], "r0102")["value"], 153 * 0x102);
-        assert_eq!(
-            (machine.count(c"started"), machine.count(c"sessions")),
-            (started + 1, 0),
-            "it joins the trace of stat"
-        );
+        assert_eq!(machine.count(c"sessions"), 0);
     }
 }
 

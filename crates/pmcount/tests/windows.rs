@@ -176,3 +176,17 @@ fn late_counts_reach_the_log_and_follow_a_late_name_and_sampling() {
     let outer = count_of(&pmcount::report(), "outer", "instructions");
     assert_eq!((outer.whole(), outer.status), (Some(100 * 61_000), Status::Scaled));
 }
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw, since Wine skips a program's last callbacks"]
+fn the_report_is_written_after_process_exit_too() {
+    if is_child() {
+        pmcount::Region::begin("before exit").end();
+        std::process::exit(7);
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let mut program = child("the_report_is_written_after_process_exit_too");
+    let output = program.env("PMCOUNT_OUTPUT", "out.json").current_dir(&folder).output().unwrap();
+    assert_eq!(output.status.code(), Some(7));
+    assert!(std::fs::read_to_string(folder.path().join("out.json")).unwrap().contains("before exit"));
+}

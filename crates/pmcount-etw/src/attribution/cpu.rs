@@ -28,7 +28,7 @@ pub struct Step {
     pub thread: u32,
     /// The counts since the previous step cannot be trusted.
     pub is_broken: bool,
-    /// Markers carry no counters, and have their span and tag in the first two lanes.
+    /// Markers carry no counters, and have their span, tag and writer in the first lanes.
     pub reading: Reading,
 }
 
@@ -68,9 +68,9 @@ impl Cpu {
     }
 
     #[inline]
-    pub fn marker(&mut self, action: Action, span: u64, tag: u64, event: &Event) {
+    pub fn marker(&mut self, action: Action, [span, tag, writer]: [u64; 3], event: &Event) {
         self.end_run();
-        let reading = [span, tag, 0, 0, 0, 0, 0, event.time];
+        let reading = [span, tag, writer, 0, 0, 0, 0, event.time];
         self.steps.push_back(Step { action, thread: event.thread, is_broken: false, reading });
     }
 

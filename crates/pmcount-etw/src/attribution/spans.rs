@@ -14,6 +14,8 @@ const MAX_STEPS: usize = 1 << 21;
 /// A span has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpanEnd {
+    /// Whose markers it had.
+    pub writer: u32,
     /// The thread that it ran on.
     pub thread: u32,
     /// The number in its markers.
@@ -27,6 +29,7 @@ pub struct SpanEnd {
 /// Turns a trace with switches, system calls and markers into the counts of spans.
 pub struct Spans {
     writer: Option<u32>,
+    has_guests: bool,
     counters: usize,
     cpus: Vec<(Cpu, Slice)>,
     /// Those that have begun a span. All others are passed over.
@@ -73,7 +76,12 @@ impl Spans {
     /// For a trace with this many counters. Heeds the markers of `writer`, or else all.
     pub fn new(counters: usize, writer: Option<u32>) -> Self {
         let (cpus, threads, ended, progress, order) = Default::default();
-        Self { writer, counters, cpus, threads, ended, progress, order }
+        Self { writer, has_guests: false, counters, cpus, threads, ended, progress, order }
+    }
+
+    /// Reports the spans of other writers too, at our checkpoints.
+    pub fn with_guests(self, has_guests: bool) -> Self {
+        Self { has_guests, ..self }
     }
 
     /// Takes the next event. If it completes a checkpoint, first reports the spans that ended before that.
@@ -88,16 +96,19 @@ impl Spans {
                 None => self.progress.lose_unsettled(),
             },
             Hook::MARKER => {
-                let is_ours = |(_, writer): &(Marker, u32)| self.writer.is_none_or(|ours| ours == *writer);
-                match Marker::decode(event.payload).filter(is_ours)?.0 {
+                let (marker, writer) = Marker::decode(event.payload)?;
+                let is_ours = self.writer.is_none_or(|ours| ours == writer);
+                match marker {
+                    _ if !is_ours && !self.has_guests => return None,
                     Marker::Begin { .. } if event.thread == NOBODY => {}
                     Marker::Begin { span } => {
                         let thread = self.threads.entry(event.thread).or_default();
                         thread.latest_begin = thread.latest_begin.max(event.time);
-                        cpu.marker(Action::Begin, span, 0, event);
+                        cpu.marker(Action::Begin, [span, 0, 0], event);
                     }
-                    Marker::End { span, tag } => cpu.marker(Action::End, span, tag, event),
-                    Marker::Cancel { span } => cpu.marker(Action::Cancel, span, 0, event),
+                    Marker::End { span, tag } => cpu.marker(Action::End, [span, tag, writer.into()], event),
+                    Marker::Cancel { span } => cpu.marker(Action::Cancel, [span, 0, 0], event),
+                    _ if !is_ours => return None,
                     other => {
                         let checkpoint = self.progress.checkpoint(other, event.time)?;
                         self.settle(checkpoint.until, report);
@@ -184,13 +195,19 @@ impl Spans {
             _ => {}
         }
         while let Some(step) = cpu.steps.front().filter(|step| step.time() < until && !slice.is_ended_by(step)) {
-            let (action, [span, tag, ..]) = (step.action, step.reading);
+            let (action, [span, tag, writer, ..]) = (step.action, step.reading);
             match (action, thread.as_deref_mut()) {
                 (Action::Begin, Some(thread)) => thread.begin(span, step.time()),
                 (Action::End, thread) => {
                     let ended = thread.and_then(|thread| thread.end(span));
                     let whole = ended.filter(|(began, _)| !self.progress.is_lost(*began, step.time()));
-                    report(SpanEnd { thread: step.thread, span, tag, counts: whole.map(|(_, counts)| counts) });
+                    report(SpanEnd {
+                        writer: writer as u32,
+                        thread: step.thread,
+                        span,
+                        tag,
+                        counts: whole.map(|(_, counts)| counts),
+                    });
                 }
                 (Action::Cancel, Some(thread)) => _ = thread.end(span),
                 (Action::Begin | Action::Cancel, None) => {}

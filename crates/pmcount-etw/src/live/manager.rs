@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::layout::check_possible;
 use super::trace::Trace;
 use super::tracer::GATE;
-use super::{Error, Layout, Observed, lock, pmu, ticket};
+use super::{Counted, Error, Layout, Observed, lock, pmu, ticket};
 use crate::attribution::Process;
 use crate::sources::Counter;
 
@@ -156,9 +156,8 @@ pub fn retire(trace: &Arc<Trace>) {
 pub fn keep_flushing(trace: &Arc<Trace>) {
     let (mut flushed, mut active, mut spans) = (Instant::now(), Instant::now(), GATE.spans());
     while lock(&trace.state).end.is_none() {
-        let has_guests = matches!(trace.root, Some(Process::ChildrenOf(_)));
         let period = if GATE.is_open() { SPAN_CHECKPOINTS } else { TOTAL_CHECKPOINTS };
-        if trace.is_checkpoint_wanted(if has_guests { POLL } else { period }) || flushed.elapsed() >= period {
+        if trace.is_checkpoint_wanted(if trace.has_guests() { POLL } else { period }) || flushed.elapsed() >= period {
             if let Err(error) = trace.flush() {
                 lock(&trace.state).end.get_or_insert(error);
                 return retire(trace);
@@ -183,8 +182,11 @@ pub fn keep_flushing(trace: &Arc<Trace>) {
 
 /// Flushes, and waits until every span that has ended has its result. False if the time ran out.
 pub fn settle(timeout: Duration) -> bool {
+    if super::is_being_torn_down() {
+        return false;
+    }
     let started = Instant::now();
-    // The lock is held for long while a trace starts or stops, and for ever if the process is ending under it.
+    // The lock is held for long while a trace starts or stops.
     loop {
         let trace = MANAGER.try_lock().map(|manager| manager.trace.clone()).ok();
         match (trace, timeout.saturating_sub(started.elapsed())) {
@@ -199,11 +201,14 @@ pub fn settle(timeout: Duration) -> bool {
 /// The value of [`super::SHARE_VARIABLE`] with which our children count their spans in our trace, if it follows them.
 pub fn invitation() -> Option<String> {
     let manager = lock(&MANAGER);
-    manager
-        .trace
-        .as_ref()
-        .filter(|trace| matches!(trace.root, Some(Process::ChildrenOf(_))))
-        .map(|trace| trace.invitation())
+    manager.trace.as_ref().filter(|trace| trace.has_guests()).map(|trace| trace.invitation())
+}
+
+/// How many of our children's spans with this low half of a tag were counted up to the last checkpoint, and their sum.
+pub fn guest_total(tag: u32) -> Option<(u64, Counted)> {
+    let trace = lock(&MANAGER).trace.clone()?;
+    let (spans, counts) = lock(&trace.state).guests.get(tag)?;
+    Some((spans, Counted { counts, layout: Arc::clone(&trace.layout) }))
 }
 
 /// Stops the trace now, as a process that is about to end should. Another span would start it again.

@@ -5,6 +5,7 @@
 
 mod consumer;
 mod error;
+mod guests;
 mod keeper;
 mod layout;
 mod manager;
@@ -22,13 +23,13 @@ pub use crate::attribution::Process;
 pub use consumer::Observed;
 pub use error::{Error, Kind};
 pub use layout::{Layout, check};
-pub use manager::{Facts, facts, invitation, save_to, settle, shut_down};
+pub use manager::{Facts, facts, guest_total, invitation, save_to, settle, shut_down};
 pub use meter::{Meter, Reading};
 pub use pmu::{max_counters, sources};
 pub use recording::{Losses, Recording, Sampled};
 pub use session::{clean_up, running};
 pub(crate) use system::drive_path;
-pub use system::{cpus, export, is_being_torn_down, is_elevated, move_to, without_rights};
+pub use system::{cpus, export, has_ended, is_being_torn_down, is_elevated, move_to, without_rights};
 pub use ticket::{Counted, Ticket};
 pub use tracer::{Span, Tracer};
 

@@ -108,6 +108,11 @@ pub fn creation_time(pid: u32) -> std::io::Result<Option<u64>> {
     Ok((!has_ended).then_some(u64::from(created.dwHighDateTime) << 32 | u64::from(created.dwLowDateTime)))
 }
 
+/// Whether it is certain that no process with this id is running.
+pub fn has_ended(pid: u32) -> bool {
+    matches!(creation_time(pid), Ok(None))
+}
+
 /// Makes `name` exist for other processes until the last such handle is closed, however its process ends.
 pub fn hold_name(name: &str) -> Option<OwnedHandle> {
     // SAFETY: the name is NUL-terminated, and the call gives a new handle or null.

@@ -35,7 +35,7 @@ struct Waiting {
 pub struct Counted {
     /// The counts, in the order of the trace that they came from.
     pub counts: SpanCounts,
-    layout: Arc<Layout>,
+    pub(super) layout: Arc<Layout>,
 }
 
 impl Counted {

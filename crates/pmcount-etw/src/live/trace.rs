@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use windows_sys::Win32::System::Diagnostics::Etw as etw;
 
 use super::consumer::{Consumer, Observed, consume};
+use super::guests::GuestTotals;
 use super::session::{Output, Session, write_marker};
 use super::{Error, Layout, SHARE_VARIABLE, lock, manager, system, ticket};
 use crate::Marker;
-use crate::attribution::{Checkpoint, Process, Snapshot, Spans, Totals};
+use crate::attribution::{Checkpoint, Process, Snapshot, SpanEnd, Spans, Totals};
 use crate::sources::Counter;
 
 /// How long Windows may take to deliver what was flushed.
@@ -42,6 +43,7 @@ pub struct State {
     pub reached: Option<Checkpoint>,
     pub snapshot: Snapshot,
     pub observed: Observed,
+    pub guests: GuestTotals,
     /// Why it ended.
     pub end: Option<Error>,
     consumer: Option<Consumer>,
@@ -82,6 +84,11 @@ impl Trace {
         Some((Session::join(words.next()?)?, Layout::shared(words, counters)?))
     }
 
+    /// Whether the programs that we start may join it.
+    pub fn has_guests(&self) -> bool {
+        matches!(self.root, Some(Process::ChildrenOf(_)))
+    }
+
     /// The value of [`SHARE_VARIABLE`] with which other programs join.
     pub fn invitation(&self) -> String {
         [self.session.name.clone()].into_iter().chain(self.layout.ids()).collect::<Vec<_>>().join(",")
@@ -99,9 +106,9 @@ impl Trace {
 
     fn read(self: &Arc<Self>) {
         let counters = self.layout.attached().len();
-        let mut spans = Spans::new(counters, Some(self.writer));
+        let mut spans = Spans::new(counters, Some(self.writer)).with_guests(self.has_guests());
         let mut totals = self.root.map(|root| Totals::new(counters, self.writer, root));
-        let (mut observed, mut ended) = (Observed::default(), Vec::new());
+        let (mut observed, mut ended) = (Observed::default(), Vec::<SpanEnd>::new());
         let opened = |consumer| self.update(|state| state.consumer = state.end.is_none().then_some(consumer));
         let outcome = consume(&self.session.name, opened, |event| {
             observed.note(event);
@@ -109,6 +116,9 @@ impl Trace {
                 totals.push(event);
             }
             if let Some(checkpoint) = spans.push(event, |end| ended.push(end)) {
+                self.update(|state| {
+                    ended.extract_if(.., |end| end.writer != self.writer).for_each(|end| state.guests.add(end))
+                });
                 ticket::deliver(ended.drain(..), &self.layout, checkpoint.serial);
                 let snapshot = totals.as_ref().map(Totals::snapshot).unwrap_or_default();
                 self.update(|state| {

@@ -42,6 +42,8 @@ impl Collector {
 
     /// The regions of all processes so far.
     pub fn report(&self) -> Report {
+        #[cfg(windows)]
+        crate::region::late::complete(&self.arena);
         Report::read(&self.arena, None)
     }
 }

@@ -1,6 +1,8 @@
 //! Windows.
 
+use std::ffi::c_void;
 use std::ptr::{NonNull, null};
+use std::sync::{Mutex, PoisonError};
 
 use windows_sys::Win32::System::Kernel::PROCESSOR_NUMBER;
 use windows_sys::Win32::System::Memory::{
@@ -67,10 +69,34 @@ pub unsafe fn commit(start: *mut u8, size: usize) -> bool {
 /// Windows has no `fork`.
 pub fn after_fork(_: extern "C" fn()) {}
 
-/// Runs `handler` when `main` returns.
+static EXIT_HANDLERS: Mutex<Vec<extern "C" fn()>> = Mutex::new(Vec::new());
+
+extern "C" fn run_exit_handlers() {
+    while let Some(handler) = EXIT_HANDLERS.try_lock().ok().and_then(|mut handlers| handlers.pop()) {
+        handler();
+    }
+}
+
+/// The loader calls what is in this section. Rust's `process::exit` skips the C library's handlers, but not these.
+#[used]
+#[unsafe(link_section = ".CRT$XLB")]
+static ON_DETACH: extern "system" fn(*mut c_void, u32, *mut c_void) = {
+    extern "system" fn on_detach(_: *mut c_void, reason: u32, _: *mut c_void) {
+        const PROCESS_DETACH: u32 = 0;
+        if reason == PROCESS_DETACH {
+            run_exit_handlers();
+        }
+    }
+    on_detach
+};
+
+/// Runs `handler` when the process ends. After `process::exit` its other threads are gone by then.
 pub fn at_exit(handler: extern "C" fn()) {
     unsafe extern "C" {
         safe fn atexit(handler: extern "C" fn()) -> i32;
     }
-    atexit(handler);
+    // The linker keeps only what is referred to.
+    std::hint::black_box(&raw const ON_DETACH);
+    EXIT_HANDLERS.lock().unwrap_or_else(PoisonError::into_inner).push(handler);
+    atexit(run_exit_handlers);
 }

@@ -51,6 +51,10 @@ impl Plan {
         Ok(tracer)
     }
 
+    pub fn is_exact(&self, index: usize) -> bool {
+        self.counters[index].1
+    }
+
     pub fn len(&self) -> usize {
         self.counters.len()
     }
@@ -100,6 +104,7 @@ impl Late {
                 }),
             ));
         }
+        probe.layout.late_counters = counters.iter().map(|(counter, _)| counter.name()).collect();
         let plan = (!counters.is_empty()).then(|| Plan::of(counters));
         let late = plan.map(|plan| plan.tracer().map(|tracer| Self { plan, tracer }));
         let check = |index: usize| match &late {

@@ -51,6 +51,9 @@ pub(crate) struct Layout {
     pub sees_switches: bool,
     /// This many counters count things that the measuring code does a known number of, which is subtracted.
     pub exact_counters: usize,
+    /// What [`Feed::Late`] indexes, as the kernel trace names it.
+    #[cfg(windows)]
+    pub late_counters: Vec<String>,
     /// This many, the last ones, are the same for every thread: the machine's events and `wall-time`.
     pub shared_counters: usize,
 }
@@ -75,6 +78,8 @@ impl Layout {
             counter_ticks,
             sees_switches: false,
             exact_counters: 0,
+            #[cfg(windows)]
+            late_counters: Vec::new(),
             shared_counters: 0,
         }
     }

@@ -120,15 +120,15 @@ pub(super) fn calibrate() {
     }
     with_recorder(|recorder| {
         recorder.current = recorder.tree.root;
-        if let Some(late) = &mut recorder.late {
-            late.calibrate(CHILDREN);
-        }
         recorder.end_calibration();
         for (index, (stored, [inner, outer])) in recorder.tree.overhead().chunks(2).zip(own).enumerate() {
             match index.checked_sub(1).and_then(|counter| recorder.exact.get_mut(counter)) {
                 Some(exact) => (exact.inner, exact.outer) = (inner, outer),
                 None => stored.iter().zip([inner, outer]).for_each(|(word, overhead)| word.store(overhead, Relaxed)),
             }
+        }
+        if let Some(late) = &mut recorder.late {
+            late.calibrate(&recorder.tree, CHILDREN);
         }
     });
 }

@@ -30,7 +30,7 @@ impl LateCalls {
         match *self {}
     }
 
-    pub fn calibrate(&mut self, _: u64) {
+    pub fn calibrate(&mut self, _: &Tree, _: u64) {
         match *self {}
     }
 }

@@ -3,16 +3,19 @@
 
 #[path = "late_awaited.rs"]
 mod awaited;
+#[path = "late_orphans.rs"]
+mod orphans;
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
+pub(crate) use orphans::complete;
 use pmcount_etw::live::{self, Counted, Span, Ticket, Tracer};
 
 use super::process;
 use super::tree::Tree;
-use crate::arena::{CounterCell, Node, Offset, Record};
+use crate::arena::{Arena, CounterCell, Node, Offset, Record};
 use crate::os;
 use crate::probe::Probe;
 use crate::probe::late::{PATIENCE, Pending, Plan};
@@ -122,11 +125,20 @@ impl LateCalls {
     }
 
     /// Ends the calibration, whose calls were empty or had this many empty `children`.
-    pub fn calibrate(&mut self, children: u64) {
+    pub fn calibrate(&mut self, tree: &Tree, children: u64) {
         self.is_calibrating = false;
-        if self.plan.region_overhead.get().is_some() {
-            return;
+        if self.plan.region_overhead.get().is_none() {
+            self.learn_overhead(children);
         }
+        // For whoever has to complete this thread's counts.
+        let stored = tree.overhead().chunks(2).skip(1).zip(self.plan.region_overhead.get().into_iter().flatten());
+        for (index, (words, overhead)) in stored.enumerate() {
+            let overhead = if self.plan.is_exact(index) { *overhead } else { [0, 0] };
+            words.iter().zip(overhead).for_each(|(word, overhead)| word.store(overhead, Relaxed));
+        }
+    }
+
+    fn learn_overhead(&self, children: u64) {
         live::settle(PATIENCE);
         let trials: Vec<_> = lock(&TRIALS).extract_if(.., |(plan, ..)| *plan == self.plan.number).collect();
         let overhead = |index: usize| {
@@ -163,20 +175,29 @@ fn receive(tag: u64, result: Result<Counted, live::Error>) {
     }
 }
 
+/// A program that crashed may have left the lists in any state, so a walk is cut off at what an arena can hold.
+const LONGEST_LIST: usize = 1 << 22;
+
+fn records(arena: &Arena) -> impl Iterator<Item = &Record> {
+    let newest = arena.get::<Record>(arena.header().newest_record.load(Acquire));
+    std::iter::successors(newest, |record| arena.get(record.older.load(Relaxed))).take(LONGEST_LIST)
+}
+
+fn nodes<'a>(arena: &'a Arena, record: &Record) -> impl Iterator<Item = (&'a Node, &'a [CounterCell])> {
+    let (newest, counters) = (arena.get::<Node>(record.newest_node.load(Acquire)), record.counters.load(Relaxed));
+    let nodes = std::iter::successors(newest, |node| arena.get(node.older.load(Relaxed))).take(LONGEST_LIST);
+    nodes.map(move |node| (node, arena.slice(node.cells.load(Relaxed), counters as usize).unwrap_or_default()))
+}
+
 /// Waits for the counts of the calls that have ended, and marks as lost those that turn out to have none.
 pub(super) fn settle() {
     static ALONE: Mutex<()> = Mutex::new(());
     let Some(process) = process::existing().filter(|_| !live::is_being_torn_down()) else { return };
     let (arena, _alone) = (process.arena, lock(&ALONE));
-    let newest = arena.get::<Record>(arena.header().newest_record.load(Acquire));
-    let records = std::iter::successors(newest, |record| arena.get(record.older.load(Relaxed)));
     let mut ended = Vec::new();
-    for record in records.filter(|record| record.process.load(Relaxed) == process.number) {
-        let newest = arena.get::<Node>(record.newest_node.load(Acquire));
-        for node in std::iter::successors(newest, |node| arena.get(node.older.load(Relaxed))) {
-            let cells = arena.slice::<CounterCell>(node.cells.load(Relaxed), record.counters.load(Relaxed) as usize);
-            let unsettled = cells.unwrap_or_default().iter().filter(|cell| cell.late_calls() < node.calls());
-            ended.extend(unsettled.map(|cell| (cell, node.calls())));
+    for record in records(arena).filter(|record| record.process.load(Relaxed) == process.number) {
+        for (node, cells) in nodes(arena, record) {
+            ended.extend(cells.iter().filter(|cell| cell.late_calls() < node.calls()).map(|cell| (cell, node.calls())));
         }
     }
     if !ended.is_empty() && live::settle(PATIENCE) {

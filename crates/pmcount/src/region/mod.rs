@@ -14,7 +14,7 @@ mod hot;
 mod keyed;
 #[cfg_attr(windows, path = "late_windows.rs")]
 #[cfg_attr(not(windows), path = "late_none.rs")]
-mod late;
+pub(crate) mod late;
 #[cfg(feature = "tracing")]
 mod layer;
 mod log;
