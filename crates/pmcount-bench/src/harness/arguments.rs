@@ -48,6 +48,9 @@ pub struct Arguments {
     /// Never use the simulator
     #[arg(long, conflicts_with = "simulate")]
     pub no_simulate: bool,
+    /// Simulate so many benchmarks at once; they must not share files or ports
+    #[arg(short, long, value_name = "N", default_value = "1")]
+    pub jobs: std::num::NonZeroUsize,
     /// Let each call finish before the next starts
     #[arg(long)]
     latency: bool,

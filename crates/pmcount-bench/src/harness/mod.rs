@@ -61,8 +61,8 @@ fn run(arguments: &Arguments, defaults: &Options) -> Result<bool, Error> {
     if !arguments.measures() {
         for case in cases {
             print(arguments, &format!("test {} ... ", case.name))?;
-            case.run(|workload, _| workload.batch(1, false, &mut |_, run| run()))?;
-            print(arguments, "ok\n")?;
+            let ran = case.run(|workload, _| workload.batch(1, false, &mut |_, run| run()));
+            print(arguments, if ran.is_ok() { "ok\n" } else { "ignored, its Bencher was not used\n" })?;
         }
         return Ok(true);
     }
@@ -107,27 +107,31 @@ fn print(arguments: &Arguments, text: &str) -> Result<(), Error> {
         .map_err(Error::file("write", "standard output"))
 }
 
-/// Times every case while nothing else runs, and then simulates them side by side.
+/// Times every case while nothing else runs, and then simulates them.
 fn measure(arguments: &Arguments, cases: &[&Case], baselines: &Baselines) -> Result<Vec<Benchmark>, Error> {
     let gated = arguments.limits.iter().filter(|_| arguments.gates()).map(|limit| limit.event.as_str());
     let events = distinct_events(["time"].into_iter().chain(arguments.events.iter().map(String::as_str)).chain(gated))?;
     let (native, overrides) = (Native::open(&events)?, arguments.overrides());
     let timed = |case: &&Case| {
         progress("timing", &case.name);
-        case.run(|workload, options| native.measure(&case.name, workload, &overrides.or(options)))
+        let measured = case.run(|workload, options| native.measure(&case.name, workload, &overrides.or(options)));
+        // Returning early is how a benchmark says that it does not apply here.
+        Some((measured.inspect_err(|unused| remark(Tone::Warn.of(unused.to_string()))).ok()?, case.entry))
     };
-    let mut benchmarks = cases.iter().map(timed).collect::<Result<Vec<_>, _>>()?;
+    let (mut benchmarks, entries): (Vec<_>, Vec<_>) = cases.iter().filter_map(timed).unzip();
 
     let is_simulated = |&(index, event): &(usize, &Event)| {
         let is_wanted = arguments.simulate || arguments.gates() || !native.counts(index);
         is_wanted && !arguments.no_simulate && pmcount_sim::simulates(event)
     };
-    let simulator =
-        Simulator { events: events.iter().enumerate().filter(is_simulated).collect(), by_function: arguments.gates() };
+    let simulator = Simulator {
+        events: events.iter().enumerate().filter(is_simulated).collect(),
+        by_function: arguments.gates(),
+        width: arguments.jobs.get(),
+    };
     if !simulator.events.is_empty() {
-        let jobs = benchmarks.iter_mut().zip(cases);
-        let jobs =
-            jobs.map(|(benchmark, case)| Job { benchmark, entry: case.entry, calls: baselines.calls(&case.name) });
+        let jobs = benchmarks.iter_mut().zip(entries);
+        let jobs = jobs.map(|(benchmark, entry)| Job { calls: baselines.calls(&benchmark.name), benchmark, entry });
         simulator.count(jobs.collect(), |name| progress("counting", name));
     }
     progress("", "");

@@ -43,50 +43,61 @@ impl Native {
 
 /// The counts of one kind of pass, sample by sample.
 struct Series {
-    all: Vec<Vec<Count>>,
+    /// Each event's weakest count that has a value, or else its absence.
+    weakest: Vec<Count>,
+    /// Each event's values.
+    columns: Vec<Vec<Option<f64>>>,
     kept: Vec<bool>,
 }
 
 impl Series {
     /// Disturbed samples are set aside, unless they are the rule: then the body blocks, or outlasts a time slice.
-    fn of<'a>(readings: impl Iterator<Item = &'a Reading> + Clone) -> Self {
-        let all: Vec<_> = readings.clone().map(|reading| reading.counts.all()).collect();
-        let undisturbed: Vec<bool> = readings.map(|reading| !reading.is_disturbed()).collect();
-        let are_enough = undisturbed.iter().filter(|&&kept| kept).count() * 4 >= all.len();
-        Self { kept: if are_enough { undisturbed } else { vec![true; all.len()] }, all }
+    fn of<'a>(readings: impl Iterator<Item = &'a Reading>) -> Self {
+        let mut series = Self { weakest: Vec::new(), columns: Vec::new(), kept: Vec::new() };
+        for reading in readings {
+            let counts = reading.counts.all();
+            if series.kept.is_empty() {
+                (series.weakest, series.columns) = (counts.clone(), vec![Vec::new(); counts.len()]);
+            }
+            for ((count, weakest), column) in counts.into_iter().zip(&mut series.weakest).zip(&mut series.columns) {
+                column.push(count.real());
+                if (count.value.is_some(), count.status) > (weakest.value.is_some(), weakest.status) {
+                    *weakest = count;
+                }
+            }
+            series.kept.push(!reading.is_disturbed());
+        }
+        if series.kept.iter().filter(|&&kept| kept).count() * 4 < series.kept.len() {
+            series.kept.fill(true);
+        }
+        series
     }
 
     /// The values of the samples that were kept, or of all.
     fn values(&self, event: usize, only_kept: bool) -> Vec<f64> {
-        let samples = self.all.iter().zip(&self.kept).filter(|(_, kept)| **kept || !only_kept);
-        samples.filter_map(|(counts, _)| counts[event].real()).collect()
+        let samples = self.columns[event].iter().zip(&self.kept);
+        samples.filter_map(|(value, &kept)| value.filter(|_| kept || !only_kept)).collect()
     }
 
     /// The typical value. Faults and switches are rare and are no noise, so all of them count.
     fn typical(&self, event: usize) -> Option<f64> {
-        let count = &self.all[0][event];
+        let count = &self.weakest[event];
         if count.source == Source::Software && count.unit.is_none() {
             return Summary::of(&self.values(event, false)).map(|summary| summary.mean);
         }
         TrimmedMean::of(&self.values(event, true)).map(|trimmed| trimmed.mean)
-    }
-
-    /// The event's weakest count that has a value, or else its absence.
-    fn weakest(&self, event: usize) -> Count {
-        let counts = self.all.iter().map(|counts| &counts[event]);
-        counts.max_by_key(|count| (count.value.is_some(), count.status)).unwrap_or(&self.all[0][event]).clone()
     }
 }
 
 fn analyse(name: &str, taken: &Samples, options: &Options) -> Benchmark {
     let body = Series::of(taken.samples.iter().map(|sample| &sample.body));
     let empty = Series::of(taken.samples.iter().map(|sample| &sample.empty));
-    let per_call = |event| match (body.weakest(event), body.typical(event).zip(empty.typical(event))) {
+    let per_call = |event: usize| match (body.weakest[event].clone(), body.typical(event).zip(empty.typical(event))) {
         (count, Some((body, empty))) => count.with_value((body - empty).max(0.0) / taken.calls as f64),
         (count, None) if count.reason.is_some() => count,
         (count, None) => count.absent(Absence::not_counted("it was not counted in enough samples")),
     };
-    let mut counts: Vec<Count> = (0..body.all[0].len()).map(per_call).collect();
+    let mut counts: Vec<Count> = (0..body.weakest.len()).map(per_call).collect();
     let mut timing = Timing {
         latency: options.latency == Some(true),
         calls_per_sample: taken.calls,

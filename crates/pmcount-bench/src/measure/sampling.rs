@@ -92,11 +92,13 @@ impl Sampler<'_> {
 
     /// Doubles the batch until it is long enough twice in a row, which also warms the code up.
     fn fitting_size(&mut self) -> usize {
+        // A long run gets longer samples, so that they stay few.
+        let long = SAMPLE_TIME.max(self.options.min_time.unwrap_or_default() / 5000);
         let (mut calls, mut was_long) = (1, false);
         while calls < MOST_CALLS {
             let start = Instant::now();
             let body = self.sample(calls).body.elapsed;
-            let is_long = body >= SAMPLE_TIME || start.elapsed().as_duration() >= BATCH_TIME;
+            let is_long = body >= long || start.elapsed().as_duration() >= BATCH_TIME;
             if is_long && was_long || body >= TIME {
                 break;
             }

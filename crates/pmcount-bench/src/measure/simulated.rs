@@ -31,15 +31,16 @@ pub struct Simulator<'a> {
     /// The events to count, each with its place among a benchmark's counts.
     pub events: Vec<(usize, &'a Event)>,
     pub by_function: bool,
+    /// How many run at once.
+    pub width: usize,
 }
 
 impl Simulator<'_> {
-    /// Replaces the benchmarks' counts of the events. Simulated counts do not mind a busy machine, so all cores work.
+    /// Replaces the benchmarks' counts of the events.
     pub fn count(&self, jobs: Vec<Job>, mut progress: impl FnMut(&str)) {
-        let width = std::thread::available_parallelism().map_or(1, usize::from);
         let (mut jobs, mut running, mut names) = (jobs.into_iter(), VecDeque::new(), Names::default());
         loop {
-            running.extend(jobs.by_ref().take(width - running.len()).map(|job| (self.start(&job), job.benchmark)));
+            running.extend(jobs.by_ref().take(self.width - running.len()).map(|job| (self.start(&job), job.benchmark)));
             let Some((started, benchmark)) = running.pop_front() else { return };
             progress(&benchmark.name);
             if let Err(error) = started.and_then(|started| self.finish(started, benchmark, &mut names)) {

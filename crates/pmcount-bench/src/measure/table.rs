@@ -77,11 +77,13 @@ fn cell(benchmark: &Benchmark, count: &Count) -> Cell {
     let resolution = timing.resolution.filter(|_| timing.below_resolution);
     let bound = match count.unit.as_deref() {
         Some("ns") => resolution,
-        _ if benchmark.count("cycles") == Some(count) => resolution.zip(timing.core_hz).map(|(ns, hz)| ns * hz / 1e9),
+        _ if benchmark.count("cycles") == Some(count) => {
+            resolution.zip(timing.core_hz).map(|(ns, hz)| (ns * hz / 1e7).round() / 100.0)
+        }
         _ => None,
     };
     match (bound, count.unit.as_deref()) {
-        (Some(bound), unit) => Tone::Dim.of(format!("< {mark}{}", text::quantity(bound, unit))),
+        (Some(bound), unit) => Tone::Dim.of(format!("< {}", text::quantity(bound, unit))),
         (None, None)
             if count.status == Status::Counted && (value >= 100.0 || (value - value.round()).abs() < 0.005 * value) =>
         {

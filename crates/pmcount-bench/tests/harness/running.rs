@@ -58,7 +58,7 @@ pub fn an_empty_body_is_never_negative() {
 
 pub fn mistakes_get_a_clear_error() {
     let project = Project::new();
-    project.run("--ignored").exits(125).says("forgetful never measured anything");
+    project.run("--bench --ignored").exits(0).says("forgetful never measured anything");
     project.run("--bench (").exits(125).says("--exact");
     project.run("--bench -e instructons").exits(125).says("instructions");
     project.run("--bench --limit instructions=1").exits(125).says("instructions=1%");
