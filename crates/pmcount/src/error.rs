@@ -57,7 +57,7 @@ impl fmt::Display for Error {
             Self::InsideRegion => "a thread's events cannot change inside a region; end its regions first".into(),
             Self::LogInUse => "calls are already being logged; end that log first, or unset PMCOUNT_TRACE".into(),
             Self::LogSize(calls) => {
-                format!("cannot make room for {calls} calls; ask for 1 to 4,194,304, at under 400 bytes each")
+                format!("cannot make room for {calls} calls; ask for 1 to 4,194,304, at under 200 bytes each")
             }
         };
         f.write_str(&printable(&message))

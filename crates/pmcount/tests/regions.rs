@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use pmcount::report::Summary;
 use pmcount::{Counters, Document, Region, RegionReport, Status, find_count, region};
-use support::{alone, alone_with};
+use support::{alone, alone_with, shape};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -38,10 +38,6 @@ unsafe impl GlobalAlloc for Watched {
 
 #[global_allocator]
 static ALLOCATOR: Watched = Watched;
-
-fn shape(regions: &[RegionReport]) -> Vec<(usize, &str, u64)> {
-    RegionReport::walk(regions).map(|(depth, region)| (depth, region.name.as_str(), region.calls)).collect()
-}
 
 fn own_time(region: &RegionReport) -> u64 {
     find_count(&region.self_counts, "time").unwrap().whole().unwrap()

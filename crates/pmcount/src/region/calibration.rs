@@ -46,25 +46,23 @@ fn totals(recorder: &mut Recorder) -> Option<[Vec<u64>; 2]> {
 #[cfg(feature = "foreign")]
 #[inline(never)]
 fn foreign_batch() {
-    use super::foreign::{Misfit, Site, begin, end};
+    use super::foreign::{Host, Site, begin, end};
     static PARENT: Site = Site::spelled(c"\"calibration\"");
     static CHILD: Site = Site::spelled(c"\"empty\"");
-    extern "C" fn ignore(_: Misfit, _: *const std::ffi::c_char) -> std::ffi::c_int {
-        0
-    }
+    static HOST: Host = Host { prepare: || (), complain: |_, _| 0 };
     let (parent, child) = (c"calibration".as_ptr(), c"empty".as_ptr());
     // SAFETY: the names are C strings, and those of their sites.
     unsafe {
-        begin(&PARENT, parent);
-        begin(&CHILD, child);
-        end(&CHILD, child, ignore);
-        begin(&CHILD, child);
-        end(&CHILD, child, ignore);
-        begin(&CHILD, child);
-        end(&CHILD, child, ignore);
-        begin(&CHILD, child);
-        end(&CHILD, child, ignore);
-        end(&PARENT, parent, ignore);
+        begin(Some(&PARENT), parent, &HOST);
+        begin(Some(&CHILD), child, &HOST);
+        end(Some(&CHILD), child, &HOST);
+        begin(Some(&CHILD), child, &HOST);
+        end(Some(&CHILD), child, &HOST);
+        begin(Some(&CHILD), child, &HOST);
+        end(Some(&CHILD), child, &HOST);
+        begin(Some(&CHILD), child, &HOST);
+        end(Some(&CHILD), child, &HOST);
+        end(Some(&PARENT), parent, &HOST);
     }
 }
 

@@ -25,6 +25,7 @@ static PLAN: AtomicPtr<Plan> = AtomicPtr::new(null_mut());
 pub(super) fn arrange() {
     let Some(name) = process::variable_os("PMCOUNT_TRACE").map(PathBuf::from) else { return };
     let Ok(log) = CallLog::start(process::number("PMCOUNT_TRACE_CALLS").unwrap_or(DEFAULT_CALLS)) else { return };
+    let name = crate::report::path_for_rank(&name);
     // The program may change its folder before it exits.
     let path = std::env::current_dir().unwrap_or_default().join(filled_in(&name).unwrap_or(name));
     if PLAN.swap(Box::into_raw(Box::new(Plan { log, path, made: SystemTime::now() })), AcqRel).is_null() {

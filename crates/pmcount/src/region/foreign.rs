@@ -11,7 +11,9 @@ pub use super::keyed::Misfit;
 use super::names::{self, Name};
 use super::{controls, process, unnamed};
 
-const UNNAMED_KEY: u64 = 0;
+const UNNAMED_KEY: u64 = 1;
+/// The site of calls that have none.
+static CHANGING: Site = Site::changing();
 
 /// One use of a macro of `pmcount.h`.
 #[repr(C)]
@@ -21,8 +23,23 @@ pub struct Site {
     literal: AtomicPtr<Name>,
 }
 
-/// Turns an error into a status. The name may be null.
-pub type Complain = unsafe extern "C" fn(Misfit, *const c_char) -> c_int;
+/// What the C library does for its regions.
+#[repr(C)]
+pub struct Host {
+    /// Runs before a thread opens its events.
+    pub prepare: fn(),
+    /// Turns an error, about the region of this name, into a status.
+    pub complain: fn(Problem, Option<&CStr>) -> c_int,
+}
+
+/// What can be wrong with a begin or an end.
+#[derive(Clone, Copy, Debug)]
+pub enum Problem {
+    /// The name is null.
+    NoName,
+    /// It is not the innermost open call.
+    Misfit(Misfit),
+}
 
 /// Whether C source text is one or more string literals, or the function's name.
 fn is_constant(spelling: &[u8]) -> bool {
@@ -40,8 +57,7 @@ fn is_constant(spelling: &[u8]) -> bool {
 }
 
 impl Site {
-    /// A site whose name is looked up each time.
-    pub const fn changing() -> Self {
+    const fn changing() -> Self {
         Self { spelling: AtomicPtr::new(null_mut()), literal: AtomicPtr::new(null_mut()) }
     }
 
@@ -55,150 +71,165 @@ impl Site {
         unsafe { self.literal.load(Acquire).as_ref() }
     }
 
-    /// `None` inside the allocator or a signal handler, while the thread's recorder is at work.
-    #[inline]
-    fn resolve(&self, name: &[u8]) -> Option<&'static Name> {
+    /// Looks at the spelling, on first use.
+    #[cold]
+    fn settle(&self, name: &[u8]) {
         let spelling = self.spelling.load(Acquire);
         // SAFETY: the header gives each site a string literal.
-        if !spelling.is_null() && is_constant(unsafe { CStr::from_ptr(spelling) }.to_bytes()) {
-            let literal = hot::unmeasured(|| Name::literal(name))?;
-            self.literal.store(std::ptr::from_ref(literal).cast_mut(), Release);
-            return Some(literal);
-        }
-        if !spelling.is_null() {
+        if spelling.is_null() || !is_constant(unsafe { CStr::from_ptr(spelling) }.to_bytes()) {
             self.spelling.store(null_mut(), Release);
+        } else if let Some(literal) = hot::unmeasured(|| Name::literal(name)) {
+            self.literal.store(std::ptr::from_ref(literal).cast_mut(), Release);
         }
-        Name::known(name).or_else(|| hot::unmeasured(|| Name::capped(name)))
+    }
+
+    #[inline]
+    fn key(&self, name: &[u8]) -> u64 {
+        if !self.spelling.load(Acquire).is_null() {
+            self.settle(name);
+        }
+        names::hash(name)
+    }
+
+    /// A new name gets no region inside the allocator or a signal handler, while the thread's recorder is at work.
+    #[inline]
+    fn resolve(&self, name: &[u8]) -> (u64, Option<&'static Name>) {
+        let key = self.key(name);
+        let known = Name::known_by(key, name).or_else(|| hot::unmeasured(|| Name::capped(name)));
+        if known.is_none() {
+            process::count_unrecorded();
+        }
+        (key, known)
     }
 }
 
-/// Begins a call, and gives the key that ends it.
+/// Begins a call, and gives the key that ends it, or 0 for a null name.
 ///
 /// # Safety
-/// `name` is a C string, and what the site's spelling stands for.
+/// `name` is null or a C string, and what the site's spelling stands for.
 #[inline(never)]
-pub unsafe extern "C" fn begin(site: &Site, name: *const c_char) -> u64 {
+pub unsafe extern "C" fn begin(site: Option<&Site>, name: *const c_char, host: &Host) -> u64 {
     let hot = hot::hot();
-    match site.literal() {
+    match site.and_then(Site::literal) {
         Some(literal) if !hot.counts_exactly() => {
             hot.stack.begin(literal.hash, || hot.enter(&literal.site));
             literal.hash
         }
         // SAFETY: the caller's promise.
-        _ => unsafe { begin_slowly(hot, site, name) },
+        _ => unsafe { begin_slowly(site, name, host, hot, hot::enter) },
     }
 }
 
+/// As [`begin`], for another stretch of a call that began earlier.
+///
+/// # Safety
+/// `name` is null or a C string.
+pub unsafe fn resume(name: *const c_char, host: &Host) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe { begin_slowly(None, name, host, hot::hot(), hot::resume) }
+}
+
 #[inline(never)]
-unsafe fn begin_slowly(hot: &Hot, site: &Site, name: *const c_char) -> u64 {
+unsafe fn begin_slowly(
+    site: Option<&Site>,
+    name: *const c_char,
+    host: &Host,
+    hot: &Hot,
+    enter: fn(&super::Site) -> Call,
+) -> u64 {
+    if name.is_null() {
+        (host.complain)(Problem::NoName, None);
+        return 0;
+    }
+    host.prepare_if_new(hot);
     hot.excluding(|| {
+        // SAFETY: the caller's promise.
+        let (site, name) = (site.unwrap_or(&CHANGING), || unsafe { CStr::from_ptr(name) }.to_bytes());
         let (key, known) = match site.literal() {
             Some(literal) => (literal.hash, Some(literal)),
-            None => {
-                // SAFETY: the caller's promise.
-                let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-                let is_idle = controls::is_known_to_be_off() && site.spelling.load(Acquire).is_null();
-                (names::hash(name), if is_idle { None } else { site.resolve(name).or_else(unrecorded) })
+            None if controls::is_known_to_be_off() && site.spelling.load(Acquire).is_null() => {
+                (names::hash(name()), None)
             }
+            None => site.resolve(name()),
         };
-        hot.stack.begin(key, || known.map_or(Call::OFF, |known| hot::enter(&known.site)));
+        hot.stack.begin(key, || known.map_or(Call::OFF, |known| enter(&known.site)));
         key
     })
 }
 
-/// Begins a call that [`end_as`] will name.
-pub fn begin_unnamed() {
-    let hot = hot::hot();
-    hot.excluding(|| hot.stack.begin(UNNAMED_KEY, || hot::enter(&unnamed::SITE)));
-}
-
-/// Ends the innermost call that has no name yet.
-pub fn end_as(name: &CStr) -> Result<(), Misfit> {
-    let leave = |call| unnamed::leave_as(call, name.to_bytes());
-    let hot = hot::hot();
-    let ended = hot.excluding(|| hot.stack.end_with(UNNAMED_KEY, leave));
-    ended.inspect_err(|&misfit| note(misfit))
-}
-
-/// Begins another stretch of a call that began earlier.
-pub fn resume(name: &CStr) {
-    let enter = || {
-        Site::changing()
-            .resolve(name.to_bytes())
-            .or_else(unrecorded)
-            .map_or(Call::OFF, |known| hot::resume(&known.site))
-    };
-    let hot = hot::hot();
-    hot.excluding(|| hot.stack.begin(names::hash(name.to_bytes()), enter));
-}
-
-/// Where an event stands among others, however it is spelled.
-pub fn event_position(events: &[&str], wanted: &str) -> Option<usize> {
-    crate::event::position(events.iter().copied(), wanted)
-}
-
-fn note(misfit: Misfit) {
-    if misfit == Misfit::Unmatched {
-        process::count_unmatched();
-    }
-}
-
-fn unrecorded() -> Option<&'static Name> {
-    process::count_unrecorded();
-    None
-}
-
-/// Ends the innermost call of `name`. Gives 0, or what `complain` does.
+/// Ends the innermost call of `name`. Gives 0, or the host's status.
 ///
 /// # Safety
 /// As for [`begin`].
 #[inline(never)]
-pub unsafe extern "C" fn end(site: &Site, name: *const c_char, complain: Complain) -> c_int {
+pub unsafe extern "C" fn end(site: Option<&Site>, name: *const c_char, host: &Host) -> c_int {
     let hot = hot::hot();
-
-    let ended = match site.literal() {
-        Some(literal) if !hot.counts_exactly() => hot.stack.end(hot, literal.hash),
+    match site.and_then(Site::literal) {
+        Some(literal) if !hot.counts_exactly() && hot.stack.end_in_turn(hot, literal.hash) => 0,
         // SAFETY: the caller's promise.
-        _ => end_slowly(hot, &|| unsafe { key_of(site, name) }),
-    };
-    // SAFETY: the caller's promise.
-    ended.map_or_else(|misfit| unsafe { report(misfit, name, complain) }, |()| 0)
+        _ => unsafe { end_slowly(site, name, host, hot, 0) },
+    }
 }
 
 /// As [`end`], with what [`begin`] gave, for a guard that may outlive its name.
 #[inline(never)]
-pub extern "C" fn end_key(key: u64, complain: Complain) -> c_int {
+pub extern "C" fn end_key(key: u64, host: &Host) -> c_int {
     let hot = hot::hot();
-
-    let ended = if hot.counts_exactly() { end_slowly(hot, &|| key) } else { hot.stack.end(hot, key) };
-    // SAFETY: the name may be null.
-    ended.map_or_else(|misfit| unsafe { report(misfit, std::ptr::null(), complain) }, |()| 0)
+    match key {
+        _ if !hot.counts_exactly() && hot.stack.end_in_turn(hot, key) => 0,
+        // SAFETY: the name may be null.
+        _ => unsafe { end_slowly(None, std::ptr::null(), host, hot, key) },
+    }
 }
 
+/// Goes by `key` if there is no name.
 #[inline(never)]
-fn end_slowly(hot: &Hot, key: &dyn Fn() -> u64) -> Result<(), Misfit> {
-    hot.excluding(|| hot.stack.end(hot, key()))
+unsafe fn end_slowly(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot, key: u64) -> c_int {
+    if name.is_null() && key == 0 {
+        return (host.complain)(Problem::NoName, None);
+    }
+    hot.excluding(|| {
+        // SAFETY: the caller's promise.
+        let (site, name) = (site.unwrap_or(&CHANGING), || (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }));
+        let key =
+            site.literal().map(|literal| literal.hash).or_else(|| Some(site.key(name()?.to_bytes()))).unwrap_or(key);
+        hot.stack.end(key, hot::leave).map_or_else(|misfit| host.report(misfit, name()), |()| 0)
+    })
 }
 
-unsafe fn key_of(site: &Site, name: *const c_char) -> u64 {
-    site.literal().map_or_else(
-        || {
-            // SAFETY: the caller's promise.
-            let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-            if !site.spelling.load(Acquire).is_null() {
-                site.resolve(name);
-            }
-            names::hash(name)
-        },
-        |literal| literal.hash,
-    )
+/// Begins a call that [`end_as`] will name.
+pub fn begin_unnamed(host: &Host) {
+    let hot = hot::hot();
+    host.prepare_if_new(hot);
+    hot.excluding(|| hot.stack.begin(UNNAMED_KEY, || hot::enter(&unnamed::SITE)));
 }
 
-#[cold]
-unsafe fn report(misfit: Misfit, name: *const c_char, complain: Complain) -> c_int {
-    note(misfit);
-    // SAFETY: the caller's promise.
-    unsafe { complain(misfit, name) }
+/// Ends the innermost call that has no name yet. Without a name it still ends, as `(unnamed)`.
+pub fn end_as(name: Option<&CStr>, host: &Host) -> c_int {
+    let hot = hot::hot();
+    let leave = |call| unnamed::leave_as(call, name.map_or(unnamed::NEVER_NAMED.as_bytes(), CStr::to_bytes));
+    match hot.excluding(|| hot.stack.end(UNNAMED_KEY, leave)) {
+        Err(misfit) => host.report(misfit, name),
+        Ok(()) if name.is_none() => (host.complain)(Problem::NoName, None),
+        Ok(()) => 0,
+    }
+}
+
+impl Host {
+    #[inline(always)]
+    fn prepare_if_new(&self, hot: &Hot) {
+        if hot.is_new() {
+            hot::unmeasured(self.prepare);
+        }
+    }
+
+    #[cold]
+    fn report(&self, misfit: Misfit, name: Option<&CStr>) -> c_int {
+        if misfit == Misfit::Unmatched {
+            process::count_unmatched();
+        }
+        (self.complain)(Problem::Misfit(misfit), name)
+    }
 }
 
 #[cfg(test)]

@@ -189,6 +189,13 @@ impl Hot {
         node.add_call(end - start, || ());
     }
 
+    /// Whether the thread has yet to open its events.
+    #[cfg(feature = "foreign")]
+    #[inline(always)]
+    pub fn is_new(&self) -> bool {
+        matches!(self.keeper.get(), Keeper::None)
+    }
+
     /// Whether there is more than the clock to keep the measuring code out of.
     #[cfg(feature = "foreign")]
     #[inline(always)]

@@ -13,7 +13,6 @@ const DEEPEST: usize = 1 << 20;
 
 /// An end that does not fit the innermost open call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
 pub enum Misfit {
     /// No such call is open on this thread. Nothing has changed.
     Unmatched,
@@ -93,18 +92,22 @@ impl Stack {
         })
     }
 
-    /// Ends the innermost open call of `key`.
+    /// Ends the innermost open call, if it has this key.
     #[inline(always)]
-    pub fn end(&self, hot: &Hot, key: u64) -> Result<(), Misfit> {
-        self.end_with(
-            key,
-            #[inline(always)]
-            |call| hot.leave(call),
-        )
+    pub fn end_in_turn(&self, hot: &Hot, key: u64) -> bool {
+        let innermost = self.depth.get().wrapping_sub(1);
+        let Some((_, call)) = self.room().get(innermost).map(Cell::get).filter(|&(open, _)| open == key) else {
+            return false;
+        };
+        compiler_fence(SeqCst);
+        self.depth.set(innermost);
+        hot.leave(call);
+        true
     }
 
-    #[inline(always)]
-    pub fn end_with(&self, key: u64, leave: impl FnOnce(Call)) -> Result<(), Misfit> {
+    /// Ends the innermost open call of `key`.
+    #[inline]
+    pub fn end(&self, key: u64, leave: impl FnOnce(Call)) -> Result<(), Misfit> {
         let mut fit = Ok(());
         let mut innermost = self.depth.get().wrapping_sub(1);
         let call = match self.room().get(innermost).map(Cell::get) {

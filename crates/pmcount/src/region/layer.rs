@@ -103,9 +103,11 @@ fn begin(span: &Id, entry: Option<(&'static Name, bool)>) {
 }
 
 fn end(span: &Id) {
-    // Calls that were left out of turn show in the report as unfinished.
     let hot = hot::hot();
-    let _ = hot.stack.end(hot, span.into_u64());
+    if !hot.stack.end_in_turn(hot, span.into_u64()) {
+        // Calls that were left out of turn show in the report as unfinished.
+        let _ = hot.stack.end(span.into_u64(), hot::leave);
+    }
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for RegionLayer {

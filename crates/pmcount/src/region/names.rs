@@ -35,8 +35,8 @@ pub(super) fn hash(name: &[u8]) -> u64 {
 
 /// The name if it is known, or else the free place for it.
 #[inline]
-fn search(name: &[u8]) -> Result<&'static Name, &'static Once<Name>> {
-    let (name, hash) = (&name[..name.len().min(LONGEST)], hash(name));
+fn search(hash: u64, name: &[u8]) -> Result<&'static Name, &'static Once<Name>> {
+    let name = &name[..name.len().min(LONGEST)];
     let (mut place, mut path) = (&ROOTS[hash as usize % ROOTS.len()], hash / ROOTS.len() as u64);
     loop {
         let known = place.get().ok_or(place)?;
@@ -51,13 +51,18 @@ impl Name {
     /// Allocates nothing.
     #[inline]
     pub fn known(name: &[u8]) -> Option<&'static Self> {
-        search(name).ok()
+        Self::known_by(hash(name), name)
+    }
+
+    #[inline]
+    pub fn known_by(hash: u64, name: &[u8]) -> Option<&'static Self> {
+        search(hash, name).ok()
     }
 
     /// A name that stands in the program's text. There are only so many of those, so the cap spares them.
     pub fn literal(name: &[u8]) -> &'static Self {
         loop {
-            match search(name) {
+            match search(hash(name), name) {
                 Ok(known) => return known,
                 Err(place) => _ = place.get_or_init(|| Self::new(name)),
             }

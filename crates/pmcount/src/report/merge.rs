@@ -1,9 +1,7 @@
 //! Adds the nodes of threads up into regions.
 
-use std::collections::HashMap;
-
 use super::raw::{NodeTotals, ThreadTotals};
-use super::{Durations, RegionReport};
+use super::{Durations, Map, RegionReport};
 use crate::arena::Histogram;
 use crate::probe::{Feed, Figure, Layout};
 use crate::reading::{fill, scale};
@@ -120,7 +118,7 @@ struct Merger<'a> {
     columns: Vec<Column<'a>>,
     /// The first stands above the outermost regions.
     entries: Vec<Merged<'a>>,
-    places: HashMap<(usize, &'a str), usize>,
+    places: Map<(usize, &'a str), usize>,
     shape: Shape,
     runs: u64,
 }
@@ -131,7 +129,7 @@ pub(super) fn merge<'a>(
     runs: u64,
 ) -> Vec<RegionReport> {
     let mut merger =
-        Merger { columns: Vec::new(), entries: vec![Merged::default()], places: HashMap::new(), shape, runs };
+        Merger { columns: Vec::new(), entries: vec![Merged::default()], places: Map::default(), shape, runs };
     threads.into_iter().for_each(|thread| merger.add_thread(thread));
     merger.finish()
 }

@@ -20,6 +20,9 @@ pub use table::RegionTable;
 use crate::arena::Arena;
 use crate::{Document, text};
 
+/// With a random seed, a program that takes reports would count differently on each simulated run.
+type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+
 /// Region totals at one moment. `{}` shows the tree as tables, and `{:#}` adds colour.
 ///
 /// ```
@@ -76,7 +79,7 @@ impl Report {
 
     /// The calls that ended after `earlier` was taken. Their minimum and maximum are then as coarse as their median.
     pub fn since(&self, earlier: &Self) -> Self {
-        let known: std::collections::HashMap<_, _> = earlier.threads.iter().map(|thread| (thread.id, thread)).collect();
+        let known: Map<_, _> = earlier.threads.iter().map(|thread| (thread.id, thread)).collect();
         let mut later = self.clone();
         for thread in &mut later.threads {
             if let Some(earlier) = known.get(&thread.id) {
@@ -100,7 +103,7 @@ impl Report {
     /// The tree of each thread.
     pub fn by_thread(&self) -> Vec<ThreadReport> {
         let mut order = Vec::new();
-        let mut records = std::collections::HashMap::<_, Vec<&ThreadTotals>>::new();
+        let mut records = Map::<_, Vec<&ThreadTotals>>::default();
         for thread in &self.threads {
             let key = (thread.id.0, thread.process, thread.info.tid, thread.threads > 1);
             records.entry(key).or_insert_with(|| (order.push(key), Vec::new()).1).push(thread);

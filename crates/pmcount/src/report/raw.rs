@@ -1,10 +1,10 @@
 //! A copy of the arena's records, as they were written.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use super::Map;
 use crate::Status;
 use crate::arena::{Arena, Bucket, CounterCell, Extras, Histogram, Node, Offset, Record, RecordInfo};
 use crate::probe::{Feed, Figure, Layout, Measured, Tallies};
@@ -45,8 +45,8 @@ pub(super) struct NodeTotals {
 
 /// Reads what it can: a part that a crashing program has damaged is left out.
 pub(super) fn read(arena: &Arena, process: Option<u64>) -> Vec<ThreadTotals> {
-    let mut layouts = HashMap::new();
-    let mut seen = std::collections::HashSet::new();
+    let mut layouts = Map::default();
+    let mut seen = std::collections::HashSet::with_hasher(foldhash::fast::FixedState::default());
     let record_at = |offset: Offset| Some((offset, arena.get::<Record>(offset)?));
     let records = std::iter::successors(record_at(arena.header().newest_record.load(Acquire)), |(_, record)| {
         record_at(record.older.load(Relaxed))
@@ -64,7 +64,7 @@ fn read_record(
     arena: &Arena,
     offset: Offset,
     record: &Record,
-    layouts: &mut HashMap<String, Arc<Layout>>,
+    layouts: &mut Map<String, Arc<Layout>>,
 ) -> Option<ThreadTotals> {
     let text = record.layout.read(arena)?;
     if !layouts.contains_key(&text) {
@@ -98,7 +98,7 @@ fn read_nodes(arena: &Arena, record: &Record, counters: usize) -> Vec<NodeTotals
         newest_first.extend(read_node(arena, node, counters).map(|totals| (offset, node.parent.load(Relaxed), totals)));
         offset = Some(node.older.load(Relaxed)).filter(|&older| older < offset).unwrap_or(0);
     }
-    let mut places = HashMap::<Offset, (usize, u32)>::new();
+    let mut places = Map::<Offset, (usize, u32)>::default();
     let mut nodes = Vec::with_capacity(newest_first.len());
     for (offset, parent, totals) in newest_first.into_iter().rev() {
         let parent = places.get(&parent).copied().filter(|&(_, depth)| depth < DEEPEST);

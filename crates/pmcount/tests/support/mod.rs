@@ -40,6 +40,11 @@ pub fn region(name: &str) -> pmcount::RegionReport {
         .unwrap_or_else(|| panic!("no '{name}' in\n{report}"))
 }
 
+/// The depth, name and calls of each region.
+pub fn shape(regions: &[pmcount::RegionReport]) -> Vec<(usize, &str, u64)> {
+    pmcount::RegionReport::walk(regions).map(|(depth, region)| (depth, region.name.as_str(), region.calls)).collect()
+}
+
 /// Keeps the CPU busy for this much of the thread's own CPU time.
 #[cfg(unix)]
 pub fn spin(duration: std::time::Duration) {

@@ -21,6 +21,8 @@ use crate::{Counts, Error};
 const MOST_CALLS: usize = 1 << 22;
 /// Later threads show in a trace by their id alone.
 const MOST_THREAD_NAMES: usize = 4096;
+// The docs promise it.
+const _: () = assert!(size_of::<LoggedCall>() + size_of::<u64>() < 200);
 
 static TAG: AtomicU64 = AtomicU64::new(0);
 thread_local! {
@@ -118,7 +120,7 @@ pub struct CallLog {
 }
 
 impl CallLog {
-    /// Makes room for `capacity` calls, at under 400 bytes each. A process has one log at a time.
+    /// Makes room for `capacity` calls, at under 200 bytes each. A process has one log at a time.
     pub fn start(capacity: usize) -> Result<Self, Error> {
         let process = process::current().filter(|_| capacity <= MOST_CALLS).ok_or(Error::LogSize(capacity))?;
         let calls = Queue::new(capacity).ok_or(Error::LogSize(capacity))?;

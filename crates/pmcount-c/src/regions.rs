@@ -1,0 +1,115 @@
+//! Regions and their settings.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use pmcount::foreign::{self, Host, Misfit, Problem, Site};
+use pmcount::text::printable;
+
+use crate::boundary::{Failure, Status, Text, install_tables, status, value};
+
+static HOST: Host = Host { prepare: install_tables, complain };
+
+fn complain(problem: Problem, name: Option<&CStr>) -> c_int {
+    let region = name.map_or("a scope".into(), |name| format!("'{}'", printable(&name.to_string_lossy())));
+    let failure = match problem {
+        Problem::NoName => Failure::null("name"),
+        Problem::Misfit(Misfit::Unmatched) => Failure(
+            Status::Unmatched,
+            format!("{region} is not open on this thread; give each end the name of its begin"),
+        ),
+        Problem::Misfit(Misfit::Crossed) => {
+            Failure(Status::Crossed, format!("{region} ended while regions inside it were open; end those first"))
+        }
+    };
+    failure.keep() as c_int
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmcount_begin_at(site: Option<&Site>, name: *const c_char) -> u64 {
+    // SAFETY: the header's macros pass a name with its own site.
+    unsafe { foreign::begin(site, name, &HOST) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmcount_end_at(site: Option<&Site>, name: *const c_char) -> c_int {
+    // SAFETY: as above.
+    unsafe { foreign::end(site, name, &HOST) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_end_key(key: u64) -> c_int {
+    foreign::end_key(key, &HOST)
+}
+
+fn begun(key: u64) -> Status {
+    if key == 0 { Status::Null } else { Status::Ok }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmcount_begin(name: *const c_char) -> Status {
+    // SAFETY: the header demands a C string or null.
+    begun(unsafe { foreign::begin(None, name, &HOST) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmcount_resume(name: *const c_char) -> Status {
+    // SAFETY: as above.
+    begun(unsafe { foreign::resume(name, &HOST) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmcount_end(name: *const c_char) -> c_int {
+    // SAFETY: as above.
+    unsafe { foreign::end(None, name, &HOST) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_begin_unnamed() {
+    foreign::begin_unnamed(&HOST);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_end_as(name: Text) -> c_int {
+    foreign::end_as(name.get(), &HOST)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_set_events(events: Text) -> Status {
+    install_tables();
+    status(|| Ok(pmcount::set_events(&events.required("events")?)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_set_thread_events(events: Text) -> Status {
+    install_tables();
+    status(|| Ok(pmcount::set_thread_events(&events.required("events")?)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_set_fenced(fenced: c_int) {
+    install_tables();
+    value(|| {
+        pmcount::set_fenced(fenced != 0);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_set_enabled(enabled: c_int) {
+    pmcount::set_enabled(enabled != 0);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_is_enabled() -> c_int {
+    pmcount::is_enabled().into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_set_sampling(period: u32) {
+    pmcount::set_sampling(period);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmcount_set_max_names(names: usize) {
+    pmcount::set_max_names(names);
+}
