@@ -60,6 +60,7 @@ impl Reading {
     }
 
     /// Both stretches, one after the other.
+    #[inline]
     pub fn plus(self, more: Self) -> Self {
         Self {
             value: self.value.wrapping_add(more.value),
@@ -69,6 +70,7 @@ impl Reading {
     }
 
     /// Undoes [`plus`](Self::plus).
+    #[inline]
     pub fn minus(self, part: Self) -> Self {
         Self {
             value: self.value.wrapping_sub(part.value),
@@ -79,12 +81,14 @@ impl Reading {
 
     /// As [`since`](Self::since), for readings from which an estimate of overhead has been taken: it may be a little
     /// too large.
+    #[inline]
     pub fn difference_from(self, earlier: Self) -> Self {
         let difference = self.minus(earlier);
         Self { value: (difference.value as i64).max(0) as u64, ..difference }
     }
 
     /// This difference without `overhead` events of the measuring code, if it is sure to hold them.
+    #[inline]
     pub fn less(self, overhead: u64) -> Self {
         Self { value: self.value.saturating_sub(if self.ran_throughout() { overhead } else { 0 }), ..self }
     }
@@ -100,6 +104,7 @@ impl Reading {
         }
     }
 
+    #[inline]
     pub fn ran_throughout(self) -> bool {
         // The parts of a joined reading are taken microseconds apart.
         self.running >= self.enabled - self.enabled / 2000

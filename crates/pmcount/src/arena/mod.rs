@@ -132,6 +132,7 @@ impl Arena {
     }
 
     /// `count` parts at `offset`. A program may scribble on shared memory, so an offset is never trusted.
+    #[inline]
     pub fn slice<T: Part>(&self, offset: Offset, count: usize) -> Option<&[T]> {
         let end = count.checked_mul(size_of::<T>())?.checked_add(offset as usize)?;
         let valid = offset != 0 && (offset as usize).is_multiple_of(align_of::<T>()) && self.reach(end);

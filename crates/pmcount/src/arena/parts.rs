@@ -200,6 +200,7 @@ pub(crate) struct CounterCell {
 }
 
 impl CounterCell {
+    #[inline(always)]
     pub fn add(&self, call: Result<Reading, Unreadable>) {
         match call {
             Ok(reading) => {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::system::Tripwire;
+use super::system::{Tripwire, Wire};
 use super::{Choice, Feed};
 use crate::clock::Instant;
 use crate::event::Event;
@@ -91,6 +91,16 @@ impl Accounting {
             (Self::SystemCalls(scope, _), Feed::Faults) => os::usage(*scope).faults.map(|_| Mode::All),
             (Self::SystemCalls(scope, _), Feed::Switches) => os::usage(*scope).switches.map(|_| Mode::All),
             _ => Some(Mode::All),
+        }
+    }
+
+    /// A wire and its position at the last read, if only the clock changes while it stands still.
+    #[inline]
+    pub fn wire(&self) -> Option<(Wire, u64)> {
+        match self {
+            Self::Clock => Some((Wire::STILL, 0)),
+            Self::Tripwire(tripwire) => Some(tripwire.wire()),
+            Self::Withheld | Self::SystemCalls(..) => None,
         }
     }
 

@@ -2,15 +2,14 @@
 //!
 //! Faults, switches and CPU time are not noted at each `begin`. Whenever they have changed, the change is charged to
 //! the innermost open call, which passes it up when it ends.
-//!
-//! Exact counters are read on entering and on leaving this code, so that whatever it does in between is left out of
-//! every region. What remains is a constant, which calibration finds.
 
+mod lanes;
 mod production;
 mod shared;
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use lanes::{Exact, Lane};
 use production::Production;
 
 use super::Site;
@@ -20,13 +19,11 @@ use super::process::{self, Process};
 use super::settings::{self, Settings};
 use super::tree::{Slot, Tree};
 use crate::arena::{Bucket, Node, Offset, add};
-use crate::clock::counter::fence;
+use crate::clock::Instant;
 use crate::event::Event;
 use crate::probe::system::Wire;
 use crate::probe::{Accounting, Probe, Tallies};
-use crate::reading::{Reading, Unreadable};
-
-type Read = Result<Reading, Unreadable>;
+use crate::reading::Reading;
 
 /// What has been charged to one open call.
 #[derive(Clone, Copy, Default)]
@@ -35,31 +32,6 @@ struct Charges {
     incomplete: bool,
     /// Most calls are charged nothing, and skip the arithmetic.
     any: bool,
-}
-
-/// One counter whose overhead is subtracted.
-#[derive(Clone, Copy)]
-pub(super) struct Exact {
-    at_pause: Read,
-    /// What the measuring code has caused so far.
-    excluded: Reading,
-    /// What the way in and out of the measuring code adds to a call itself, and to the call around it.
-    pub inner: u64,
-    pub outer: u64,
-    /// The same two for calls that [hold](Recorder::hold) the counters.
-    pub held: [u64; 2],
-    /// What a call that is not measured adds to the call around it.
-    pub skipped: u64,
-}
-
-impl Exact {
-    const NEW: Self =
-        Self { at_pause: Ok(Reading::of(0)), excluded: Reading::of(0), inner: 0, outer: 0, held: [0; 2], skipped: 0 };
-
-    /// The count as if the measuring code had never run.
-    fn program_count(&self) -> Read {
-        self.at_pause.map(|reading| reading.minus(self.excluded))
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,6 +47,7 @@ pub(super) struct Recorder {
     pub current: Offset,
     pub tree: Tree,
     pub exact: Vec<Exact>,
+    inexact: Vec<Lane>,
     pub late: Option<LateCalls>,
     /// This thread's own events, if it has asked for some.
     own_events: Option<Vec<Event>>,
@@ -85,10 +58,12 @@ pub(super) struct Recorder {
     health: Health,
     /// The accounting's totals when they were last charged.
     charged: Tallies,
+    /// The wire and its position then, if nothing is accounted while it stands still.
+    still: Option<(Wire, u64)>,
     /// By depth. The root's are never read.
     charges: Vec<Charges>,
-    /// By depth and counter: the reading when the open call began.
-    starts: Vec<Read>,
+    /// By depth and counter: the reading when the open call began, and in the end the difference.
+    readings: Vec<Reading>,
     /// Trees of the other events that this thread has used.
     parked: Vec<Tree>,
     /// The counters are paused until they are released.
@@ -117,12 +92,15 @@ impl Recorder {
             Some(index) => parked.swap_remove(index),
             None => process.adopt(&layout).or_else(|| Tree::new(process, layout, cells))?,
         };
+        let (exact, inexact) = probe.counters.split_at(probe.layout.exact_counters);
         let mut recorder = Box::new(Self {
             current: tree.root,
-            exact: vec![Exact::NEW; probe.layout.exact_counters],
+            exact: exact.iter().map(Exact::new).collect(),
+            inexact: inexact.iter().map(Lane::new).collect(),
+            still: None,
             charged: Tallies::default(),
             charges: Vec::new(),
-            starts: Vec::new(),
+            readings: Vec::new(),
             health: Health::Good,
             tree,
             late,
@@ -164,33 +142,17 @@ impl Recorder {
     /// The current node and the view, if calls that leave the tripwire alone need nothing but the processor's clock.
     #[inline]
     pub fn fast_path(&self) -> Option<(Offset, View)> {
-        let plain = self.probe.counters.is_empty()
-            && self.late.is_none()
-            && self.probe.layout.counter_ticks
-            && self.production.is_plain;
-        (plain && self.health == Health::Good && !matches!(self.probe.accounting, Accounting::SystemCalls(..))).then(
-            || {
-                let (wire, position) = self.wire();
-                (
-                    self.current,
-                    View {
-                        base: self.tree.base(),
-                        slots: self.tree.slots(),
-                        wire,
-                        position,
-                        fenced: self.settings.fenced,
-                    },
-                )
-            },
-        )
+        let plain = self.probe.counters.is_empty() && self.late.is_none() && self.production.is_plain;
+        let usable = plain && self.probe.layout.counter_ticks && self.health == Health::Good;
+        let (wire, _) = self.still.filter(|_| usable)?;
+        let (base, slots, fenced) = (self.tree.base(), self.tree.slots(), self.settings.fenced);
+        Some((self.current, View { base, slots, wire, position: self.position(), fenced }))
     }
 
-    fn wire(&self) -> (Wire, u64) {
-        let (wire, position) = match &self.probe.accounting {
-            Accounting::Tripwire(tripwire) => tripwire.wire(),
-            _ => (Wire::STILL, 0),
-        };
-        (wire, position.wrapping_add(self.epoch))
+    /// What the fast path will see for as long as neither the tripwire nor the settings move.
+    #[inline(always)]
+    fn position(&self) -> u64 {
+        self.still.map_or(0, |(_, position)| position).wrapping_add(self.epoch)
     }
 
     /// Begins a call. `None` if the recorder must be replaced first.
@@ -228,40 +190,7 @@ impl Recorder {
 
     #[inline]
     fn is_open(&self, call: Call) -> bool {
-        self.tree.path(self.current).any(|open| open == call.node())
-    }
-
-    #[inline(always)]
-    fn exclude(&mut self, overhead: impl Fn(&Exact) -> u64) {
-        for exact in &mut self.exact {
-            exact.excluded.value +=
-                if exact.at_pause.is_ok_and(|reading| reading.enabled == 0) { overhead(exact) } else { 0 };
-        }
-    }
-
-    #[inline(always)]
-    fn pause(&mut self) {
-        if self.held {
-            return;
-        }
-        if self.settings.fenced {
-            fence();
-        }
-        for (exact, counter) in self.exact.iter_mut().zip(&self.probe.counters) {
-            exact.at_pause = counter.read();
-        }
-    }
-
-    #[inline(always)]
-    fn resume(&mut self) {
-        if self.held {
-            return;
-        }
-        for (exact, counter) in self.exact.iter_mut().zip(&self.probe.counters) {
-            if let (Ok(now), Ok(then)) = (counter.read(), exact.at_pause) {
-                exact.excluded = exact.excluded.plus(now.minus(then));
-            }
-        }
+        call.node() == self.current || self.tree.path(self.current).any(|open| open == call.node())
     }
 
     fn begin_call(&mut self, site: &Site) -> Call {
@@ -277,13 +206,10 @@ impl Recorder {
             add(&node.extras.folded_calls, 1);
             return Call::IGNORED;
         }
-        let first = depth(node) * self.probe.counters.len();
-        for index in 0..self.probe.counters.len() {
-            self.starts[first + index] = self.read_counter(index);
-        }
+        self.start_counters(depth(node));
         let start = self.charge();
         node.start.store(start.max(1), Relaxed);
-        node.position.store(self.wire().1, Relaxed);
+        node.position.store(self.position(), Relaxed);
         self.current = slot.node;
         if let Some(late) = &mut self.late {
             late.begin(&self.tree, slot.node, self.production.logs());
@@ -303,19 +229,9 @@ impl Recorder {
         let end = self.charge();
         self.abandon_calls_inside(offset);
         let node = self.tree.node(offset);
-        let counters = self.probe.counters.len();
-        let differences = depth(node) * counters..(depth(node) + 1) * counters;
-        let first_shared = differences.end - self.probe.layout.shared_counters;
-        for (index, place) in (differences.start..first_shared).enumerate() {
-            let overhead = self.exact.get(index).map_or(0, |exact| if self.held { exact.held[0] } else { exact.inner });
-            let now = self.read_counter(index);
-            self.starts[place] = self.starts[place].and_then(|then| Ok(now?.difference_from(then).less(overhead)));
-        }
-        if first_shared < differences.end {
-            self.charge_shared(offset, first_shared..differences.end);
-        }
-        if self.starts[differences.clone()].iter().any(Result::is_err) {
-            self.expire();
+        self.stop_counters(depth(node));
+        if self.probe.layout.shared_counters > 0 {
+            self.charge_shared(offset);
         }
         let Charges { tallies, incomplete, any } = self.close(node);
 
@@ -331,8 +247,9 @@ impl Recorder {
         }
         let duration = if timed { end.checked_sub(node.start.load(Relaxed)) } else { Some(0) };
         if self.production.logs() {
-            self.log(call, duration, Charges { tallies, incomplete, any }, differences.clone(), pending);
+            self.log(call, duration, Charges { tallies, incomplete, any }, pending);
         }
+        let mut sound = true;
         node.add_call(duration.unwrap_or(0), || {
             let extras = &node.extras;
             if call.is(Call::RESUMED) {
@@ -345,13 +262,11 @@ impl Recorder {
                 add(&extras.backward_calls, duration.is_none().into());
                 add(&extras.unaccounted_calls, incomplete.into());
             }
-            self.tree.cells(node).iter().zip(&self.starts[differences]).for_each(|(cell, &call)| cell.add(call));
+            sound = self.probe.counters.is_empty() || self.store_counters(depth(node), self.tree.cells(node));
         });
-    }
-
-    #[inline]
-    fn read_counter(&self, index: usize) -> Read {
-        self.exact.get(index).map_or_else(|| self.probe.counters[index].read(), Exact::program_count)
+        if !sound {
+            self.expire();
+        }
     }
 
     /// Makes the parent of the current node current, and passes the charges up.
@@ -372,30 +287,45 @@ impl Recorder {
     }
 
     /// Drops the open calls below `outer`, whose guards were leaked or will be dropped too late.
-    #[inline]
+    #[inline(always)]
     fn abandon_calls_inside(&mut self, outer: Offset) {
         while self.current != outer {
-            let (offset, node) = (self.current, self.tree.node(self.current));
-            add(&node.extras.unfinished_calls, 1);
-            node.start.store(0, Relaxed);
-            self.close(node);
-            self.name_if_provisional(offset, super::unnamed::NEVER_NAMED);
+            self.abandon_current();
         }
     }
 
+    #[cold]
+    fn abandon_current(&mut self) {
+        let (offset, node) = (self.current, self.tree.node(self.current));
+        add(&node.extras.unfinished_calls, 1);
+        node.start.store(0, Relaxed);
+        self.close(node);
+        self.name_if_provisional(offset, super::unnamed::NEVER_NAMED);
+    }
+
     /// Charges the current call with what has been accounted since the last time. Gives the clock.
+    #[inline(always)]
     fn charge(&mut self) -> u64 {
+        if let Some((wire, position)) = self.still {
+            // The clock comes first, so that a switch before it cannot be missed.
+            let now = Instant::now();
+            // SAFETY: the probe keeps the tripwire alive.
+            if unsafe { wire.position() } == position {
+                return now.ticks();
+            }
+        }
         self.charge_faults_if(true)
     }
 
-    #[inline]
+    #[inline(never)]
     fn charge_faults_if(&mut self, with_faults: bool) -> u64 {
         let (now, failure) = self.probe.accounting.read();
+        self.still = self.probe.accounting.wire().filter(|_| failure.is_none());
         let charges = &mut self.charges[depth(self.tree.node(self.current))];
         if failure.is_some() {
             (charges.incomplete, charges.any) = (true, true);
             self.expire();
-        } else if now.words()[1..] != self.charged.words()[1..] {
+        } else if (Tallies { ticks: self.charged.ticks, ..now }) != self.charged {
             let change = now.since(std::mem::replace(&mut self.charged, now));
             charges.any = true;
             let faults = if with_faults { change.faults } else { 0 };
@@ -415,7 +345,7 @@ impl Recorder {
 
     fn make_room(&mut self, deepest: usize) {
         self.charges.resize(deepest + 1, Charges::default());
-        self.starts.resize((deepest + 1) * self.probe.counters.len(), Ok(Reading::default()));
+        self.readings.resize((deepest + 1) * self.probe.counters.len(), Reading::default());
     }
 }
 

@@ -156,6 +156,7 @@ impl Tree {
         unsafe { &*self.base().add(offset as usize).cast() }
     }
 
+    #[inline]
     pub fn cells(&self, node: &Node) -> &'static [CounterCell] {
         self.supply
             .arena
@@ -174,6 +175,7 @@ impl Tree {
         std::iter::successors(Some(offset), parent).take(self.node(offset).depth.load(Relaxed) as usize)
     }
 
+    #[inline]
     fn get(&self, key: Key) -> Option<Slot> {
         // SAFETY: `self` is alive.
         Some(unsafe { self.slots().find(key) }).filter(|slot| slot.node != 0)
@@ -279,6 +281,7 @@ impl Tree {
     }
 
     /// The histogram's word for `bucket`, if its block exists.
+    #[inline]
     pub fn bucket(&self, node: &Node, bucket: Bucket) -> Option<&'static AtomicU64> {
         self.supply.arena.slice(node.octaves[bucket.octave()].load(Relaxed), Bucket::PER_OCTAVE)?.get(bucket.step())
     }

@@ -1,6 +1,5 @@
 //! What the general path does on request: regions that are off or sampled, the call log, and naming at the end.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{Ordering::Acquire, fence};
@@ -179,14 +178,7 @@ impl Recorder {
         self.make_room(self.tree.depth());
     }
 
-    pub(super) fn log(
-        &self,
-        call: Call,
-        duration: Option<u64>,
-        charges: Charges,
-        readings: Range<usize>,
-        pending: Option<Pending>,
-    ) {
+    pub(super) fn log(&self, call: Call, duration: Option<u64>, charges: Charges, pending: Option<Pending>) {
         // Nobody asked for the late counts of a call that began before the log.
         if self.late.is_some() && pending.is_none() {
             return;
@@ -206,7 +198,7 @@ impl Recorder {
             counts: log.template.counts(
                 Tallies { ticks: duration.unwrap_or(0), ..charges.tallies },
                 [duration.is_none().then_some(Unreadable::Backwards), charges.incomplete.then_some(Unreadable::Closed)],
-                &self.starts[readings],
+                &self.differences(depth(node)).collect::<smallvec::SmallVec<[_; 8]>>(),
                 pending,
             ),
         });
@@ -247,7 +239,7 @@ impl Recorder {
     /// Each exact counter, without what the measuring code has caused.
     pub fn exact_counts(&mut self) -> Vec<u64> {
         self.pause();
-        let counts = self.exact.iter().map(|exact| exact.program_count().map_or(0, |reading| reading.value)).collect();
+        let counts = self.exact.iter().map(|exact| exact.program_count().value).collect();
         self.resume();
         counts
     }

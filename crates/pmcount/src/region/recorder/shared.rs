@@ -1,7 +1,6 @@
 //! Ending a call for the counters that all threads share.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::ops::Range;
 use std::sync::PoisonError;
 
 use super::{Health, Recorder};
@@ -10,12 +9,14 @@ use crate::reading::{Reading, Unreadable};
 use crate::region::names::Name;
 
 impl Recorder {
-    /// Turns the starts at `places`, which are those of the last counters, into the call's [charges](super::super::coverage).
+    /// Turns the starts of the last counters into the call's [charges](super::super::coverage).
     #[cold]
-    pub(super) fn charge_shared(&mut self, node: Offset, places: Range<usize>) {
+    pub(super) fn charge_shared(&mut self, node: Offset) {
+        let end = self.places(super::depth(self.tree.node(node)))[2];
+        let shared = (0..self.probe.counters.len()).rev().take(self.probe.layout.shared_counters);
         // After a `fork`, the parent's lock may be held for ever.
         if self.health == Health::Orphaned {
-            return self.starts[places].fill(Err(Unreadable::Forked));
+            return self.inexact.iter_mut().for_each(|lane| lane.lost = Some(Unreadable::Forked));
         }
         // Other threads know the region by its names alone.
         let mut path = foldhash::quality::FixedState::default().build_hasher();
@@ -26,7 +27,9 @@ impl Recorder {
         let layout = &self.probe.layout;
         // Reading under the lock puts the calls' ends in order.
         let mut coverages = self.process.coverages.lock().unwrap_or_else(PoisonError::into_inner);
-        for (place, index) in places.rev().zip((0..self.probe.counters.len()).rev()) {
+        for ((index, lane), start) in
+            shared.zip(self.inexact.iter_mut().rev()).zip(self.readings[..end].iter_mut().rev())
+        {
             let mut key = path.clone();
             layout
                 .blanks
@@ -35,13 +38,9 @@ impl Recorder {
                 .find(|&(_, slot)| layout.counter_of(slot) == Some(index))
                 .map(|(blank, _)| &blank.event)
                 .hash(&mut key);
-            self.starts[place] = self.starts[place].and_then(|then| {
-                let now = self.probe.counters[index].read()?;
-                Ok(Reading {
-                    value: coverages.entry(key.finish()).or_default().charge(then.value, now.value),
-                    ..now.since(then)?
-                })
-            });
+            lane.read();
+            let value = coverages.entry(key.finish()).or_default().charge(start.value, lane.latest.value);
+            *start = Reading { value, ..lane.latest.minus(*start) };
         }
     }
 }
