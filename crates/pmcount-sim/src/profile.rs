@@ -19,6 +19,9 @@ pub struct Profile {
     pub frames: Vec<Frame>,
     /// One for each instruction in each frame, over all threads.
     pub rows: Vec<Row>,
+    /// Whether there were too many call paths to keep. Then those with less than a millionth of a thread's count
+    /// lack their innermost calls. Each instruction's counts are still whole.
+    pub has_shortened_paths: bool,
 }
 
 impl Profile {

@@ -14,9 +14,10 @@ use crate::{Frame, Location, Mapping, Profile, Row};
 #[derive(Default)]
 pub struct Tally {
     calls: CallTree,
-    block_runs: FxHashMap<(u32, u32), u64>,
+    /// A small table for each node, which stays in the host's cache while the call lasts.
+    block_runs: Vec<FxHashMap<u32, u64>>,
     site_corrections: FxHashMap<(u32, u32), i64>,
-    site_misses: FxHashMap<(u32, u32, Counter), u64>,
+    site_misses: [FxHashMap<(u32, u32), u64>; Counter::COUNT],
     /// The profile's frame for each node that it knows.
     frames: Vec<Option<u32>>,
     /// A buffer's records, each with its position for a site, and the node and the site that belong there.
@@ -30,7 +31,8 @@ impl Tally {
     }
 
     fn replay_in(&mut self, node: u32, model: &mut Model, records: &[u64]) {
-        model.replay(records, |site, counter| *self.site_misses.entry((node, site, counter)).or_default() += 1);
+        model
+            .replay(records, |site, counter| *self.site_misses[counter as usize].entry((node, site)).or_default() += 1);
     }
 
     pub fn replay_with_paths(&mut self, model: &mut Model, records: &[u64]) {
@@ -39,7 +41,12 @@ impl Tally {
         for &record in records {
             let (node, payload) = (self.calls.current(), record as u32);
             match (PathRecord::of(record), Kind::of(record)) {
-                (Some((PathRecord::Block, _)), _) => *self.block_runs.entry((node, payload)).or_default() += 1,
+                (Some((PathRecord::Block, _)), _) => {
+                    if self.block_runs.len() <= node as usize {
+                        self.block_runs.resize_with(self.calls.nodes.len(), FxHashMap::default);
+                    }
+                    *self.block_runs[node as usize].entry(payload).or_default() += 1;
+                }
                 (Some((PathRecord::Call, site)), _) => self.calls.call(site, payload),
                 (Some((PathRecord::Return, _)), _) => self.calls.unwind_to(payload),
                 (Some((PathRecord::Signal, _)), _) => self.calls.signal(payload),
@@ -53,7 +60,7 @@ impl Tally {
         }
         model.replay(&self.renamed, |position, counter| {
             let (node, site) = self.owners[position as usize];
-            *self.site_misses.entry((node, site, counter)).or_default() += 1;
+            *self.site_misses[counter as usize].entry((node, site)).or_default() += 1;
         });
     }
 
@@ -72,22 +79,33 @@ impl Tally {
             }));
         }
         self.calls.forget_sites();
+        let tables = (0..).zip(self.block_runs.drain(..));
+        let mut block_runs = tables
+            .flat_map(|(node, table)| table.into_iter().map(move |(block, runs)| ((node, block), runs)))
+            .collect();
+        let shortened = self.calls.shorten(&mut block_runs);
+        profile.has_shortened_paths |= shortened;
 
+        for ((mut node, site), runs) in self.site_corrections.drain() {
+            // It must end up beside the run that it corrects.
+            while shortened && node != ROOT && !block_runs.contains_key(&(node, cache.block_index(site))) {
+                node = self.calls.nodes[node as usize].caller;
+            }
+            let weights = cache.sites[site as usize].weights;
+            *profile.counts(self.frames[node as usize], cache.locate(site)) += weights.times(runs as u64);
+        }
         let counted = block_counts.iter().zip(0..cache.blocks.len() as u32).filter(|(runs, _)| runs.get() != 0);
-        for ((node, block), runs) in
-            counted.map(|(runs, block)| ((ROOT, block), runs.take())).chain(self.block_runs.drain())
-        {
+        for ((node, block), runs) in counted.map(|(runs, block)| ((ROOT, block), runs.take())).chain(block_runs) {
             let block = &cache.blocks[block as usize];
             for site in block.sites().map(|site| &cache.sites[site as usize]) {
                 *profile.counts(self.frames[node as usize], block.locate(site)) += site.weights.times(runs);
             }
         }
-        for ((node, site), runs) in self.site_corrections.drain() {
-            let weights = cache.sites[site as usize].weights;
-            *profile.counts(self.frames[node as usize], cache.locate(site)) += weights.times(runs as u64);
-        }
-        for ((node, site, counter), misses) in self.site_misses.drain() {
-            profile.counts(self.frames[node as usize], cache.locate(site))[counter] += misses;
+        for (counter, tally) in Counter::ALL.into_iter().zip(&mut self.site_misses) {
+            profile.has_shortened_paths |= self.calls.shorten(tally);
+            for ((node, site), misses) in tally.drain() {
+                profile.counts(self.frames[node as usize], cache.locate(site))[counter] += misses;
+            }
         }
     }
 }
@@ -99,6 +117,7 @@ pub struct ProfileBuilder {
     frame_indices: FxHashMap<Frame, u32>,
     rows: Vec<Row>,
     row_indices: FxHashMap<(Option<u32>, Location), usize>,
+    has_shortened_paths: bool,
 }
 
 impl ProfileBuilder {
@@ -134,6 +153,13 @@ impl ProfileBuilder {
                 used.len() as u32 - 1
             });
         }
-        Profile { pid: std::process::id(), comm: comm.into(), mappings: used, frames, rows }
+        Profile {
+            pid: std::process::id(),
+            comm: comm.into(),
+            mappings: used,
+            frames,
+            rows,
+            has_shortened_paths: self.has_shortened_paths,
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Follows a thread's calls and returns through its trace.
 
+use std::hash::Hash;
+
 use rustc_hash::FxHashMap;
 
 use crate::model::{Kind, MAX_SITES};
@@ -8,6 +10,10 @@ use crate::model::{Kind, MAX_SITES};
 const MAX_FRAMES: usize = 1 << 20;
 /// A frame further below the stack pointer than this is taken to be on another stack.
 const SAME_STACK: u32 = 16 << 20;
+
+/// A tally with more entries than this keeps a path only if it has one part in `FINEST_SHARE` of the total.
+const MAX_WHOLE_PATHS: usize = 200_000;
+const FINEST_SHARE: u64 = 1_000_000;
 
 /// The models never see these records. They pass for surprises, with a site above any real one.
 const SITES_PER_KIND: u32 = MAX_SITES / 8;
@@ -97,8 +103,54 @@ impl CallTree {
         self.stack.push((slot, self.current()));
     }
 
+    /// Bounds a tally by moving each small count towards the root, until it has joined enough others of its key.
+    /// Says whether it had to.
+    pub fn shorten<K: Copy + Ord + Hash>(&self, tally: &mut FxHashMap<(u32, K), u64>) -> bool {
+        let enough = tally.values().sum::<u64>() / FINEST_SHARE;
+        if tally.len() <= MAX_WHOLE_PATHS || enough <= 1 {
+            return false;
+        }
+        let mut by_node = vec![Vec::new(); self.nodes.len()];
+        std::mem::take(tally).into_iter().for_each(|((node, key), count)| by_node[node as usize].push((key, count)));
+        while let Some(mut entries) = by_node.pop() {
+            let node = by_node.len();
+            entries.sort_by_key(|&(key, _)| key);
+            for equal in entries.chunk_by(|a, b| a.0 == b.0) {
+                let (key, count) = (equal[0].0, equal.iter().map(|&(_, count)| count).sum());
+                match by_node.get_mut(self.nodes[node].caller as usize).filter(|_| count < enough) {
+                    Some(caller) => caller.push((key, count)),
+                    None => _ = tally.insert((node as u32, key), count),
+                }
+            }
+        }
+        true
+    }
+
     pub fn forget_sites(&mut self) {
         self.callees.clear();
         self.nodes.iter_mut().for_each(|node| node.site = None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shortening_keeps_totals_and_heavy_paths() {
+        let mut tree = CallTree::default();
+        tree.call(0, 1000);
+        let outer = tree.current();
+        let mut tally = FxHashMap::default();
+        for site in 1..=MAX_WHOLE_PATHS as u32 {
+            tree.call(site, 900);
+            tally.insert((tree.current(), 'a'), 1);
+        }
+        tally.extend([((tree.current(), 'b'), 50 * FINEST_SHARE), ((tree.current(), 'c'), 3)]);
+        assert!(tree.shorten(&mut tally));
+        let kept =
+            [((outer, 'a'), MAX_WHOLE_PATHS as u64), ((tree.current(), 'b'), 50 * FINEST_SHARE), ((ROOT, 'c'), 3)];
+        assert_eq!(tally, kept.into_iter().collect());
+        assert!(!tree.shorten(&mut tally));
     }
 }

@@ -320,8 +320,12 @@ impl Cache {
         self.block_of(site).locate(&self.sites[site as usize])
     }
 
+    pub fn block_index(&self, site: u32) -> u32 {
+        self.blocks.partition_point(|block| block.first_site <= site) as u32 - 1
+    }
+
     pub fn block_of(&self, site: u32) -> &Block {
-        &self.blocks[self.blocks.partition_point(|block| block.first_site <= site) - 1]
+        &self.blocks[self.block_index(site) as usize]
     }
 
     /// Recovers the guest's side of a fault at `address`, either in a block's counter or in a guest instruction.
