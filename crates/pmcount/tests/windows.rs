@@ -1,6 +1,7 @@
 //! `Counters` and regions on Windows: against the fake of `rigs/windows --fake-etw`, and on whatever is really there.
 
 #![cfg(windows)]
+#![allow(clippy::result_large_err, reason = "a test does not mind")]
 
 #[path = "../../pmcount-etw/tests/live/fake.rs"]
 mod fake;

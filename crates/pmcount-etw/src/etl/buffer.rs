@@ -40,6 +40,10 @@ impl<'a> Buffer<'a> {
         HEADER_SIZE + self.body.len()
     }
 
+    pub fn size_unpacked(&self) -> u64 {
+        if self.is_compressed() { self.used as u64 } else { 0 }
+    }
+
     pub fn is_compressed(&self) -> bool {
         self.flags & COMPRESSED != 0
     }

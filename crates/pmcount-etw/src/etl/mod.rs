@@ -24,6 +24,9 @@ use buffer::{Buffer, Stream};
 pub use header::parse_event;
 pub use profile::{Entry, Sample};
 
+/// The most that may be unpacked at a time.
+const MAX_UNPACKED_GIB: u64 = 2;
+
 /// Why a file, or the rest of it, cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Error {
@@ -35,6 +38,8 @@ pub enum Error {
     Damaged(usize),
     /// It is compressed in a format other than plain Xpress.
     Compression(u32),
+    /// One buffer of each CPU would unpack to more memory than any real trace needs.
+    TooLarge,
 }
 
 impl fmt::Display for Error {
@@ -43,6 +48,9 @@ impl fmt::Display for Error {
             Self::NotEtl => write!(f, "this is not an .etl trace; if it is an archive, unpack it first"),
             Self::Truncated(at) => write!(f, "the trace is cut short after byte {at}; copy or record it again"),
             Self::Damaged(at) => write!(f, "the trace's buffer at byte {at} is damaged; copy or record it again"),
+            Self::TooLarge => {
+                write!(f, "the trace's buffers claim over {MAX_UNPACKED_GIB} GiB at once; copy or record it again")
+            }
             Self::Compression(format) => write!(
                 f,
                 "the trace is compressed in format {format}, and only plain Xpress (3) can be read; \
@@ -127,7 +135,9 @@ impl<'a> File<'a> {
                 }
             }
         }
-        Ok(file)
+        let largest = |buffers: &Vec<Buffer>| buffers.iter().map(Buffer::size_unpacked).max();
+        let at_once: u64 = file.buffers_by_cpu.values().filter_map(largest).sum();
+        if at_once > MAX_UNPACKED_GIB << 30 { Err(Error::TooLarge) } else { Ok(file) }
     }
 
     /// What the file says of the whole trace.

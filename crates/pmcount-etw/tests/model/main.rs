@@ -198,3 +198,29 @@ fn a_file_replays_to_the_same_spans() {
         assert_eq!(replayed, run.results());
     }
 }
+
+#[test]
+fn a_damaged_file_is_an_error_or_replays_without_a_panic() {
+    let (whole, mut random) = (file::write(&run(2, |_, _, _| 0).machine.log), fastrand::Rng::with_seed(3));
+    let is_refused = |_: &u32| {
+        let mut bytes = whole.clone();
+        for _ in 0..random.usize(1..12) {
+            let at = random.usize(..bytes.len());
+            bytes[at] = random.u8(..);
+        }
+        etl::File::parse(&bytes).and_then(|file| file.for_each_span(drop)).is_err()
+    };
+    assert!((10..90).contains(&(0..100).filter(is_refused).count()));
+}
+
+#[test]
+fn a_small_file_cannot_claim_all_memory() {
+    let mut bytes = file::write(&[]);
+    bytes[0x2C] = 3;
+    for cpu in 0..200 {
+        let mut compressed = [0; 72];
+        (compressed[0], compressed[0x28], compressed[0x33], compressed[0x34]) = (72, cpu, 1, 0x40);
+        bytes.extend(compressed);
+    }
+    assert_eq!(etl::File::parse(&bytes).err(), Some(etl::Error::TooLarge));
+}

@@ -3,8 +3,6 @@
 //! Everything else goes to the thread's [`Recorder`]. Neither function is inlined, so that the instructions around a
 //! region are the same everywhere and can be subtracted.
 
-#![cfg_attr(windows, allow(clippy::missing_const_for_thread_local, reason = "a false alarm on windows-gnu"))]
-
 use std::cell::Cell;
 use std::ptr::{NonNull, null};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
