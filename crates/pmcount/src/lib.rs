@@ -44,6 +44,10 @@ mod region;
 pub mod report;
 pub mod text;
 
+// What `tests/interleavings.rs` replaces with loom's, in the files that it checks.
+use std::hint;
+use std::sync::atomic;
+
 pub use arena::Collector;
 pub use count::{Absence, Count, Document, FORMAT, Mode, Scope, Source, Status, Value, find_count};
 pub use counters::{Counters, Counts, Span};

@@ -1,6 +1,7 @@
 //! The ratios that are shown whenever both of their events were asked for.
 
-use crate::{Count, find_count};
+use crate::event::generic_name_of;
+use crate::{Count, Source};
 
 /// Name, numerator, denominator, and whether it is a percentage.
 const RATIOS: &[(&str, &str, &str, bool)] = &[
@@ -24,11 +25,17 @@ pub fn ratio_operands() -> impl Iterator<Item = [&'static str; 2]> {
 /// IPC and miss rates. One whose operands are absent or were counted in different modes is left out, and so is one
 /// that `counts` already has.
 pub fn ratios(counts: &[Count]) -> Vec<Count> {
-    let ratio = |name: &str, numerator: &str, denominator: &str, factor: f64| {
-        let (top, bottom) = (find_count(counts, numerator)?, find_count(counts, denominator)?);
-        let comparable = top.mode == bottom.mode && top.source == bottom.source;
+    // Every operand is a PMU's, and reports of many regions come here for each.
+    let candidates = counts.iter().filter(|count| count.source != Source::Software && count.value.is_some());
+    let named: Vec<(String, &Count)> =
+        candidates.filter_map(|count| Some((generic_name_of(&count.event)?, count))).collect();
+    let all_called =
+        |wanted: &'static str| named.iter().filter(move |(name, _)| name == wanted).map(|(_, count)| *count);
+    let ratio = |name: &str, numerator, denominator, factor: f64| {
+        let mut pairs = all_called(numerator).flat_map(|top| all_called(denominator).map(move |bottom| (top, bottom)));
+        let (top, bottom) = pairs.find(|(top, bottom)| top.mode == bottom.mode && top.source == bottom.source)?;
         let derived = Count::derive(name, &[top, bottom], |values| factor * values[0] / values[1]);
-        (comparable && derived.value.is_some()).then_some(derived)
+        derived.value.is_some().then_some(derived)
     };
     let mut found: Vec<Count> = RATIOS
         .iter()
@@ -49,7 +56,7 @@ pub fn ratios(counts: &[Count]) -> Vec<Count> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Absence, Mode, Source};
+    use crate::{Absence, Mode};
 
     #[test]
     fn only_comparable_counted_operands_give_a_ratio() {

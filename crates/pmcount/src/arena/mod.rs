@@ -3,6 +3,7 @@
 
 mod histogram;
 mod parts;
+mod sequence;
 mod shared;
 
 use std::ptr::NonNull;

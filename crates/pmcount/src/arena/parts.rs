@@ -1,8 +1,9 @@
 //! The layout of a thread's record and of its nodes.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use super::sequence::Sequence;
 use super::{Arena, Offset, Part};
 use crate::probe::Tallies;
 use crate::reading::{Reading, Unreadable};
@@ -66,8 +67,8 @@ pub(crate) struct RecordInfo {
 /// One region at one place in one thread's tree. The fast path touches only the first cache line and the histogram.
 #[repr(C, align(64))]
 pub(crate) struct Node {
-    /// Twice the finished calls, and odd while one is being added.
-    sequence: AtomicU64,
+    /// One update for each finished call.
+    sequence: Sequence,
     pub ticks: AtomicU64,
     /// The latest duration. It enters the histogram only with the next call, off the clock's critical path.
     pub latest: AtomicU64,
@@ -127,47 +128,44 @@ impl<T> Extras<T> {
 
 impl Node {
     pub fn calls(&self) -> u64 {
-        self.sequence.load(Relaxed) / 2
+        self.sequence.updates()
     }
 
     /// Adds a call. What `also` adds becomes visible together with it.
     #[inline(always)]
     pub fn add_call(&self, duration: u64, also: impl FnOnce()) {
-        let sequence = self.sequence.load(Relaxed);
-        self.sequence.store(sequence + 1, Relaxed);
-        fence(Release);
-        add(&self.ticks, duration);
-        self.latest.store(duration, Relaxed);
-        if duration < self.shortest.load(Relaxed) {
-            self.shortest.store(duration, Relaxed);
-        }
-        if duration > self.longest.load(Relaxed) {
-            self.longest.store(duration, Relaxed);
-        }
-        also();
-        self.start.store(0, Relaxed);
-        self.sequence.store(sequence + 2, Release);
+        self.sequence.update(1, || {
+            add(&self.ticks, duration);
+            self.latest.store(duration, Relaxed);
+            if duration < self.shortest.load(Relaxed) {
+                self.shortest.store(duration, Relaxed);
+            }
+            if duration > self.longest.load(Relaxed) {
+                self.longest.store(duration, Relaxed);
+            }
+            also();
+            self.start.store(0, Relaxed);
+        });
     }
 
     /// Adds all calls of `other`, apart from their histogram. What `also` adds becomes visible together with them.
     pub fn absorb(&self, other: &Self, also: impl FnOnce()) {
-        let sequence = self.sequence.load(Relaxed);
-        self.sequence.store(sequence + 1, Relaxed);
-        fence(Release);
-        if other.calls() > 0 {
-            add(&self.ticks, other.ticks.load(Relaxed));
-            self.latest.store(other.latest.load(Relaxed), Relaxed);
-            self.shortest.store(self.shortest.load(Relaxed).min(other.shortest.load(Relaxed)), Relaxed);
-            self.longest.store(self.longest.load(Relaxed).max(other.longest.load(Relaxed)), Relaxed);
-        }
-        self.extras.zip(&other.extras, |total, more| add(total, more.load(Relaxed)));
-        also();
-        self.sequence.store(sequence + 2 * other.calls(), Release);
+        self.sequence.update(other.calls(), || {
+            if other.calls() > 0 {
+                add(&self.ticks, other.ticks.load(Relaxed));
+                self.latest.store(other.latest.load(Relaxed), Relaxed);
+                self.shortest.store(self.shortest.load(Relaxed).min(other.shortest.load(Relaxed)), Relaxed);
+                self.longest.store(self.longest.load(Relaxed).max(other.longest.load(Relaxed)), Relaxed);
+            }
+            self.extras.zip(&other.extras, |total, more| add(total, more.load(Relaxed)));
+            also();
+        });
     }
 
     /// Forgets the calls of a node that no reader sees.
     pub fn clear(&self) {
-        [&self.sequence, &self.ticks, &self.longest].iter().for_each(|word| word.store(0, Relaxed));
+        self.sequence.reset();
+        [&self.ticks, &self.longest].iter().for_each(|word| word.store(0, Relaxed));
         self.shortest.store(u64::MAX, Relaxed);
         // No histogram has a block for this, so the fast path will not take it for a call's duration.
         self.latest.store(1 << 61, Relaxed);
@@ -179,11 +177,9 @@ impl Node {
     pub fn read_consistently<T>(&self, mut read: impl FnMut() -> T) -> (u64, T) {
         let mut attempts = 0..1000;
         loop {
-            let sequence = self.sequence.load(Acquire);
-            let seen = read();
-            fence(Acquire);
-            if sequence.is_multiple_of(2) && self.sequence.load(Relaxed) == sequence || attempts.next().is_none() {
-                return (sequence / 2, seen);
+            let (seen, consistent) = self.sequence.read(&mut read);
+            if consistent || attempts.next().is_none() {
+                return seen;
             }
         }
     }

@@ -130,6 +130,11 @@ pub(crate) fn position<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted:
     })
 }
 
+/// The usual spelling of the generic event that `text` names, with or without modifiers.
+pub(crate) fn generic_name_of(text: &str) -> Option<String> {
+    generic(text.split(':').next()?.trim()).map(|generic| generic.name)
+}
+
 fn identity(text: &str) -> Option<(syntax::Form, Modifiers)> {
     let written = syntax::parse(text).ok()?.pop()?;
     let form = match written.form {

@@ -135,6 +135,11 @@ pub(super) fn enter(site: &Site) -> Call {
 }
 
 #[inline(never)]
+fn enter_by_name(hot: &Hot, site: &Site) -> Call {
+    hot.id_of_name(site.name).and_then(|id| hot.enter_by_id(id)).unwrap_or_else(|| enter_recorder(hot, site))
+}
+
+#[inline(never)]
 pub(super) fn leave(call: Call) {
     hot().leave(call);
 }
@@ -142,28 +147,49 @@ pub(super) fn leave(call: Call) {
 impl Hot {
     #[inline(always)]
     pub fn enter(&self, site: &Site) -> Call {
+        self.enter_by_id(site.id.load(Relaxed)).unwrap_or_else(|| enter_slowly(self, site))
+    }
+
+    /// The number that the thread's tree knows a name by. A signal handler must not add names meanwhile.
+    #[inline(always)]
+    fn id_of_name(&self, name: &str) -> Option<u32> {
+        let Keeper::Idle(recorder) = self.keeper.get() else { return None };
+        self.keeper.set(Keeper::Busy);
+        compiler_fence(SeqCst);
+        let current = self.current.replace(CLOSED);
+        compiler_fence(SeqCst);
+        // SAFETY: the keeper is busy, so nothing else refers to the recorder.
+        let id = unsafe { recorder.as_ref() }.tree.id_of_name(name);
+        compiler_fence(SeqCst);
+        self.current.set(current);
+        compiler_fence(SeqCst);
+        self.keeper.set(Keeper::Idle(recorder));
+        id
+    }
+
+    #[inline(always)]
+    fn enter_by_id(&self, id: u32) -> Option<Call> {
         let view = self.view.get();
         // SAFETY: the view is closed before its recorder lets go of the slots.
-        let Slot { node: offset, folded, .. } =
-            unsafe { view.slots.find(Key::new(self.current.get(), site.id.load(Relaxed))) };
+        let Slot { node: offset, folded, .. } = unsafe { view.slots.find(Key::new(self.current.get(), id)) };
         if offset == 0 {
-            return enter_slowly(self, site);
+            return None;
         }
         // SAFETY: slots hold the offsets of nodes.
         let node: &Node = unsafe { view.part(offset) };
         if folded {
             add(&node.extras.folded_calls, 1);
-            return Call::IGNORED;
+            return Some(Call::IGNORED);
         }
         // The clock comes first, so that a switch before it cannot be missed.
         let start = view.clock();
         if view.position_now() != view.position {
-            return enter_slowly(self, site);
+            return None;
         }
         node.position.store(view.position, Relaxed);
         node.start.store(start, Relaxed);
         self.current.set(offset);
-        Call(offset)
+        Some(Call(offset))
     }
 
     #[inline(always)]
@@ -204,7 +230,13 @@ impl Hot {
 
 #[inline(never)]
 fn enter_slowly(hot: &Hot, site: &Site) -> Call {
-    if hot.duty.get() == Duty::Off && controls::is_known_to_be_off() { Call::OFF } else { enter_recorder(hot, site) }
+    match hot.duty.get() {
+        Duty::Off if controls::is_known_to_be_off() => Call::OFF,
+        Duty::Plain if hot.current.get() != CLOSED && site.id.load(Relaxed) == Site::PASSING => {
+            enter_by_name(hot, site)
+        }
+        _ => enter_recorder(hot, site),
+    }
 }
 
 #[inline(never)]

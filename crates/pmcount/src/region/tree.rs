@@ -181,11 +181,16 @@ impl Tree {
         Some(unsafe { self.slots().find(key) }).filter(|slot| slot.node != 0)
     }
 
+    #[inline]
+    pub fn id_of_name(&self, name: &str) -> Option<u32> {
+        self.names.get(shortened(name)).copied()
+    }
+
     /// Where `site` leads from `parent`, if it has been there before. Allocates nothing.
     #[inline]
     pub fn find(&self, parent: Offset, site: &Site) -> Option<Slot> {
         let id = match site.id.load(Relaxed) {
-            Site::PASSING => *self.names.get(shortened(site.name))?,
+            Site::PASSING => self.id_of_name(site.name)?,
             id => id,
         };
         self.get(Key::new(parent, id))

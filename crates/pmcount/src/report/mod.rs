@@ -118,10 +118,16 @@ impl Report {
         order.iter().map(|key| report(&records[key])).filter(|thread| !thread.regions.is_empty()).collect()
     }
 
+    /// Calls that are in no region: past a limit, or made by a signal handler or an allocator that interrupted
+    /// pmcount's own bookkeeping.
+    pub fn unrecorded_calls(&self) -> u64 {
+        self.unrecorded
+    }
+
     /// What the reader should know about calls that are missing.
     pub fn warnings(&self) -> Vec<String> {
         let unrecorded = format!(
-            "{} calls were not recorded (past a limit on names or depth, or while a thread ended); their cost is in the regions around them",
+            "{} calls were not recorded (past a limit on names or depth, in a signal handler, or while a thread ended); their cost is in the regions around them",
             text::grouped(self.unrecorded)
         );
         let strangers = format!(

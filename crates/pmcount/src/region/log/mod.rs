@@ -201,3 +201,32 @@ impl std::fmt::Debug for CallLog {
             .finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::queue::Queue;
+
+    #[test]
+    fn each_item_is_read_once_and_in_its_writers_order_or_was_refused() {
+        for capacity in [1, 3, 64] {
+            let queue = Queue::new(capacity).unwrap();
+            std::thread::scope(|scope| {
+                let write = |writer: usize| {
+                    let queue = &queue;
+                    scope.spawn(move || {
+                        (0..20_000).filter(|&number| queue.push(|| (writer, number))).collect::<Vec<_>>()
+                    })
+                };
+                let writers = [0, 1, 2].map(write);
+                let (mut read, mut done) = ([const { Vec::new() }; 3], false);
+                while !std::mem::replace(&mut done, writers.iter().all(|writer| writer.is_finished())) {
+                    // SAFETY: only this thread pops.
+                    while let Some((writer, number)) = unsafe { queue.pop_if(|_| true) } {
+                        read[writer].push(number);
+                    }
+                }
+                assert_eq!(writers.map(|writer| writer.join().unwrap()), read);
+            });
+        }
+    }
+}

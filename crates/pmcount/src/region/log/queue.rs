@@ -2,8 +2,9 @@
 //! gives up when it is full, and the reader stops at a slot that is still being written.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::atomic::AtomicU64;
+use crate::atomic::Ordering::{Acquire, Relaxed, Release};
 
 struct Slot<T> {
     /// Twice the ticket whose turn it is, plus 1 once that has been written.
@@ -29,7 +30,7 @@ impl<T> Queue<T> {
         let mut slots = Vec::new();
         slots.try_reserve_exact(capacity).ok().filter(|()| capacity > 0)?;
         slots.extend((0..capacity as u64).map(|ticket| Slot { turn: AtomicU64::new(2 * ticket), item: None.into() }));
-        Some(Self { slots, next_to_write: Apart(0.into()), next_to_read: Apart(0.into()) })
+        Some(Self { slots, next_to_write: Apart(AtomicU64::new(0)), next_to_read: Apart(AtomicU64::new(0)) })
     }
 
     pub fn capacity(&self) -> usize {
@@ -58,6 +59,7 @@ impl<T> Queue<T> {
                 slot.turn.store(turn + 1, Release);
                 return true;
             }
+            crate::hint::spin_loop();
         }
     }
 
@@ -73,34 +75,5 @@ impl<T> Queue<T> {
         self.next_to_read.0.store(ticket + 1, Relaxed);
         slot.turn.store(2 * (ticket + self.slots.len() as u64), Release);
         Some(item)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_item_is_read_once_and_in_its_writers_order_or_was_refused() {
-        for capacity in [1, 3, 64] {
-            let queue = Queue::new(capacity).unwrap();
-            std::thread::scope(|scope| {
-                let write = |writer: usize| {
-                    let queue = &queue;
-                    scope.spawn(move || {
-                        (0..20_000).filter(|&number| queue.push(|| (writer, number))).collect::<Vec<_>>()
-                    })
-                };
-                let writers = [0, 1, 2].map(write);
-                let (mut read, mut done) = ([const { Vec::new() }; 3], false);
-                while !std::mem::replace(&mut done, writers.iter().all(|writer| writer.is_finished())) {
-                    // SAFETY: only this thread pops.
-                    while let Some((writer, number)) = unsafe { queue.pop_if(|_| true) } {
-                        read[writer].push(number);
-                    }
-                }
-                assert_eq!(writers.map(|writer| writer.join().unwrap()), read);
-            });
-        }
     }
 }
