@@ -85,7 +85,10 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
             repeatable::check_host()?;
         }
         let mut translator = Translator::new(&settings).map_err(|errno| {
-            io::Error::other(format!("no writable and executable memory is to be had: {}", io::Error::from(errno)))
+            io::Error::other(format!(
+                "it takes 512 MiB of writable and executable address space: {}",
+                io::Error::from(errno)
+            ))
         })?;
         let start = load::load(&mut translator.space, program, settings.repeatable)?;
         Ok((translator, start))

@@ -6,6 +6,7 @@
 mod event;
 
 use std::collections::BTreeMap;
+use std::io::{Seek, SeekFrom};
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -142,7 +143,9 @@ impl Thread {
             let arguments = [sys::address_of(&alone), thread as u64, u64::MAX, u64::MAX, call.arguments[4], 0];
             (self.pass(Call { arguments, ..call })? as i32, None)
         } else {
-            let file = memory_file(&[0; PAGE as usize], closes_on_exec)?;
+            let mut file = memory_file(&[0; PAGE as usize], closes_on_exec)?;
+            // A read that the engine does not answer, as after `exec`, must not pass the page off as a count.
+            file.seek(SeekFrom::End(0))?;
             let page = Pages::shared(file.as_raw_fd(), PAGE)?;
             (file.into_raw_fd(), Some(page))
         };
