@@ -86,6 +86,11 @@ fn cause(charge: &Charge, gap: &Gap, sides: [usize; 2], slower: &Series) -> Caus
     };
     let explanation = match follows {
         Some(first) => format!("This follows from the extra {first}, and shrinks with them."),
+        None if suspect.kind == Kind::TlbMisses && gap.hides_cache_misses(extra) => format!(
+            "{} Both commands also have many cache misses. Those of {fast} stay within a page, where a CPU can prefetch \
+             them. Those of {slow} are scattered, so they probably cost far more too.",
+            suspect.kind.explanation()
+        ),
         None => suspect.kind.explanation().into(),
     };
     Cause {

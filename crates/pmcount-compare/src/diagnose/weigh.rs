@@ -90,6 +90,13 @@ impl<'a> Gap<'a> {
         self.cpu.is_none_or(|cpu| cpu.amount >= LEAST_SHARE * self.size)
     }
 
+    /// Whether this many jumps to another page are mostly misses of the last cache that both commands have. The faster
+    /// one takes those in order, which a CPU prefetches and the model does not.
+    pub fn hides_cache_misses(&self, jumps: f64) -> bool {
+        let [fast, slow] = self.sides.map(|side| side.typical("cache-misses"));
+        fast > jumps / 2.0 && slow - fast < jumps / 2.0
+    }
+
     /// Nanoseconds an instruction.
     fn pace(side: &Series) -> f64 {
         let time = side.counted("user-time").and_then(|samples| samples.typical()).unwrap_or(side.typical("time"));

@@ -54,8 +54,23 @@ fn describe(function: &str, library: &str) -> String {
     match library {
         "[kernel.kallsyms]" => "the kernel".into(),
         _ if function == UNKNOWN || function.starts_with("0x") => library.into(),
-        _ => format!("{function} ({library})"),
+        _ => format!("{} ({library})", without_type_arguments(function)),
     }
+}
+
+/// Those of a library's templates can fill several lines. Rust's `<T as Trait>::method` keeps its first brackets.
+fn without_type_arguments(function: &str) -> String {
+    let (mut short, mut depth) = (String::new(), 0);
+    for letter in function.chars() {
+        match letter {
+            '<' if depth > 0 || short.ends_with(|last: char| last.is_alphanumeric() || last == '_') => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => short.push(letter),
+            _ => {}
+        }
+    }
+    // Brackets that do not pair up belong to an operator.
+    if depth == 0 { short } else { function.into() }
 }
 
 /// A function without the crate or namespace that it starts with, which is often the program's name.
@@ -111,6 +126,12 @@ mod tests {
     fn extras(fast: &[(&str, u32, &str, f64)], slow: &[(&str, u32, &str, f64)]) -> Vec<(u32, f64)> {
         let found = excess(program("old.rs", fast), program("new.rs", slow));
         found.iter().map(|place| (place.line.as_ref().unwrap().line, place.extra.round())).collect()
+    }
+
+    #[test]
+    fn library_functions_lose_their_type_arguments() {
+        let names = ["std::vector<std::pair<int, int> >::insert", "<Vec<T> as Clone>::clone", "std::operator<<"];
+        assert_eq!(names.map(without_type_arguments), ["std::vector::insert", "<Vec as Clone>::clone", names[2]]);
     }
 
     #[test]
