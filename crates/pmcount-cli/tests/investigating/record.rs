@@ -214,6 +214,30 @@ fn perf_reads_the_same_periods_for_each_function() {
 }
 
 #[test]
+#[ignore = "needs setpriv, and kernel.perf_event_paranoid at 2 or lower"]
+fn stacks_are_sampled_without_privileges() {
+    let folder = Folder::with(&["branch"]);
+    let plainly = r#"[ "$(id -u)" != 0 ] || set -- setpriv --bounding-set=-all --inh-caps=-all; "$@""#;
+    for method in ["fp", "dwarf"] {
+        folder.ok(&format!("{plainly} pmcount record -e cpu-clock --call-graph {method} {BUSY}"));
+        assert!(folder.ok("pmcount report --folded").out.contains(";main;sum_large "), "{method}");
+    }
+}
+
+#[test]
+#[ignore = "needs perf, and root to mount tracefs in a namespace of its own"]
+fn perf_decodes_our_tracepoints() {
+    let folder = Folder::with(&["waiting"]);
+    let mounted = "unshare -m sh -ec 'mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing";
+    if folder.run(&format!("{mounted}'")).code != 0 {
+        return eprintln!("skipped: tracefs cannot be mounted");
+    }
+    let ran =
+        folder.ok(&format!("{mounted}; pmcount record -q -e sched:sched_switch ./waiting polite 5; perf script'"));
+    assert!(ran.out.matches("prev_comm=waiting").count() >= 5 && ran.err.is_empty(), "{}{}", ran.out, ran.err);
+}
+
+#[test]
 #[ignore = "needs perf"]
 fn perf_reads_a_file_that_ended_early() {
     let folder = Folder::with(&["branch"]);

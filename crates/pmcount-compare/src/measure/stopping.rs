@@ -14,6 +14,8 @@ const BUDGET_ONCE_DECIDED: Duration = Duration::from_secs(15);
 const LONGEST_BUDGET: Duration = Duration::from_secs(45);
 /// However slow the commands are. With fewer, only a gap of several times the noise is found.
 const FEWEST_ROUNDS: usize = 5;
+/// A large gap is settled at once, but the parts that it divides into are not. Short commands can afford this many.
+const CHEAP_ROUNDS: usize = 20;
 
 /// Why the timed runs ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +68,8 @@ impl Knowledge {
             return is_spent.then_some(Stop::Count);
         }
         let has_all_intervals = self.rounds >= FEWEST_ROUNDS.max(self.passes * Ratio::FEWEST_PAIRS);
-        let is_settled = (has_all_intervals || is_spent) && self.all(Ratio::is_settled);
+        let has_cheap_rounds = self.rounds >= CHEAP_ROUNDS || self.elapsed >= SHORTEST_BUDGET;
+        let is_settled = (has_all_intervals && has_cheap_rounds || is_spent) && self.all(Ratio::is_settled);
         if is_settled { Some(Stop::Settled) } else { is_spent.then_some(Stop::Budget) }
     }
 }
@@ -95,6 +98,7 @@ mod tests {
         let unclear = |seconds| rounds(seconds, [0.9, 1.1], |_| {});
         assert_eq!([0.02, 0.25, 5.0, 100.0].map(unclear), [125, 100, 9, 5]);
         assert_eq!((rounds(1.0, [1.01, 1.5], |_| {}), rounds(1.0, [2.0, 2.1], |_| {})), (15, 5));
+        assert_eq!(rounds(0.01, [2.0, 2.1], |_| {}), 20);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The words and cells that all formats share.
 
-use pmcount::text::{Table, Tone, footnotes, quantity, significant};
+use pmcount::text::{Table, Tone, footnotes, grouped, quantity, significant};
 use pmcount::{Source, Status};
 
 use crate::{Cause, Change, Comparison, Location, Measurement, Report, Verdict, Whereabouts};
@@ -17,7 +17,7 @@ pub struct Line<'a> {
 }
 
 fn factor(ratio: f64) -> String {
-    if ratio < 1000.0 { significant(ratio) + "×" } else { pmcount::text::scaled(ratio) + "×" }
+    (if ratio < 999.5 { significant(ratio) } else { grouped(ratio.round() as u64) }) + "×"
 }
 
 fn percentage(ratio: f64) -> String {

@@ -1,6 +1,7 @@
 //! The formats of tracepoints, in the layout of `trace.dat`. perf refuses a recording of them that lacks this.
 
-use std::fs;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use pmcount::event::{TYPE_TRACEPOINT, folder_names, read_line};
@@ -32,7 +33,10 @@ pub fn formats(streams: &[Stream]) -> Option<Bytes> {
 }
 
 fn add_file(bytes: &mut Bytes, path: &Path) -> Option<()> {
-    let content = fs::read(path).ok()?;
+    // The header files answer only the first read, and `read_to_end` begins with a tiny one.
+    let (mut file, mut content) = (BufReader::new(File::open(path).ok()?), Vec::new());
+    file.fill_buf().ok()?;
+    file.read_to_end(&mut content).ok()?;
     bytes.u64(content.len() as u64).bytes(&content);
     Some(())
 }

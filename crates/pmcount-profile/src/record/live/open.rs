@@ -189,6 +189,8 @@ fn set_rate(attr: &mut perf_event_attr, rate: Rate) {
 
 fn set_stacks(attr: &mut perf_event_attr, stacks: Stacks) {
     attr.sample_type |= if stacks == Stacks::None { 0 } else { fields::CALLCHAIN };
+    // Recent kernels want the right to sample them for their frames, even in samples of user code.
+    attr.set_exclude_callchain_kernel(attr.exclude_kernel());
     if let Stacks::Unwind(bytes) = stacks {
         attr.sample_type |= fields::USER_STATE;
         attr.sample_regs_user = USER_REGISTERS;
