@@ -51,6 +51,16 @@ fn simulate_leaves_the_command_alone() {
 }
 
 #[test]
+fn a_script_needs_no_first_line() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let script = folder.path().join("script").to_str().unwrap().to_owned();
+    // Written by another process: a descriptor of ours could leak into a child, and keep the file busy.
+    Command::new("sh").args(["-c", "echo 'exit $1' >\"$0\"; chmod +x \"$0\"", &script]).status().unwrap();
+    let result = stat(&["--simulate", &script, "9"]);
+    assert!(result["exit_code"] == 9 && value(&result, "instructions") > 0.0);
+}
+
+#[test]
 fn failures_have_their_own_statuses() {
     for start in [&["simulate"][..], &["stat", "--simulate"]] {
         let status = |rest: &[&str]| pmcount(&[start, rest].concat()).status.code().unwrap();

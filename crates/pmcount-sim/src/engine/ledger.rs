@@ -19,6 +19,13 @@ impl Ledger {
         Ok(Self(Pages::shared(file.as_raw_fd(), SIZE as u64)?))
     }
 
+    /// Whether the next program will be able to open it. `access` leaves out the capabilities that `exec` drops.
+    pub fn survives_exec(folder: &Path) -> bool {
+        let path = super::load::c_string(folder.join(FILE_NAME));
+        // SAFETY: the path is a C string.
+        Self::open(folder).is_ok() && unsafe { libc::access(path.as_ptr(), libc::R_OK | libc::W_OK) } == 0
+    }
+
     fn words(&self) -> &[AtomicU64] {
         // SAFETY: the file is this long, and every process uses it atomically.
         unsafe { std::slice::from_raw_parts(self.0.start as *const AtomicU64, SIZE / 8) }

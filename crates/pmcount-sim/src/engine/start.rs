@@ -44,9 +44,18 @@ pub fn main() -> ! {
         Ok(Resolved::Followed(program)) => run(handoff, ledger, *program),
         Ok(Resolved::Native { path, reason }) => {
             signal::restore_inherited(handoff.ignores_broken_pipes);
-            let arguments = syscall::ExecArguments::new(Invocation { path, ..invocation });
+            let arguments = syscall::ExecArguments::new(Invocation { path: path.clone(), ..invocation.clone() });
             // SAFETY: the arguments are alive, and on success nothing of this program is.
-            arguments.run_natively(&ledger, reason, |arguments| unsafe { sys::syscall(libc::SYS_execve, arguments) })
+            let execve = |arguments| unsafe { sys::syscall(libc::SYS_execve, arguments) };
+            let error = arguments.run_natively(&ledger, reason, execve);
+            // As `execvp` does, take a file of no known format for a script.
+            if handoff.is_root
+                && error.0 == libc::ENOEXEC
+                && let Ok(Resolved::Followed(shell)) = load::resolve(&invocation.through_shell(path))
+            {
+                run(handoff, ledger, *shell);
+            }
+            error
         }
         Err(error) => error,
     };

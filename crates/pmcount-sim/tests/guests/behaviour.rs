@@ -99,6 +99,18 @@ fn a_pipeline_keeps_its_environment() {
 }
 
 #[test]
+#[ignore = "needs root and setpriv"]
+fn another_users_program_runs_natively_and_is_not_counted() {
+    // SAFETY: this only asks.
+    if unsafe { libc::geteuid() } != 0 {
+        return eprintln!("skipped: only root can become another user");
+    }
+    let guest = Guest::new("/usr/bin/setpriv", &["--reuid", "65534", "id", "-u"]);
+    let (seen, outcome) = guest.simulated(simulation(CounterSet::EXACT));
+    assert!(seen.output == "65534\n" && matches!(outcome.gap, Some(Gap::Unfollowed(_))), "{seen:?}");
+}
+
+#[test]
 fn what_cannot_be_followed_stops_with_a_message_and_no_counts() {
     let program = build("limits.c", &[]);
     for case in program.cases() {

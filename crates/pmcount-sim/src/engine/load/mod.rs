@@ -32,6 +32,14 @@ pub struct Invocation {
     pub environment: Vec<CString>,
 }
 
+impl Invocation {
+    pub fn through_shell(mut self, script: CString) -> Self {
+        self.path = c"/bin/sh".into();
+        self.arguments.splice(..1, [self.path.clone(), script]);
+        self
+    }
+}
+
 pub struct Program {
     /// With the arguments that scripts have added.
     invocation: Invocation,

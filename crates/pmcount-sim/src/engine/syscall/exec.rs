@@ -84,8 +84,9 @@ impl Thread {
             Resolved::Followed(_) => None,
             Resolved::Native { reason, .. } => Some(reason),
         };
-        if Ledger::open(&self.engine.folder).is_err() {
-            native_because = Some("it cannot reach the simulator's scratch folder");
+        if !Ledger::survives_exec(&self.engine.folder) {
+            native_because =
+                Some("as another user, or in another root, it cannot reach the simulator's scratch folder");
         }
         if native_because.is_none() {
             let through_engine = self.through_engine(&invocation, borrowed.as_ref())?;
