@@ -7,7 +7,7 @@
 
 enum { PERFORMANCE = 1, ENERGY, NAME_ROOM = 32 };
 
-static LONGLONG collections;
+static LONGLONG collections_of[2];
 
 PDH_STATUS WINAPI add_counter(PDH_HQUERY query, const WCHAR *path, DWORD_PTR context, PDH_HCOUNTER *counter) {
     (void)query, (void)context;
@@ -24,7 +24,7 @@ PDH_STATUS WINAPI raw_counters(PDH_HCOUNTER counter, DWORD *size, DWORD *count, 
     *count = is_energy ? ARRAYSIZE(meters) : GetActiveProcessorCount(0);
     *size = *count * (sizeof *items + 2 * NAME_ROOM);
     if (room < *size) return PDH_MORE_DATA;
-    collections += !is_energy;
+    LONGLONG collections = ++collections_of[is_energy];
     for (DWORD i = 0; i < *count; i++) {
         WCHAR *name = (WCHAR *)(items + *count) + NAME_ROOM * i;
         LONGLONG energy = i == 3 ? 0 : 10000000000 * collections;

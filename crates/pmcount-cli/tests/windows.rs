@@ -114,6 +114,14 @@ fn stat_without_elevation_gives_cpu_time_and_switches_and_the_cure() {
 
 #[test]
 #[ignore = "needs rigs/windows --fake-etw"]
+fn stat_reads_the_energy_meter_on_request() {
+    let _machine = machine();
+    let (result, _) = json("stat", |command| command.args(["-M", "package-power"]).args(EXIT_3));
+    assert!(event(&result["counts"], "energy-package")["value"].as_f64() >= Some(36.0), "{result}");
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
 fn stat_counts_a_running_process_and_cpus() {
     let _machine = machine();
     for subject in [["-p", &std::process::id().to_string()], ["-C", "0"]] {

@@ -60,11 +60,38 @@ pub struct Reading(Vec<(u64, u64)>);
 
 #[derive(Debug)]
 struct Zone {
-    file: PathBuf,
+    gauge: Gauge,
     range: u64,
     last: u64,
     total: u64,
     failures: u64,
+}
+
+/// Where a zone's microjoules are read.
+#[derive(Clone, Debug)]
+enum Gauge {
+    Folder(PathBuf),
+    #[cfg(windows)]
+    Meter(crate::machine::system::EnergyMeter),
+}
+
+impl Gauge {
+    fn read(&self) -> Option<u64> {
+        match self {
+            Self::Folder(folder) => read_number(&folder.join("energy_uj")),
+            #[cfg(windows)]
+            Self::Meter(meter) => meter.microjoules(),
+        }
+    }
+
+    /// Where it wraps.
+    fn range(&self) -> Option<u64> {
+        match self {
+            Self::Folder(folder) => read_number(&folder.join("max_energy_range_uj")),
+            #[cfg(windows)]
+            Self::Meter(_) => Some(0),
+        }
+    }
 }
 
 fn read_number(file: &Path) -> Option<u64> {
@@ -72,13 +99,12 @@ fn read_number(file: &Path) -> Option<u64> {
 }
 
 impl Zone {
-    fn open(folder: &Path) -> Option<Self> {
-        let (file, range) = (folder.join("energy_uj"), read_number(&folder.join("max_energy_range_uj"))?);
-        Some(Self { last: read_number(&file)?, file, range, total: 0, failures: 0 })
+    fn open(gauge: &Gauge) -> Option<Self> {
+        Some(Self { last: gauge.read()?, range: gauge.range()?, gauge: gauge.clone(), total: 0, failures: 0 })
     }
 
     fn poll(&mut self) -> (u64, u64) {
-        match read_number(&self.file) {
+        match self.gauge.read() {
             Some(now) => {
                 self.total += now.checked_sub(self.last).unwrap_or(self.range.saturating_sub(self.last) + now);
                 self.last = now;
@@ -91,7 +117,7 @@ impl Zone {
 
 /// The zones of the domain that `event` means, with their places. `intel-rapl-mmio` repeats the package, and is
 /// left out.
-fn zones_of(sysfs: &Path, event: &str) -> Vec<(PathBuf, Place)> {
+fn zones_of(sysfs: &Path, event: &str) -> Vec<(Gauge, Place)> {
     let bare = event.to_lowercase();
     let bare = bare.trim_start_matches("power/").trim_end_matches('/');
     let Some([.., wanted]) = DOMAINS.into_iter().find(|names| names[..2].contains(&bare)) else { return Vec::new() };
@@ -102,9 +128,14 @@ fn zones_of(sysfs: &Path, event: &str) -> Vec<(PathBuf, Place)> {
         // `package-1`, or `package-1-die-0`.
         let top_name = read_line(class.join(format!("intel-rapl:{top}/name")))?;
         let socket = top_name.split('-').nth(1).and_then(|number| number.parse().ok());
-        Some((class.join(zone), socket.map_or(Place::Machine, Place::Socket)))
+        Some((Gauge::Folder(class.join(zone)), socket.map_or(Place::Machine, Place::Socket)))
     };
     let mut zones: Vec<_> = folder_names(&class).into_iter().filter_map(locate).collect();
+    #[cfg(windows)]
+    if sysfs == Path::new("/sys") {
+        let meters = crate::machine::system::EnergyMeter::all(&format!("energy-{wanted}"));
+        zones.extend(meters.into_iter().map(|(meter, place)| (Gauge::Meter(meter), place)));
+    }
     zones.truncate(if wanted == "psys" { 1 } else { zones.len() });
     zones
 }
@@ -113,7 +144,7 @@ impl Powercap {
     /// Whether it has the energy event called `event`. `None` if there is no such zone.
     pub fn trial(sysfs: &Path, event: &str) -> Option<Result<(), Absence>> {
         let zones = Some(zones_of(sysfs, event)).filter(|zones| !zones.is_empty())?;
-        let readable = zones.iter().all(|(folder, _)| Zone::open(folder).is_some());
+        let readable = zones.iter().all(|(gauge, _)| Zone::open(gauge).is_some());
         Some(readable.then_some(()).ok_or_else(|| Absence::denied("only root may read powercap's energy_uj")))
     }
 
@@ -122,7 +153,7 @@ impl Powercap {
         let (mut labels, mut zones) = (Vec::new(), Vec::new());
         for event in events {
             let found = zones_of(sysfs, event);
-            if let Some(opened) = found.iter().map(|(folder, _)| Zone::open(folder)).collect::<Option<Vec<_>>>() {
+            if let Some(opened) = found.iter().map(|(gauge, _)| Zone::open(gauge)).collect::<Option<Vec<_>>>() {
                 labels.extend(found.iter().map(|(_, place)| (event.to_owned(), *place)));
                 zones.extend(opened);
             }

@@ -61,6 +61,7 @@ impl Reading {
 
     /// Both stretches, one after the other.
     #[inline]
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn plus(self, more: Self) -> Self {
         Self {
             value: self.value.wrapping_add(more.value),

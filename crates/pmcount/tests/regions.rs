@@ -239,6 +239,9 @@ fn an_allocator_may_have_regions() {
     });
 }
 
+/// The status of CPU time at its best.
+const CPU_TIME: Status = if cfg!(windows) { Status::Estimated } else { Status::Counted };
+
 #[test]
 fn a_thread_switches_events_and_partial_totals_say_so() {
     alone(|| {
@@ -248,7 +251,10 @@ fn a_thread_switches_events_and_partial_totals_say_so() {
         }
         let leaf = support::region("leaf");
         let statuses = ["time", "task-clock", "wait-time"].map(|event| leaf.get(event).unwrap().status);
-        assert_eq!((leaf.calls, statuses), (3, [Status::Counted, Status::Scaled, Status::Scaled]));
+        assert_eq!(
+            (leaf.calls, statuses),
+            (3, [Status::Counted, CPU_TIME.max(Status::Scaled), CPU_TIME.max(Status::Scaled)])
+        );
         assert_eq!(pmcount::report().by_thread().len(), 1);
         region!("open");
         assert_eq!(pmcount::set_thread_events("cycles"), Err(pmcount::Error::InsideRegion));
@@ -264,7 +270,7 @@ fn new_settings_reach_a_warm_thread() {
         pmcount::set_fenced(true);
         (0..7).for_each(|_| leaf());
         let leaf = &pmcount::report().since(&earlier).regions()[0];
-        assert_eq!((leaf.calls, leaf.get("wait-time").unwrap().status), (7, Status::Counted));
+        assert_eq!((leaf.calls, leaf.get("wait-time").unwrap().status), (7, CPU_TIME));
     });
 }
 

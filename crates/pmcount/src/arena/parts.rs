@@ -222,13 +222,13 @@ impl CounterCell {
             }
             Err(_) => {}
         }
-        self.running.fetch_add(calls, Release);
+        self.running.fetch_add(calls, std::sync::atomic::Ordering::Release);
     }
 
     /// The calls that [`add_late`](Self::add_late) has been told of.
     #[cfg(windows)]
     pub fn late_calls(&self) -> u64 {
-        self.running.load(Acquire)
+        self.running.load(std::sync::atomic::Ordering::Acquire)
     }
 
     pub fn absorb(&self, other: &Self) {

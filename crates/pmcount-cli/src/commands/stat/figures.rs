@@ -43,7 +43,9 @@ impl Figures {
         } else if job.named.is_none() {
             let resolver = Resolver::new();
             let exists = |event: &Event| {
-                event.definition.missing.is_none() || Powercap::trial(resolver.sysfs(), &event.name) == Some(Ok(()))
+                // Windows loads its performance counters too slowly to look for an energy meter unasked.
+                event.definition.missing.is_none()
+                    || !cfg!(windows) && Powercap::trial(resolver.sysfs(), &event.name) == Some(Ok(()))
             };
             job.events.extend(ENERGY.iter().filter_map(|(name, _)| energy::event(name, &resolver)).filter(exists));
             if resolver.pmus().iter().any(|pmu| pmu.name == "msr" && pmu.alias("aperf").is_some()) {

@@ -3,6 +3,8 @@
 mod pdh;
 mod processors;
 
+use std::sync::{Arc, Mutex};
+
 use pdh::{Query, Raw};
 use pmcount::etw::{Watch, counter_of};
 use pmcount::event::Event;
@@ -13,6 +15,7 @@ use processors::Times;
 use super::{Location, Place, Settings};
 use crate::frequency::{BUSY, FREQUENCY};
 
+const ENERGY: &str = r"\Energy Meter(*)\Energy";
 const JOULES_PER_PICOWATT_HOUR: f64 = 3.6e-9;
 
 pub struct Sensors {
@@ -54,7 +57,7 @@ impl Sensors {
             locations: processors::locations(&cpus),
             nominal_hz: processors::nominal_hz(cpus.len()),
             performance: Query::open(r"\Processor Information(*)\% Processor Performance"),
-            energy: Query::open(r"\Energy Meter(*)\Energy"),
+            energy: Query::open(ENERGY),
             watch: Watch::open(events, live::Process::None),
             cpus,
         }
@@ -119,6 +122,31 @@ fn energy(meter: &str, earlier: &Raw, later: &Raw) -> Option<(Place, Count)> {
         None => count.absent(Absence::lost("the energy meter was reset; measure again")),
     };
     Some((Place::Socket(socket.parse().ok()?), count))
+}
+
+/// One socket's meter of one kind of energy.
+#[derive(Clone, Debug)]
+pub struct EnergyMeter {
+    query: Arc<Mutex<Query>>,
+    instance: String,
+}
+
+impl EnergyMeter {
+    /// Those that give `event`.
+    pub fn all(event: &str) -> Vec<(Self, Place)> {
+        let Some(query) = Query::open(ENERGY) else { return Vec::new() };
+        let (now, query) = (query.read(), Arc::new(Mutex::new(query)));
+        let find = |instance: &str| {
+            let (place, _) = energy(instance, &now, &now).filter(|(_, count)| count.event == event)?;
+            Some((Self { query: Arc::clone(&query), instance: instance.into() }, place))
+        };
+        now.names().filter_map(find).collect()
+    }
+
+    pub fn microjoules(&self) -> Option<u64> {
+        let total = self.query.lock().ok()?.read().total(&self.instance)?;
+        Some((total as f64 * JOULES_PER_PICOWATT_HOUR * 1e6).round() as u64)
+    }
 }
 
 /// Moves the calling thread to `cpu`, if it may run there.

@@ -9,6 +9,7 @@ use windows_sys::Win32::System::Performance as pdh;
 const NO_CAP: u32 = 0x8000;
 
 /// One counter, for all its instances.
+#[derive(Debug)]
 pub struct Query {
     query: pdh::PDH_HQUERY,
     counter: pdh::PDH_HCOUNTER,
