@@ -45,8 +45,8 @@ pub fn compare(plan: &Plan, progress: &mut dyn FnMut(Step)) -> Result<Report, Er
     let mut simulations = Vec::new();
     for (index, series) in rounds.series.iter_mut().enumerate().filter(|_| !schedule.simulated.is_empty()) {
         progress(Step::Other(&format!("simulating {}", report::label(index))));
-        let with_stacks = comparisons.iter().filter_map(Comparison::sides).any(|sides| sides.contains(&index));
-        simulations.push(measure::simulate(plan, index, &schedule.simulated, with_stacks, series)?);
+        let by_line = comparisons.iter().filter_map(Comparison::sides).any(|sides| sides.contains(&index));
+        simulations.push(measure::simulate(plan, index, &schedule.simulated, by_line, series)?);
     }
 
     let mut locator = Locator::new(plan, &rounds.series, simulations);

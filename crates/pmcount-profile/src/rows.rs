@@ -77,6 +77,8 @@ pub struct UserLine {
     pub function: Rc<str>,
     /// Absent without debug information.
     pub line: Option<SourceLine>,
+    /// Whether none of the user's code was found in the stack, so that this is a place in a library.
+    pub in_library: bool,
 }
 
 /// What a row's samples have in common. Only the fields of the chosen keys are set.
@@ -186,7 +188,9 @@ impl Profile {
     fn user_line(&self, location: u32) -> UserLine {
         let frames = self.frames(&self.locations[location as usize]);
         let frame = Frame::innermost_own(frames);
-        UserLine { function: frame.function.clone(), line: frame.line.clone() }
+        let in_library = self.module_of(self.locations[location as usize].function).is_system()
+            || frame.line.as_ref().is_some_and(SourceLine::is_library);
+        UserLine { function: frame.function.clone(), line: frame.line.clone(), in_library }
     }
 
     /// How `row` reads in the column of `key`.
@@ -201,7 +205,7 @@ impl Profile {
             SortKey::Inlined => text(&row.inlined),
             SortKey::File => text(&row.file),
             SortKey::Line => row.line.as_ref().map(SourceLine::to_string),
-            SortKey::UserLine => row.user_line.as_ref().map(|UserLine { function, line }| match line {
+            SortKey::UserLine => row.user_line.as_ref().map(|UserLine { function, line, .. }| match line {
                 Some(line) => format!("{line} in {function}"),
                 None => function.to_string(),
             }),

@@ -6,13 +6,14 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use pmcount::event::{Encoding, Event};
 use pmcount_profile::record::simulated::{self, Column};
 use pmcount_profile::record::{Rate, Sampler, Settings, Stacks, Subject, Written, weigh_by_waiting};
 use pmcount_profile::{Options, Profile};
-use pmcount_sim::Row;
 use pmcount_sim::model::{Counter, CounterSet};
+use pmcount_sim::{Attribution, Outcome, Row};
 
 use super::{Locator, Probe};
 use crate::Error;
@@ -35,9 +36,14 @@ pub(super) fn record(locator: &Locator, probe: &Probe, index: usize) -> Result<R
         let settings = Settings { rate, stacks: STACKS, switches, ..Settings::default() };
         sample(locator, index, event, settings, file.try_clone()?)
     };
+    let write = |outcome: Option<&Outcome>, column: Option<Column>| match outcome.zip(column) {
+        Some((outcome, column)) => simulated::write(file.try_clone()?, &outcome.profiles, &[column], true).map(Ok),
+        None => Ok(Err("there is no complete simulated run".into())),
+    };
     let written = match probe {
-        Probe::Simulated(event) => write_simulated(locator, index, Column::of(event), file.try_clone()?)?,
-        Probe::SystemCalls => write_simulated(locator, index, Some(system_calls()), file.try_clone()?)?,
+        Probe::Simulated(event) => write(locator.simulations.get(index).and_then(Option::as_ref), Column::of(event))?,
+        Probe::SimulatedCalls(event) => write(with_calls(locator, index, Some(event))?.as_deref(), Column::of(event))?,
+        Probe::SystemCalls => write(with_calls(locator, index, None)?.as_deref(), Some(system_calls()))?,
         Probe::Sampled(event) if event.is("page-faults") => {
             // An odd period does not fall in step with buffers of a power of two of pages.
             sample(event, Rate::Period((series.typical("page-faults") / SAMPLES) as u64 | 1), false)?
@@ -82,16 +88,22 @@ fn sample(
     finished.map(|_| Ok(written))
 }
 
-fn write_simulated(
-    locator: &Locator,
-    index: usize,
-    column: Option<Column>,
-    file: File,
-) -> Result<Result<Written, String>, Error> {
-    let Some((outcome, column)) = locator.simulations.get(index).and_then(Option::as_ref).zip(column) else {
-        return Ok(Err("there is no complete simulated run".into()));
-    };
-    Ok(Ok(simulated::write(file, &outcome.profiles, &[column], true)?))
+/// A simulated run with call paths that has `event`. One run serves all of a comparison's causes.
+fn with_calls(locator: &Locator, index: usize, event: Option<&Event>) -> Result<Option<Rc<Outcome>>, Error> {
+    // Where the user chose not to simulate, or the first run was incomplete, there is no second.
+    if locator.simulations.get(index).is_none_or(Option::is_none) {
+        return Ok(None);
+    }
+    let mut known = locator.with_calls.borrow_mut();
+    let serves = |outcome: &&Rc<Outcome>| event.is_none_or(|event| outcome.count(event).value.is_some());
+    if let Some(outcome) = known.get(&index).filter(serves) {
+        return Ok(Some(outcome.clone()));
+    }
+    let events: Vec<_> = locator.suspected.iter().chain(event).cloned().collect();
+    let outcome = Launch::prepared(locator.plan, index)?.simulate(&events, Attribution::CallPath)?;
+    let outcome = outcome.ok().filter(|outcome| outcome.gap.is_none()).map(Rc::new);
+    known.extend(outcome.clone().map(|outcome| (index, outcome)));
+    Ok(outcome)
 }
 
 /// How often each `syscall` instruction ran.

@@ -5,7 +5,9 @@ mod pairing;
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod recorder;
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
+use std::mem::{Discriminant, discriminant};
 use std::rc::Rc;
 
 use pmcount::Source;
@@ -29,7 +31,9 @@ const CONTEXT_LINES: u32 = 3;
 enum Probe {
     /// An event's counts in the simulated run.
     Simulated(Event),
-    /// The system calls of the simulated run.
+    /// The same with callers. Following calls can take three times as long, so that is a run of its own.
+    SimulatedCalls(Event),
+    /// The system calls of that run.
     SystemCalls,
     /// Samples of an event in a native run.
     Sampled(Event),
@@ -46,7 +50,7 @@ impl Probe {
         match self {
             Self::Sampled(event) if event.is("cpu-clock") && event.modifiers.mode.is_some() => "time in the kernel",
             Self::Sampled(event) if event.is("cpu-clock") => "CPU time",
-            Self::Simulated(event) | Self::Sampled(event) => &event.name,
+            Self::Simulated(event) | Self::SimulatedCalls(event) | Self::Sampled(event) => &event.name,
             Self::SystemCalls => "system calls",
             Self::Waits => "time blocked",
         }
@@ -60,7 +64,7 @@ impl Probe {
     fn method(&self) -> String {
         let name = self.name();
         match self {
-            Self::Simulated(_) | Self::SystemCalls => {
+            Self::Simulated(_) | Self::SimulatedCalls(_) | Self::SystemCalls => {
                 format!("Found by counting {name} on each line of the simulated runs.")
             }
             Self::Sampled(event) if event.needs_pmu() => {
@@ -80,14 +84,18 @@ pub struct Locator<'a> {
     series: &'a [Series],
     /// For each command, if any was simulated.
     simulations: Vec<Option<Outcome>>,
+    /// The events that causes are simulated for, and the runs that counted them with their callers.
+    suspected: Vec<Event>,
+    with_calls: RefCell<HashMap<usize, Rc<Outcome>>>,
     /// The baseline serves several comparisons.
-    probed: HashMap<(usize, String), Probed>,
+    probed: HashMap<(usize, Discriminant<Probe>, String), Probed>,
     notes: BTreeSet<String>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(plan: &'a Plan, series: &'a [Series], simulations: Vec<Option<Outcome>>) -> Self {
-        Self { plan, series, simulations, probed: HashMap::new(), notes: BTreeSet::new() }
+        let (suspected, with_calls, probed, notes) = Default::default();
+        Self { plan, series, simulations, suspected, with_calls, probed, notes }
     }
 
     pub fn notes(self) -> impl Iterator<Item = String> {
@@ -96,6 +104,8 @@ impl<'a> Locator<'a> {
 
     pub fn locate(&mut self, comparison: &mut Comparison, progress: &mut dyn FnMut(Step)) -> Result<(), Error> {
         let Some(sides) = comparison.sides() else { return Ok(()) };
+        let counted = comparison.causes.iter().filter_map(|cause| self.series[sides[1]].named(&cause.event));
+        self.suspected = counted.map(|samples| samples.event.clone()).collect();
         for cause in &mut comparison.causes {
             cause.whereabouts = self.first_answer(&self.probes(cause, sides[1]), sides, progress)?;
         }
@@ -108,9 +118,11 @@ impl<'a> Locator<'a> {
     /// The best first. The later ones work where the kernel may not be sampled, or nothing may.
     fn probes(&self, cause: &Cause, slower: usize) -> Vec<Probe> {
         let series = &self.series[slower];
-        let own = series.named(&cause.event).map(|samples| match samples.count.source {
-            Source::Simulated => Probe::Simulated(samples.event.clone()),
-            _ => Probe::Sampled(samples.event.clone()),
+        let own = series.named(&cause.event).into_iter().flat_map(|samples| match samples.count.source {
+            Source::Simulated => {
+                vec![Probe::Simulated(samples.event.clone()), Probe::SimulatedCalls(samples.event.clone())]
+            }
+            _ => vec![Probe::Sampled(samples.event.clone())],
         });
         // The first touch of a page also misses the TLB.
         let first_touches = ["dTLB-store-misses", "dTLB-load-misses"].map(|name| series.counted(name));
@@ -118,12 +130,12 @@ impl<'a> Locator<'a> {
         let first_touches = first_touches.filter(|it| it.typical().is_some_and(|count| count > cause.extra / 2.0));
         match cause.kind {
             Kind::PageFaults => {
-                let stand_ins = first_touches.map(|samples| Probe::Simulated(samples.event.clone()));
-                own.into_iter().chain(stand_ins).chain([Probe::SystemCalls]).collect()
+                let stand_ins = first_touches.map(|samples| Probe::SimulatedCalls(samples.event.clone()));
+                own.chain(stand_ins).chain([Probe::SystemCalls]).collect()
             }
             Kind::KernelTime => Probe::sampling("cpu-clock:k").into_iter().chain([Probe::SystemCalls]).collect(),
             Kind::Waiting => vec![Probe::Waits, Probe::SystemCalls],
-            _ => own.into_iter().collect(),
+            _ => own.collect(),
         }
     }
 
@@ -149,6 +161,9 @@ impl<'a> Locator<'a> {
             let places = pairing::excess(in_fast.1.clone(), in_slow.1.clone());
             let Some(least) = places.first().map(|first| LEAST_SHARE * first.extra) else { continue };
             let places = places.into_iter().take(MOST_LOCATIONS).filter(|place| place.extra >= least);
+            if matches!(probe, Probe::Simulated(_)) && places.clone().any(|place| place.in_library) {
+                continue;
+            }
             let locations: Vec<_> = places.map(|place| self.location(place, &in_slow.0)).collect();
             if locations[0].line.is_none() {
                 self.notes.insert(format!("build {} with debug information (-g) to see its lines", label(slow)));
@@ -161,7 +176,7 @@ impl<'a> Locator<'a> {
     }
 
     fn probe(&mut self, probe: &Probe, index: usize, progress: &mut dyn FnMut(Step)) -> Result<Probed, Error> {
-        let key = (index, probe.name().to_owned());
+        let key = (index, discriminant(probe), probe.name().to_owned());
         if let Some(known) = self.probed.get(&key) {
             return Ok(known.clone());
         }

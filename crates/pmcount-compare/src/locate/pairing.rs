@@ -11,6 +11,8 @@ use pmcount_profile::{Profile, SortKey, SourceLine, UNKNOWN, UserLine};
 pub struct Place {
     pub function: Rc<str>,
     pub line: Option<SourceLine>,
+    /// Whether it is library code after all, for want of its callers.
+    pub in_library: bool,
     /// The line without its spaces. Empty if there is no source.
     pub text: String,
     /// The library code in which most of the count arises.
@@ -26,12 +28,15 @@ pub fn places(profile: &Profile, event: usize) -> Vec<Place> {
     for row in profile.rows(&[SortKey::UserLine, SortKey::Inlined, SortKey::Library], event) {
         let count = row.costs[event].period as f64;
         let Some(user_line) = row.key.user_line.as_ref().filter(|_| count > 0.0) else { continue };
-        let UserLine { function, line } = user_line.clone();
+        let UserLine { function, line, in_library } = user_line.clone();
         let index = *known.entry(user_line.clone()).or_insert_with(|| {
             let source = line.as_ref().and_then(|line| profile.source(&line.file));
             let text = source.as_ref().zip(line.as_ref()).and_then(|(source, line)| source.line(line.line));
             let text = text.unwrap_or_default().split_whitespace().collect();
-            places.push((Place { function: function.clone(), line, text, inside: None, count: 0.0, extra: 0.0 }, 0.0));
+            places.push((
+                Place { function: function.clone(), line, in_library, text, inside: None, count: 0.0, extra: 0.0 },
+                0.0,
+            ));
             places.len() - 1
         });
         let (place, in_libraries) = &mut places[index];
@@ -118,7 +123,15 @@ mod tests {
     fn program(file: &str, lines: &[(&str, u32, &str, f64)]) -> Vec<Place> {
         let place = |&(function, line, text, count): &(&str, u32, &str, f64)| {
             let line = Some(SourceLine { file: file.into(), line });
-            Place { function: function.into(), line, text: text.into(), inside: None, count, extra: count }
+            Place {
+                function: function.into(),
+                line,
+                in_library: false,
+                text: text.into(),
+                inside: None,
+                count,
+                extra: count,
+            }
         };
         lines.iter().map(place).collect()
     }

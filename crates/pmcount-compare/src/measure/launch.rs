@@ -5,8 +5,9 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::process::{Command, Stdio};
 
 use pmcount::Absence;
+use pmcount::event::Event;
 use pmcount_run::{Finished, LaunchError};
-use pmcount_sim::{Outcome, Simulation};
+use pmcount_sim::{Attribution, Outcome, Simulation};
 
 use crate::{Error, Plan, Script};
 
@@ -48,7 +49,9 @@ impl<'a> Launch<'a> {
     }
 
     /// The inner error is the simulator's, or that of a command that fails only under it.
-    pub fn simulate(self, simulation: &Simulation) -> Result<Result<Outcome, Absence>, Error> {
+    pub fn simulate(self, events: &[Event], attribution: Attribution) -> Result<Result<Outcome, Absence>, Error> {
+        let simulation = Simulation::new(events).geometry(self.plan.geometry).repeatable(self.plan.repeatable);
+        let simulation = simulation.attribution(attribution);
         let native = self.script.command();
         let mut environment: std::collections::BTreeMap<_, _> = std::env::vars_os().collect();
         environment.extend(native.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))));

@@ -11,7 +11,7 @@ use pmcount::Absence;
 use pmcount::event::Event;
 use pmcount_bench::stats::Ratio;
 use pmcount_run::{Meter, Subject};
-use pmcount_sim::{Attribution, Outcome, Simulation};
+use pmcount_sim::{Attribution, Outcome};
 
 use crate::{Error, Plan, Step};
 pub use launch::{Launch, run_aside};
@@ -70,15 +70,14 @@ pub fn simulate(
     plan: &Plan,
     index: usize,
     events: &[Event],
-    with_stacks: bool,
+    by_line: bool,
     series: &mut Series,
 ) -> Result<Option<Outcome>, Error> {
-    let attribution = if with_stacks { Attribution::CallPath } else { Attribution::Off };
-    let simulation = Simulation::new(events).geometry(plan.geometry).repeatable(plan.repeatable);
-    match Launch::prepared(plan, index)?.simulate(&simulation.attribution(attribution))? {
+    let attribution = if by_line { Attribution::Instruction } else { Attribution::Off };
+    match Launch::prepared(plan, index)?.simulate(events, attribution)? {
         Ok(outcome) => {
             events.iter().for_each(|event| series.add(event, outcome.count(event)));
-            Ok(Some(outcome).filter(|outcome| with_stacks && outcome.gap.is_none()))
+            Ok(Some(outcome).filter(|outcome| by_line && outcome.gap.is_none()))
         }
         Err(absence) => {
             events.iter().for_each(|event| series.add_absent(event, &absence));
