@@ -20,7 +20,7 @@ const BUFFER_SIZE: u64 = 256 << 10;
 const BUFFERS: u64 = 8;
 const STRIDE: u64 = BUFFER_SIZE + PAGE;
 /// Short programs stay single-threaded, as some system calls require.
-const BUFFERS_BEFORE_WORKER: u32 = 8;
+const BUFFERS_BEFORE_WORKER: u64 = 8;
 
 static SPARE_CORES: AtomicI32 = AtomicI32::new(0);
 
@@ -104,9 +104,9 @@ pub struct Trace {
     replayer: Arc<Mutex<Replayer>>,
     worker: Option<Worker>,
     buffers: Option<Pages>,
-    /// The buffer being written.
+    /// The first buffer, which translated code writes. The others hold copies for the worker.
     start: u64,
-    filled: u32,
+    filled: u64,
 }
 
 impl Trace {
@@ -132,7 +132,7 @@ impl Trace {
     pub fn replace_full_buffer(&mut self, context: &Context, address: u64) -> Option<u64> {
         let end = self.start + BUFFER_SIZE;
         let buffers = self.buffers.as_ref().filter(|_| address.wrapping_sub(end) < 8)?;
-        self.filled = self.filled.wrapping_add(1);
+        self.filled = self.filled + 1;
         if self.worker.is_none()
             && self.filled.is_multiple_of(BUFFERS_BEFORE_WORKER)
             && SPARE_CORES.load(Relaxed) > 0
@@ -141,10 +141,14 @@ impl Trace {
             self.worker = Worker::start(&self.replayer);
         }
         if let Some(worker) = &mut self.worker {
-            worker.full.send(self.start).expect("the worker outlives its channel");
+            // Were translated code to write into lines that the worker's core has read, it would wait for each in
+            // turn, and run at a third of its speed.
+            worker.wait_until_backlog(BUFFERS - 2);
+            let copy = buffers.start + STRIDE * (1 + self.filled % (BUFFERS - 1));
+            // SAFETY: both are whole buffers, and the worker has finished with the second.
+            unsafe { std::ptr::copy_nonoverlapping(self.start as *const u8, copy as *mut u8, BUFFER_SIZE as usize) };
+            worker.full.send(copy).expect("the worker outlives its channel");
             worker.backlog += 1;
-            worker.wait_until_backlog(BUFFERS - 1);
-            self.start = buffers.start + (self.start - buffers.start + STRIDE) % buffers.length;
         } else {
             // SAFETY: the buffer is full, and its thread is here.
             unsafe { lock(&self.replayer).replay(self.start, end) };
