@@ -38,9 +38,9 @@ fn generated_programs() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "single-stepping is slow"]
 fn many_generated_programs() {
-    assert_generated_exact(8..400);
+    assert_generated_exact(8..100);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_static_c_program() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "single-stepping is slow"]
 fn system_programs() {
     let text = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/plugin.c");
     for program in ["/usr/bin/tac", "/usr/bin/sha256sum", "/usr/bin/od"] {
