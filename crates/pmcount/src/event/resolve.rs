@@ -53,7 +53,13 @@ impl Default for Resolver {
 impl Resolver {
     /// For this machine.
     pub fn new() -> Self {
-        Self { more_names: PROCESS_NAMES.get().cloned(), ..Self::at("/sys") }
+        let resolver = Self { more_names: PROCESS_NAMES.get().cloned(), ..Self::at("/sys") };
+        // The host's PMUs are out of reach, and a hybrid one would have each event counted once for each kind of core.
+        #[cfg(target_os = "linux")]
+        if crate::perf::is_simulated() {
+            return Self { pmus: vec![Pmu::assumed_core()].into(), ..resolver };
+        }
+        resolver
     }
 
     /// For the machine whose `/sys` is at `sysfs`.

@@ -155,10 +155,6 @@ impl Thread {
         if names_own_executable(path) {
             return self.pass_with_executable(call);
         }
-        // The host's PMUs are out of reach, and a hybrid one would have each event opened once for each kind of core.
-        if path.starts_with("/sys/bus/event_source") {
-            return Err(Errno(libc::ENOENT));
-        }
         if names_own("maps", path) {
             return Ok(memory_file(&self.guest_mappings()?, true)?.into_raw_fd() as u64);
         }
