@@ -94,6 +94,8 @@ impl Event {
             // AMD's, Intel's architectural one, and its precise form up to Skylake.
             0x00c2 | 0x00c4 | 0x04c4 => "branches",
             0x00c3 | 0x00c5 | 0x04c5 => "branch-misses",
+            // Intel's for conditional branches, before and since Ice Lake, which is what PAPI takes for branch misses.
+            0x01c5 | 0x11c5 => "branch-misses",
             _ => return None,
         })
     }
