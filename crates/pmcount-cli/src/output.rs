@@ -54,8 +54,7 @@ impl Output {
 
     /// Writes text as [`text`](Self::text) does, and ends the line.
     pub fn line(&mut self, text: impl Display) -> Result<()> {
-        self.text(text)?;
-        self.bytes(b"\n")
+        self.text(std::fmt::from_fn(|f| text.fmt(f).and_then(|()| writeln!(f))))
     }
 
     /// Writes a result that is too large to put together in memory first.

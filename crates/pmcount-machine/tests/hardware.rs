@@ -25,7 +25,7 @@ fn work_on(cpu: usize) {
 #[test]
 #[ignore = "needs the emulated PMU of rigs/arm64"]
 fn each_cpu_has_its_own_counts_ipc_and_frequency() {
-    let mut machine = Machine::with(&Settings::default(), "r8", "ipc").unwrap();
+    let mut machine = Machine::with(&Settings::default(), "r8", "frequency,ipc").unwrap();
     let before = machine.state();
     (0..3).for_each(|_| work_on(0));
     let activity = machine.since(&before);
@@ -54,7 +54,7 @@ fn a_cpu_that_was_offline_is_lost_for_that_interval_and_then_counted_again() {
         std::fs::write(switch, state).unwrap();
         work_on(0);
     };
-    let mut machine = Machine::open("instructions").unwrap();
+    let mut machine = Machine::open("instructions,cpu-clock,page-faults").unwrap();
     let mut second_cpu_during = |change: &dyn Fn()| {
         let before = machine.state();
         change();

@@ -10,8 +10,8 @@ use super::{Location, Place};
 use crate::frequency::{self, AVERAGE, BUSY, FREQUENCY, MPERF};
 use crate::metric::{Metrics, named};
 
-/// What happened between two [states](super::State). Each list of counts has `busy` (0 to 1), `frequency` (while
-/// busy) and `average-frequency`, then the events, then the metrics.
+/// What happened between two [states](super::State). Each list of counts has `busy` (0 to 1) and, if
+/// asked for, `frequency` (while busy) and `average-frequency`, then the events, then the metrics.
 #[derive(Clone, Debug, Serialize)]
 pub struct Activity {
     /// The CPUs that were online at the end.
@@ -96,14 +96,17 @@ pub struct Ingredients<'a> {
     pub elapsed: Duration,
     pub metrics: &'a Metrics,
     pub refused: &'a [Count],
+    pub with_frequency: bool,
     pub location: &'a dyn Fn(u32) -> Location,
     pub probed: &'a dyn Fn(u32) -> Result<f64, Absence>,
 }
 
-/// `busy`, `frequency` and `average-frequency` come first in every list.
-const PACE: usize = 3;
-
 impl Ingredients<'_> {
+    /// How many of `busy`, `frequency` and `average-frequency` start every list.
+    fn pace(&self) -> usize {
+        if self.with_frequency { 3 } else { 1 }
+    }
+
     pub fn assemble(&self, measured: Vec<(Place, Count)>) -> Activity {
         let mut by_place: BTreeMap<Place, Vec<Count>> = BTreeMap::new();
         for (place, count) in measured {
@@ -120,11 +123,12 @@ impl Ingredients<'_> {
         let mut members: BTreeMap<u32, Vec<&CpuActivity>> = shared.keys().map(|&socket| (socket, Vec::new())).collect();
         cpus.iter().for_each(|cpu| members.entry(cpu.socket).or_default().push(cpu));
         let socket = |(socket, cpus): (u32, Vec<&CpuActivity>)| {
-            let counts = together(&cpus, shared.get(&socket).into_iter().flatten());
+            let counts = together(&cpus, self.pace(), shared.get(&socket).into_iter().flatten());
             SocketActivity { socket, counts }
         };
         let mut sockets: Vec<_> = members.into_iter().map(socket).collect();
-        let mut counts = together(&cpus.iter().collect::<Vec<_>>(), shared.values().flatten().chain(&whole));
+        let mut counts =
+            together(&cpus.iter().collect::<Vec<_>>(), self.pace(), shared.values().flatten().chain(&whole));
 
         cpus.iter_mut().for_each(|cpu| self.add_metrics(&mut cpu.counts, 1));
         for socket in &mut sockets {
@@ -147,24 +151,30 @@ impl Ingredients<'_> {
             Some(Count::derive(BUSY, &[mperf], |values| (values[0] / all).min(1.0)))
         });
         let busy = by_mperf.or(accounted).unwrap_or_else(|| nothing(BUSY));
-        let by_counters = named(&counts, "cycles").or(named(&counts, MPERF)).and_then(|_| {
-            let [_, time] = self.times(&busy, 1);
+        let rates = self.with_frequency.then(|| self.rates(cpu, &counts, &busy, stated));
+        counts.splice(0..0, [busy].into_iter().chain(rates.into_iter().flatten()));
+        let Location { socket, core } = (self.location)(cpu);
+        CpuActivity { cpu, core, socket, counts }
+    }
+
+    /// A CPU's frequency while busy, and its average. `stated` is what the system says of the first.
+    fn rates(&self, cpu: u32, counts: &[Count], busy: &Count, stated: Option<Count>) -> [Count; 2] {
+        let by_counters = named(counts, "cycles").or(named(counts, MPERF)).and_then(|_| {
+            let [_, time] = self.times(busy, 1);
             let time = frequency::accounted(&time).unwrap_or_else(|| time.absent(frequency::idle()));
-            frequency::counted(&counts, Some(&time))
+            frequency::counted(counts, Some(&time))
         });
         let rate = match (by_counters, stated) {
             (Some(counted), Some(stated)) if counted.value.is_none() => stated,
             (counted, stated) => counted.or(stated).unwrap_or_else(|| frequency::estimated((self.probed)(cpu))),
         };
-        let average = match named(&counts, "cycles").filter(|cycles| cycles.value.is_some()) {
+        let average = match named(counts, "cycles").filter(|cycles| cycles.value.is_some()) {
             Some(cycles) => {
                 Count::derive(AVERAGE, &[cycles], |values| values[0] / self.elapsed.as_secs_f64()).with_unit("Hz")
             }
-            None => frequency::average(&rate, &busy),
+            None => frequency::average(&rate, busy),
         };
-        counts.splice(0..0, [busy, rate, average]);
-        let Location { socket, core } = (self.location)(cpu);
-        CpuActivity { cpu, core, socket, counts }
+        [rate, average]
     }
 
     /// The elapsed `time`, and the `task-clock` of so many CPUs.
@@ -177,7 +187,7 @@ impl Ingredients<'_> {
     }
 
     fn add_metrics(&self, counts: &mut Vec<Count>, cpus: usize) {
-        if counts.len() > PACE && !self.metrics.is_empty() {
+        if counts.len() > self.pace() && !self.metrics.is_empty() {
             let own = counts.len();
             counts.extend(self.times(&counts[0], cpus));
             let metrics: Vec<_> = self.metrics.within(counts).collect();
@@ -191,12 +201,14 @@ fn nothing(name: &str) -> Count {
 }
 
 /// The pace and the summed events of `cpus`, and `shared` counts.
-fn together<'a>(cpus: &[&'a CpuActivity], shared: impl Iterator<Item = &'a Count>) -> Vec<Count> {
+fn together<'a>(cpus: &[&'a CpuActivity], pace: usize, shared: impl Iterator<Item = &'a Count>) -> Vec<Count> {
     // A core's frequency counts as much as it worked. If none worked, all count alike.
     let work = |cpu: &CpuActivity| cpu.counts[0].real().unwrap_or(0.0) + 1e-9;
-    let mut counts =
-        vec![mean(cpus, 0, BUSY, |_| 1.0), mean(cpus, 1, FREQUENCY, work), mean(cpus, 2, AVERAGE, |_| 1.0)];
-    cpus.iter().flat_map(|cpu| &cpu.counts[PACE..]).chain(shared).for_each(|count| add_count(&mut counts, count));
+    let mut counts = vec![mean(cpus, 0, BUSY, |_| 1.0)];
+    if pace > 1 {
+        counts.extend([mean(cpus, 1, FREQUENCY, work), mean(cpus, 2, AVERAGE, |_| 1.0)]);
+    }
+    cpus.iter().flat_map(|cpu| &cpu.counts[pace..]).chain(shared).for_each(|count| add_count(&mut counts, count));
     counts
 }
 

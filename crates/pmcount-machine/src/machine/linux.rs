@@ -137,7 +137,8 @@ impl Sensors {
             let (waited, snapshot) = (last_read.0.elapsed(), watch.snapshot());
             let enabled = snapshot.time_enabled();
             // The kernel's clock for events runs a little apart from ours.
-            if enabled.is_none_or(|enabled| enabled.saturating_sub(last_read.1) >= waited.mul_f64(0.99)) {
+            let has_run = |enabled: Duration| enabled.saturating_sub(last_read.1) >= waited.mul_f64(0.99);
+            if enabled.is_none_or(has_run) {
                 *last_read = (Instant::now(), enabled.unwrap_or_default());
                 return Some((Arc::clone(watch), snapshot));
             }

@@ -22,8 +22,9 @@ use crate::Error;
 use crate::frequency::{AVERAGE, BUSY, FREQUENCY};
 use crate::metric::{Metrics, Planner};
 
-/// What [`Machine::new`] measures beside load and frequency.
-pub const STANDARD_METRICS: &str = "ipc,cache-mpki,branch-mpki,memory-read-bandwidth,memory-write-bandwidth,energy";
+/// What [`Machine::new`] measures beside load.
+pub const STANDARD_METRICS: &str =
+    "frequency,ipc,cache-mpki,branch-mpki,memory-read-bandwidth,memory-write-bandwidth,energy";
 
 /// Where a [`Machine`] looks, and what it may do.
 #[derive(Clone, Debug)]
@@ -77,6 +78,7 @@ pub struct Machine {
     metrics: Metrics,
     /// Events that cannot be counted here.
     refused: Vec<Count>,
+    with_frequency: bool,
     /// Present if nothing better tells the frequency.
     probe: Option<Probe>,
 }
@@ -103,18 +105,21 @@ impl Machine {
 
     /// Load, frequency and these `events`: core, uncore, energy or raw, in perf's syntax.
     pub fn open(events: &str) -> Result<Self, Error> {
-        Self::with(&Settings::default(), events, "")
+        Self::with(&Settings::default(), events, FREQUENCY)
     }
 
-    /// Load, frequency, `events` and `metrics`. Either list may be empty. What the machine cannot count is no error:
+    /// Load, `events` and `metrics`, of which `frequency` is one. Either list may be empty.
+    /// What the machine cannot count is no error:
     /// it is absent from [`Activity::counts`], with the reason.
     pub fn with(settings: &Settings, events: &str, metrics: &str) -> Result<Self, Error> {
         let resolver = Resolver::new().rooted_at(&settings.sysfs);
         let mut events = if events.trim().is_empty() { Vec::new() } else { resolver.parse(events)? };
         let trial = |events: &[Event]| Sensors::trial(events, settings);
         let planner = Planner::with(resolver, None).trying(&trial);
-        let wanted = if metrics.trim().is_empty() { FREQUENCY.into() } else { format!("{FREQUENCY},{metrics}") };
-        let metrics = planner.plan(&wanted, &mut events)?.without(&[FREQUENCY, BUSY, AVERAGE]);
+        let mut metrics =
+            if metrics.trim().is_empty() { Metrics::default() } else { planner.plan(metrics, &mut events)? };
+        let with_frequency = metrics.has(FREQUENCY) || metrics.has(AVERAGE);
+        metrics.retain(|name| ![FREQUENCY, BUSY, AVERAGE].contains(&name));
         // Elapsed and busy time are known without an event.
         events.retain(|event| !["time", "task-clock"].contains(&event.name.as_str()));
 
@@ -131,8 +136,8 @@ impl Machine {
         }
         let sensors = Sensors::open(&events, settings);
         let counts_cycles = events.iter().any(|event| event.name == "cycles" || event.name == crate::frequency::MPERF);
-        let probe = (!counts_cycles && !sensors.has_frequency()).then(|| Probe::new(settings));
-        Ok(Self { sensors, events, metrics, refused, probe })
+        let probe = (with_frequency && !counts_cycles && !sensors.has_frequency()).then(|| Probe::new(settings));
+        Ok(Self { sensors, events, metrics, refused, with_frequency, probe })
     }
 
     /// The events that are being counted. Every other count of an [`Activity`] is worked out from them.
@@ -143,6 +148,12 @@ impl Machine {
     /// The names of the events that were asked for or that metrics need, whether they can be counted or not.
     pub fn wanted(&self) -> impl Iterator<Item = &str> {
         self.events.iter().map(|event| event.name.as_str()).chain(self.refused.iter().map(|count| count.event.as_str()))
+    }
+
+    /// Leaves the absent figures of these names out of later activities.
+    pub fn forget(&mut self, absent: &[&str]) {
+        self.refused.retain(|count| !absent.contains(&count.event.as_str()));
+        self.metrics.retain(|name| !absent.contains(&name));
     }
 
     /// Reads everything.
@@ -168,6 +179,7 @@ impl Machine {
             elapsed: later.at.saturating_duration_since(earlier.at),
             metrics: &self.metrics,
             refused: &self.refused,
+            with_frequency: self.with_frequency,
             location: &|cpu| self.sensors.location(cpu),
             probed: &probed,
         };

@@ -76,7 +76,9 @@ impl Probe {
             if index > 1 && start.elapsed() > LONGEST_VISIT {
                 break;
             }
-            let probed = match self.isolated.binary_search(&cpu).is_err() && pin(cpu) {
+            let is_there =
+                self.may_move_thread && self.last == Some(cpu) && pmcount::clock::Instant::with_cpu().1 == Some(cpu);
+            let probed = match is_there || self.isolated.binary_search(&cpu).is_err() && pin(cpu) {
                 true => {
                     self.last = Some(cpu);
                     pmcount::clock::probe_core_hz_briefly(2).map_or(Probed::NoChain, Probed::Hz)

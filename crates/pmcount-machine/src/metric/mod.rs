@@ -100,10 +100,8 @@ impl Metrics {
         self.0.iter().filter(has_operands).filter_map(|metric| metric.of(counts).ok())
     }
 
-    /// Leaves out the metrics with these names.
-    pub(crate) fn without(mut self, names: &[&str]) -> Self {
-        self.0.retain(|metric| !names.contains(&metric.name.as_str()));
-        self
+    pub(crate) fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.0.retain(|metric| is_kept(&metric.name));
     }
 }
 

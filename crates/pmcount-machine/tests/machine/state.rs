@@ -139,3 +139,18 @@ fn real_topologies_and_powercap_zones_are_read() {
     let places: Vec<_> = powercap.between(&powercap.read(), &powercap.read()).into_iter().map(|zone| zone.0).collect();
     assert_eq!(places, [0, 10, 0].map(pmcount_machine::Place::Socket));
 }
+
+#[test]
+fn events_that_are_read_together_keep_their_own_counts() {
+    let mut machine = Machine::open("alignment-faults,cpu-clock,page-faults").unwrap();
+    let before = machine.state();
+    std::hint::black_box(vec![1u8; 1 << 26]);
+    std::thread::sleep(Duration::from_millis(200));
+    let activity = machine.since(&before);
+    let Some(faults) = activity.value("page-faults") else {
+        return eprintln!("skipped: whole CPUs may not be counted");
+    };
+    let clock = activity.cpus[0].value("cpu-clock").unwrap() / activity.value("time").unwrap();
+    assert!((0.7..1.4).contains(&clock) && (32.0..1e7).contains(&faults), "{clock} {faults}");
+    assert_eq!(activity.value("alignment-faults"), Some(0.0));
+}

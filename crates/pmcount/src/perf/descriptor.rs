@@ -146,6 +146,23 @@ impl Descriptor {
         }
     }
 
+    /// The readings of a group of `size` events, whose leader this is and was opened with `PERF_FORMAT_GROUP`.
+    /// A CPU that goes offline breaks its groups up, and then there is only the leader's.
+    pub(super) fn read_group(&self, size: usize) -> Result<impl Iterator<Item = Reading>, Unreadable> {
+        let mut words = vec![0u64; 3 + size];
+        let bytes = size_of_val(&words[..]);
+        // SAFETY: the buffer has the size that is passed.
+        match unsafe { libc::read(self.still_ours()?, words.as_mut_ptr().cast(), bytes) } {
+            0 => Err(Unreadable::Evicted),
+            read @ 32.. => {
+                words.truncate(if read == bytes as isize { 3 + size } else { 4 });
+                let (enabled, running) = (words[1], words[2]);
+                Ok(words.into_iter().skip(3).map(move |value| Reading { value, enabled, running }))
+            }
+            _ => Err(Unreadable::Closed),
+        }
+    }
+
     /// Enables an event that was opened disabled.
     pub(crate) fn enable(&self) -> Result<(), Unreadable> {
         // SAFETY: the request takes its argument by value.

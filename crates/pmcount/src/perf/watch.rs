@@ -1,6 +1,6 @@
 //! Events counted for any set of threads or CPUs, and read with `read(2)`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 
 use super::{Descriptor, Target, attributes, open_in_allowed_mode};
@@ -38,6 +38,9 @@ pub enum Following {
 pub struct Watch {
     events: Vec<Watched>,
     descriptors: Vec<Descriptor>,
+    /// The members of each CPU's groups, by their leader, which comes first. Reading another CPU's event interrupts
+    /// it, so a group is read at once.
+    batches: BTreeMap<usize, Vec<usize>>,
 }
 
 #[derive(Debug)]
@@ -100,7 +103,7 @@ impl Watch {
     /// Starts counting. An event without a modifier is counted in the `preferred` mode if that is allowed. One that
     /// cannot be opened is absent from the results, with its reason.
     pub fn open(events: &[Event], targets: &[Target], following: Following, preferred: Mode) -> Self {
-        let mut watch = Self { events: Vec::new(), descriptors: Vec::new() };
+        let mut watch = Self { events: Vec::new(), descriptors: Vec::new(), batches: BTreeMap::new() };
         let mut leaders = Leaders::new();
         for event in events {
             let placements = placements(event, targets);
@@ -110,6 +113,8 @@ impl Watch {
                 watch.open_event(event, &placements, following, mode, &mut leaders).inspect_err(|_| {
                     watch.descriptors.truncate(known);
                     leaders.retain(|_, leader| *leader < known);
+                    watch.batches.split_off(&known);
+                    watch.batches.values_mut().for_each(|members| members.retain(|&member| member < known));
                 })
             });
             let (blank, tallies) = match tallies {
@@ -119,6 +124,8 @@ impl Watch {
             let definition = &event.definition;
             watch.events.push(Watched { blank, scale: definition.scale, snapshot: definition.snapshot, tallies });
         }
+        // A failure shows when the group is read.
+        watch.batches.keys().for_each(|&leader| _ = watch.descriptors[leader].enable());
         watch
     }
 
@@ -157,11 +164,21 @@ impl Watch {
             let first = self.descriptors.len();
             for encoding in encodings {
                 // Events that take no counter always run, and would only be held back by a group.
-                let group = event.group.filter(|_| encoding.reach != Reach::Anywhere);
-                let key = group.map(|group| (group, encoding.pmu.clone(), target.thread, target.cpu));
+                // On a CPU they have one of their own.
+                let of_cpu = target.thread < 0 && !matches!(encoding.reach, Reach::Machine(_));
+                let group = match encoding.reach {
+                    Reach::Anywhere => of_cpu.then_some((usize::MAX, String::new())),
+                    _ => event.group.map(|group| (group, encoding.pmu.clone())),
+                };
+                let is_batched = of_cpu && group.is_some();
+                let key = group.map(|(group, pmu)| (group, pmu, target.thread, target.cpu));
                 let leader = key.as_ref().and_then(|key| leaders.get(key)).map(|&index| &self.descriptors[index]);
                 let mut attr = attributes(encoding, mode);
                 attr.set_pinned((event.modifiers.pinned && leader.is_none()).into());
+                if is_batched && leader.is_none() {
+                    attr.read_format |= u64::from(super::bindings::PERF_FORMAT_GROUP);
+                    attr.set_disabled(1);
+                }
                 if target.thread >= 0 {
                     attr.set_inherit((following != Following::Nobody).into());
                     attr.set_inherit_thread((following == Following::Threads).into());
@@ -171,7 +188,10 @@ impl Watch {
                 match Descriptor::open(&attr, *target, leader) {
                     Ok(descriptor) => {
                         if let Some(key) = key {
-                            leaders.entry(key).or_insert(self.descriptors.len());
+                            let leader = *leaders.entry(key).or_insert(self.descriptors.len());
+                            if is_batched {
+                                self.batches.entry(leader).or_default().push(self.descriptors.len());
+                            }
                         }
                         self.descriptors.push(descriptor);
                     }
@@ -196,7 +216,22 @@ impl Watch {
 
     /// Reads every counter.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot(self.descriptors.iter().map(Descriptor::read).collect())
+        let mut batched = vec![None; self.descriptors.len()];
+        for (&leader, members) in &self.batches {
+            match self.descriptors[leader].read_group(members.len()) {
+                Ok(readings) => {
+                    members.iter().zip(readings).for_each(|(&member, read)| batched[member] = Some(Ok(read)))
+                }
+                Err(cause) => members.iter().for_each(|&member| batched[member] = Some(Err(cause))),
+            }
+        }
+        Snapshot(
+            batched
+                .into_iter()
+                .zip(&self.descriptors)
+                .map(|(read, alone)| read.unwrap_or_else(|| alone.read()))
+                .collect(),
+        )
     }
 
     /// The first event's targets as if they were one counter.

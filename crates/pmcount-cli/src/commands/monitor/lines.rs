@@ -7,7 +7,7 @@ use pmcount::text::{CSV_COLUMNS, Cell, Tone, count_fields, csv};
 use pmcount_machine::Activity;
 use serde::Serialize;
 
-use super::sheet::{Sheet, is_lacking, scope};
+use super::sheet::{Sheet, scope};
 use crate::output::{Output, remark};
 
 #[derive(Clone, Copy)]
@@ -33,24 +33,20 @@ pub struct Lines {
     format: Option<Format>,
     output: Output,
     sheet: Sheet,
-    /// The user named no figure, so those that the machine lacks are told once and then left out.
-    is_standard: bool,
     written: u64,
     buffer: Vec<u8>,
 }
 
 impl Lines {
-    pub fn new(format: Option<Format>, output: Output, sheet: Sheet, is_standard: bool) -> Self {
-        Self { format, output, sheet, is_standard, written: 0, buffer: Vec::new() }
+    pub fn new(format: Option<Format>, output: Output, sheet: Sheet) -> Self {
+        Self { format, output, sheet, written: 0, buffer: Vec::new() }
     }
 
-    pub fn write(&mut self, activity: &mut Activity, elapsed: Duration) -> Result<()> {
+    pub fn write(&mut self, activity: &Activity, elapsed: Duration) -> Result<()> {
         let interval = self.written;
         self.written += 1;
         if interval == 0 {
             self.sheet.notes(activity).iter().for_each(|note| remark(format_args!("{:#}", Tone::Dim.of(note))));
-        } else if self.is_standard {
-            activity.counts.retain(|count| !is_lacking(count));
         }
         let seconds = || format!("{:.3}", elapsed.as_secs_f64());
         match self.format {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use lines::{Format, Lines};
 use pmcount_machine::{Activity, Machine, STANDARD_METRICS, Settings, State};
-use sheet::Sheet;
+use sheet::{Sheet, is_lacking};
 
 use crate::output::Output;
 
@@ -27,7 +27,7 @@ pub struct Arguments {
     /// Stop after this many intervals
     #[arg(short = 'n', long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// Count these events beside load and frequency, in place of the usual figures; may be repeated
+    /// Count these events beside the load, in place of the usual figures; may be repeated
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
     /// The same for metrics, by name or as 'name = a / b'; may be repeated
@@ -60,7 +60,7 @@ const EXAMPLES: &str = "\
 Examples:
   pmcount monitor
   pmcount monitor -I 100 -n 50 --csv -o load.csv
-  pmcount monitor -M topdown,memory -e context-switches
+  pmcount monitor -M frequency,topdown -e context-switches
   pmcount monitor --prometheus 9857";
 
 impl Arguments {
@@ -139,10 +139,15 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if arguments.format().is_none() && exporter.is_none() {
         return live::run(&mut sampler, &sheet).map(|()| ExitCode::SUCCESS);
     }
-    let mut lines = Lines::new(arguments.format(), output, sheet, arguments.is_standard());
+    let mut lines = Lines::new(arguments.format(), output, sheet);
     for _ in 0..arguments.count.unwrap_or(u64::MAX) {
-        let Some(mut activity) = sampler.next()? else { break };
-        lines.write(&mut activity, sampler.start.elapsed())?;
+        let Some(activity) = sampler.next()? else { break };
+        lines.write(&activity, sampler.start.elapsed())?;
+        if arguments.is_standard() {
+            // It has now been told once.
+            let lacking = activity.counts.iter().filter(|count| is_lacking(count)).map(|count| count.event.as_str());
+            sampler.machine.forget(&lacking.collect::<Vec<_>>());
+        }
         if let Some(exporter) = &exporter {
             exporter.update(activity);
         }
