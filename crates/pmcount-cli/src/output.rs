@@ -20,6 +20,9 @@ impl Output {
     /// The file at `path`, or else this stream.
     pub fn or_file(self, path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(self) };
+        if let Some(file) = pmcount::report::redirected_stream(path) {
+            return Ok(Self::File { file, path: path.into(), created: false, written: true });
+        }
         let created = path.symlink_metadata().is_err();
         let file = OpenOptions::new().append(true).create(true).open(path);
         let file = file.with_context(|| format!("cannot write to {}", path.display()))?;

@@ -69,6 +69,42 @@ fn a_failed_start_leaves_an_earlier_result_alone() {
 }
 
 #[test]
+fn a_result_sent_to_a_redirected_stream_follows_the_commands_output() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut stat = pmcount();
+    stat.args(["stat", "--csv", "-o", "/proc/self/fd/1", "echo", "first"]).stdout(log.reopen().unwrap());
+    assert!(stat.status().unwrap().success());
+    assert!(std::fs::read_to_string(&log).unwrap().starts_with("first\nevent,value"));
+}
+
+#[test]
+fn accounting_that_misses_an_orphan_is_marked() {
+    if !perf_events_open() {
+        return;
+    }
+    let status = |script: &str| {
+        let result = Stat::new(&["-e", "user-time,faults"], &shell(script)).result();
+        count(&result, "user-time")["status"].clone()
+    };
+    let work = "for i in $(seq 50); do env true; done";
+    assert_eq!(status(format!("({work} &) | cat").as_str()), "estimated");
+    assert_eq!(status(work), "counted");
+}
+
+#[test]
+fn commands_reach_the_regions_of_a_pmcount_with_file_capabilities() {
+    let folder = tempfile::tempdir().unwrap();
+    let install = "chmod 755 . && cp \"$0\" . && setcap cap_perfmon=ep pmcount";
+    let installed = shell(install).arg(pmcount().get_program()).current_dir(&folder).output().unwrap();
+    let mut stat = Command::new(folder.path().join("pmcount"));
+    stat.args(["stat", "sh", "-c", "test -w \"${PMCOUNT_ARENA#*:}\""]).uid(65534).gid(65534);
+    match stat.output() {
+        Ok(output) if installed.status.success() => assert!(output.status.success(), "{output:?}"),
+        _ => eprintln!("skipped: it takes root and setcap"),
+    }
+}
+
+#[test]
 fn children_and_their_regions_are_included() {
     let program = guest(|| {
         let work = || {

@@ -99,6 +99,58 @@ fn under_seccomp_default_regions_give_time_and_say_why_not_more() {
 }
 
 #[test]
+fn a_filter_that_kills_for_perf_event_open_leaves_the_program_running() {
+    alone(|| {
+        let release = pmcount::event::read_line("/proc/sys/kernel/osrelease").unwrap();
+        if release.split('.').map_while(|number| number.parse::<u32>().ok()).lt([5, 16]) {
+            return eprintln!("skipped: this kernel kills all that share the memory of the process");
+        }
+        for action in [libc::SECCOMP_RET_KILL_PROCESS, libc::SECCOMP_RET_KILL_THREAD, libc::SECCOMP_RET_TRAP] {
+            in_fork(|| {
+                filter_system_calls(&[libc::SYS_perf_event_open], action);
+                Region::begin("spared").end();
+                let spared = support::region("spared");
+                assert!(spared.value("time").is_some());
+                assert!(spared.get("page-faults").unwrap().reason.as_ref().unwrap().contains("seccomp"));
+            });
+        }
+    });
+}
+
+#[test]
+fn counts_are_right_under_a_filter_of_other_calls() {
+    alone(|| {
+        filter_system_calls(&[libc::SYS_reboot], libc::SECCOMP_RET_KILL_PROCESS);
+        if perf_events_open() {
+            faults_switches_and_cpu_time_are_right();
+        }
+    });
+}
+
+#[test]
+fn spent_descriptors_are_not_taken_for_a_missing_pmu_or_permission() {
+    alone(|| {
+        set_limit(libc::RLIMIT_NOFILE as _, 0);
+        let counters = pmcount::Counters::open("instructions,cpu-migrations").unwrap();
+        for count in counters.events() {
+            assert!(count.reason.as_ref().unwrap().contains("ulimit -n"), "{count:?}");
+        }
+    });
+}
+
+#[test]
+fn a_report_sent_to_a_redirected_stream_follows_what_it_holds() {
+    let mut command = guest(|| {
+        Region::begin("last").end();
+        eprintln!("first");
+    });
+    let log = tempfile::NamedTempFile::new().unwrap();
+    command.env("PMCOUNT_OUTPUT", "/proc/self/fd/2").stderr(log.reopen().unwrap()).output().unwrap();
+    let text = std::fs::read_to_string(&log).unwrap();
+    assert!(text.starts_with("first\n{") && text.contains("\"last\""), "{text}");
+}
+
+#[test]
 fn under_seccomp_named_events_come_by_system_call() {
     alone_with(&[("PMCOUNT_EVENTS", " Task-Clock, page-faults ,context-switches\r\n")], || {
         block_system_calls(&[libc::SYS_perf_event_open]);

@@ -157,6 +157,8 @@ fn recursion_counts_every_call_and_no_time_twice() {
         assert_eq!(shape(&flat), [(0, "countdown", 3000), (0, "pong", 1500), (0, "ping", 1500)]);
         assert!(flat[0].value("time").unwrap() + flat[1].value("time").unwrap() <= elapsed);
         assert_eq!(own_time(&flat[1]) + own_time(&flat[2]), flat[1].value("time").unwrap());
+        let own_statuses: Vec<_> = flat.iter().map(|region| region.self_counts[0].status).collect();
+        assert_eq!(own_statuses, [Status::Counted, Status::Estimated, Status::Estimated]);
         assert!(shape(&report.regions()).len() < 20);
     });
 }

@@ -96,8 +96,29 @@ impl Meter {
 
     fn counts(&self, earlier: &Moment, later: &Moment, elapsed: Duration, usage: Option<&Usage>) -> Vec<Count> {
         let counted = self.counters.between(&earlier.snapshot, &later.snapshot);
-        self.events.iter().zip(counted).map(|(event, count)| complete(event, count, elapsed, usage)).collect()
+        let is_partial = usage.is_some_and(|usage| leaves_processes_out(usage, &self.events, &counted));
+        let completed = |(event, count): (&Event, Count)| {
+            let is_accounted = count.value.is_none() && !event.is("time") && !event.is("wall-time");
+            let count = complete(event, count, elapsed, usage);
+            if !(is_partial && is_accounted && count.value.is_some()) {
+                return count;
+            }
+            let note = "too low: it leaves out the children that the command did not wait for";
+            Count { note: Some(note.into()), ..count.weakened(Status::Estimated) }
+        };
+        self.events.iter().zip(counted).map(completed).collect()
     }
+}
+
+/// Counters follow every child, and `usage` only those that were waited for. One counter may exceed it for other
+/// reasons (stolen time, faults that end in a signal), so all that can tell must agree.
+fn leaves_processes_out(usage: &Usage, events: &[Event], counted: &[Count]) -> bool {
+    let exceeds = |name: &str, accounted: Option<u64>| {
+        let (_, count) = events.iter().zip(counted).find(|(event, _)| event.is(name))?;
+        Some(count.whole()? > accounted?)
+    };
+    let on_cpu = usage.user.zip(usage.system).map(|(user, system)| (user + system).as_nanos() as u64);
+    exceeds("page-faults", usage.faults) == Some(true) && exceeds("task-clock", on_cpu) != Some(false)
 }
 
 /// Fills in the times, and takes from `usage` what no counter gave.

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::ptr::NonNull;
 
 /// An anonymous file, found through its creator's entry in `/proc`. So commands inherit no descriptor, and nothing
-/// is left behind.
+/// is left behind. A creator with file capabilities hides that entry from them, and they inherit the file instead.
 pub struct SharedMemory {
     base: NonNull<u8>,
     size: usize,
@@ -27,11 +27,12 @@ const SEALS: i32 = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
 impl SharedMemory {
     pub fn create(size: usize) -> io::Result<Self> {
         let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+        let flags = libc::MFD_ALLOW_SEALING | if super::is_privileged_by_exec() { 0 } else { libc::MFD_CLOEXEC };
         // SAFETY: the pointers are to a live `rlimit` and a C string, and a result that is not negative is a new
         // descriptor.
         let file = unsafe {
             libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit);
-            match libc::memfd_create(c"pmcount-regions".as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING) {
+            match libc::memfd_create(c"pmcount-regions".as_ptr(), flags) {
                 ..0 => return Err(io::Error::last_os_error()),
                 fd => File::from_raw_fd(fd),
             }
@@ -64,7 +65,8 @@ impl SharedMemory {
 
     /// A path, of one length and never parsed, so that opening it costs the same instructions on every run.
     pub fn name(&self) -> String {
-        format!("/proc/{:/<10}/fd/{:/>10}", std::process::id(), self.file.as_ref().map_or(0, AsRawFd::as_raw_fd))
+        let holder = if super::is_privileged_by_exec() { "self".into() } else { std::process::id().to_string() };
+        format!("/proc/{holder:/<10}/fd/{:/>10}", self.file.as_ref().map_or(0, AsRawFd::as_raw_fd))
     }
 
     pub fn base(&self) -> NonNull<u8> {

@@ -70,6 +70,9 @@ impl Drop for Allowance {
 }
 
 pub(super) fn open_fd(attr: &perf_event_attr, target: Target, leader: RawFd) -> io::Result<OwnedFd> {
+    if super::seccomp::is_fatal() {
+        return Err(io::Error::from_raw_os_error(libc::EPERM));
+    }
     let (mut attr, flags) = (*attr, bindings::PERF_FLAG_FD_CLOEXEC.into());
     // SAFETY: `attr` is a live copy, which the kernel may write its own size to.
     let fd = unsafe { perf_event_open(&mut attr, target.thread, target.cpu, leader, flags) };

@@ -2,6 +2,7 @@
 
 mod descriptor;
 mod refusal;
+mod seccomp;
 mod watch;
 
 use std::io;

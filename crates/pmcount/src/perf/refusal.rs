@@ -26,8 +26,7 @@ impl Access {
     pub fn here() -> Self {
         Self {
             paranoid: read_line("/proc/sys/kernel/perf_event_paranoid").and_then(|level| level.parse().ok()),
-            // SAFETY: this request takes no pointer.
-            seccomp: unsafe { libc::prctl(libc::PR_GET_SECCOMP) } > 0,
+            seccomp: super::seccomp::is_filtered(),
             core_pmu: Resolver::new().pmus().iter().any(|pmu| pmu.is_core() && !pmu.is_assumed()),
             virtualised: Cpu::this().virtualised,
         }
@@ -73,9 +72,7 @@ impl Access {
                 Absence::denied(format!("a security module or lockdown refused it ({error}); try with CAP_PERFMON"))
             }
             (libc::ENOSYS, _) => Absence::unsupported("this kernel was built without CONFIG_PERF_EVENTS"),
-            (libc::EMFILE | libc::ENFILE, _) => Absence::denied(
-                "too many open files (inside a program pmcount keeps to a quarter of the limit); raise `ulimit -n`",
-            ),
+            (libc::EMFILE | libc::ENFILE, _) => descriptors_spent(),
             (libc::ESRCH, _) => Absence::not_counted("the process has ended"),
             (libc::EBUSY, _) => Absence::denied("another program holds the PMU exclusively; wait for it to end"),
             _ if super::is_simulated() => {
@@ -91,11 +88,22 @@ impl Access {
     }
 }
 
+fn descriptors_spent() -> Absence {
+    Absence::denied("too many open files (inside a program pmcount keeps to a quarter of the limit); raise `ulimit -n`")
+}
+
 /// Turns a failure to open `event` into its cause and cure.
 pub fn explain(error: &io::Error, event: &Event, mode: Mode, target: Target) -> Absence {
     // Threads by the thousand may each be refused for the same reason.
     static ACCESS: crate::once::Once<Access> = crate::once::Once::new();
-    ACCESS.get_or_init(Access::here).explain(error, event, mode, target)
+    // Without a descriptor to read them with, the kernel's files would seem to show no PMU.
+    let is_spent = |error: io::Error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+    if ACCESS.get().is_none() && std::fs::File::open("/").is_err_and(is_spent) {
+        return descriptors_spent();
+    }
+    // A program may install its filter at any time.
+    let access = Access { seccomp: super::seccomp::is_filtered(), ..*ACCESS.get_or_init(Access::here) };
+    access.explain(error, event, mode, target)
 }
 
 #[cfg(test)]

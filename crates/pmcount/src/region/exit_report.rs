@@ -5,7 +5,7 @@
 //! others have their id added.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::process::{report, variable_os};
 use crate::once::Once;
-use crate::report::{Summary, path_for_rank, rank, with_tag};
+use crate::report::{Summary, path_for_rank, rank, redirected_stream, with_tag};
 use crate::{Document, os};
 
 const VARIABLE: &str = "PMCOUNT_OUTPUT";
@@ -114,6 +114,9 @@ impl Plan {
         let path = self.folder.join(&self.name);
         if let Some(name) = filled_in(&self.name) {
             return fs::write(self.folder.join(name), text);
+        }
+        if let Some(mut stream) = redirected_stream(&path) {
+            return stream.write_all(text.as_bytes());
         }
         if fs::metadata(&path).is_ok_and(|about| !about.is_file()) {
             return fs::write(path, text);

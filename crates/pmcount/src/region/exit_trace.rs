@@ -44,6 +44,9 @@ impl Plan {
         if self.log.is_inherited() {
             return Ok(());
         }
+        if let Some(stream) = crate::report::redirected_stream(&self.path) {
+            return self.log.write_trace(stream);
+        }
         // What was written while this process ran is another one's trace.
         let about = std::fs::metadata(&self.path);
         let is_taken = about.is_ok_and(|about| about.is_file() && about.modified().is_ok_and(|at| at > self.made));

@@ -36,6 +36,7 @@ pub use layer::RegionLayer;
 pub use log::{CallLog, LoggedCall, set_tag, set_thread_tag};
 pub use process::report;
 pub use settings::{set_events, set_fenced, set_thread_events};
+pub(crate) use tree::MOST_LAPS;
 pub use unnamed::UnnamedRegion;
 
 /// Whether the `disable-regions` feature is off.

@@ -18,7 +18,7 @@ use crate::os;
 const MOST_NODES: usize = 1 << 17;
 const DEEPEST: u32 = 1024;
 /// How often a name may recur along one path before further calls fold into its last place.
-const MOST_LAPS: usize = 8;
+pub(crate) const MOST_LAPS: usize = 8;
 
 /// A parent node, and a site's or a name's number.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -151,13 +151,26 @@ fn inside(thread: &ThreadTotals, figures: &[Vec<Figure>]) -> Vec<(Vec<Sum>, u64)
     inside
 }
 
+/// For each node, whether indirect recursion has folded at it or above it. The calls that were folded left their own
+/// cost in whichever of these nodes was open.
+fn blurred_by_folding(thread: &ThreadTotals) -> Vec<bool> {
+    let mut blurred: Vec<bool> = Vec::with_capacity(thread.nodes.len());
+    for node in &thread.nodes {
+        let ancestors = std::iter::successors(node.parent, |&parent| thread.nodes[parent].parent);
+        let namesakes = ancestors.filter(|&ancestor| thread.nodes[ancestor].name == node.name);
+        let folds = node.extras.folded_calls > 0 && namesakes.count() + 1 >= crate::region::MOST_LAPS;
+        blurred.push(folds || node.parent.is_some_and(|parent| blurred[parent]));
+    }
+    blurred
+}
+
 /// A node's total less its children's. Children of a call that has not ended are in no total of their parent's.
-fn own_part(node: &NodeTotals, total: &Figure, children: &Sum) -> Figure {
+fn own_part(node: &NodeTotals, total: &Figure, children: &Sum, blurred: bool) -> Figure {
     let ((total, status), (inside, inside_status)) = (total.clone()?, children.figure.clone()?);
     let uneven = children.calls > 0 && (node.is_open || node.straddles || node.extras.unfinished_calls > 0);
     Ok((
         total.saturating_sub(inside),
-        status.max(inside_status).max(if uneven { Status::Estimated } else { Status::Counted }),
+        status.max(inside_status).max(if uneven || blurred { Status::Estimated } else { Status::Counted }),
     ))
 }
 
@@ -189,6 +202,7 @@ impl<'a> Merger<'a> {
         }
         let columns = self.columns_of(&thread.layout);
         let figures: Vec<Vec<Figure>> = thread.nodes.iter().map(|node| thread.figures(node)).collect();
+        let blurred = blurred_by_folding(thread);
         let mut entry_of_node: Vec<usize> = Vec::with_capacity(thread.nodes.len());
         for ((node, figures), (children, calls_inside)) in
             thread.nodes.iter().zip(&figures).zip(inside(thread, &figures))
@@ -197,6 +211,7 @@ impl<'a> Merger<'a> {
             let index = self.entry(parent, &node.name);
             let mut ancestors = std::iter::successors(node.parent, |&parent| thread.nodes[parent].parent);
             let outermost = self.shape == Shape::Tree || !ancestors.any(|ancestor| entry_of_node[ancestor] == index);
+            let blurred = blurred[entry_of_node.len()];
             entry_of_node.push(index);
 
             let entry = &mut self.entries[index];
@@ -207,7 +222,7 @@ impl<'a> Merger<'a> {
             entry.events.resize(self.columns.len(), EventSums { total: Sum::EMPTY, own: Sum::EMPTY, overhead: None });
             for (slot, &column) in columns.iter().enumerate().filter(|_| node.calls > 0) {
                 let sums = &mut entry.events[column];
-                sums.own.add(&own_part(node, &figures[slot], &children[slot]), node.all_calls());
+                sums.own.add(&own_part(node, &figures[slot], &children[slot], blurred), node.all_calls());
                 if outermost {
                     sums.total.add(&figures[slot], node.all_calls());
                     let overhead = thread.overhead(slot, node.all_calls(), calls_inside);

@@ -4,6 +4,7 @@ mod merge;
 mod prometheus;
 mod rank;
 mod raw;
+mod stream;
 mod summary;
 mod table;
 
@@ -14,6 +15,7 @@ use merge::Shape;
 pub(crate) use rank::with_tag;
 pub use rank::{path_for_rank, rank};
 use raw::ThreadTotals;
+pub use stream::redirected_stream;
 pub use summary::{Durations, RegionReport, Summary, ThreadReport};
 pub use table::RegionTable;
 

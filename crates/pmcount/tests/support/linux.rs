@@ -66,11 +66,15 @@ pub fn set_limit(resource: u32, limit: u64) {
 
 /// Makes system calls of this thread and of all that it starts fail with EPERM, as a container's profile does.
 pub fn block_system_calls(numbers: &[libc::c_long]) {
+    filter_system_calls(numbers, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
+}
+
+pub fn filter_system_calls(numbers: &[libc::c_long], action: u32) {
     let step = |code: u32, skip_unless: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
     let mut steps = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
     for &number in numbers {
         steps.push(step(libc::BPF_JMP | libc::BPF_JEQ, 1, number as u32));
-        steps.push(step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32));
+        steps.push(step(libc::BPF_RET, 0, action));
     }
     steps.push(step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW));
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };

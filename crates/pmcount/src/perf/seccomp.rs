@@ -1,0 +1,49 @@
+//! A seccomp filter may answer `perf_event_open` by killing the caller, as systemd's do unless told otherwise.
+//! Nothing tells what a filter would do, so a short-lived child tries the call first.
+
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+
+use crate::once::Once;
+
+/// Whether a seccomp filter applies to the calling thread.
+pub(super) fn is_filtered() -> bool {
+    // SAFETY: this request takes no pointer.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) > 0 }
+}
+
+/// Whether the calling thread would die of `perf_event_open`.
+pub(super) fn is_fatal() -> bool {
+    static KILLS: Once<bool> = Once::new();
+    is_filtered() && *KILLS.get_or_init(kills_a_child)
+}
+
+extern "C" fn try_the_call(_: *mut c_void) -> i32 {
+    // SAFETY: the limit is a live value, and the kernel refuses the null attributes.
+    unsafe {
+        // A limit of 0 would still send a core dump to a pipe.
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 1, rlim_max: 1 });
+        libc::syscall(libc::SYS_perf_event_open, null::<c_void>(), 0, -1, -1, 0);
+    }
+    0
+}
+
+/// The child shares our memory, since a copy would make every page fault again. It sends no SIGCHLD, so the
+/// program's own `wait` never sees it.
+fn kills_a_child() -> bool {
+    let (mut stack, mut status) = (vec![0u128; 4096], 0);
+    // SAFETY: all zeros is a valid set, and the pointers are to live values. This thread stands still while the
+    // child uses the stack, and with every signal blocked none of the program's handlers runs in the child.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let top = stack.as_mut_ptr_range().end.cast();
+        let child = libc::clone(try_the_call, top, libc::CLONE_VM | libc::CLONE_VFORK, null_mut());
+        if child > 0 {
+            libc::waitpid(child, &mut status, libc::__WALL);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
+    }
+    libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGSYS
+}
