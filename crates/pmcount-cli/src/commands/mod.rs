@@ -3,9 +3,11 @@
 mod annotate;
 mod baseline;
 mod compare;
+mod completions;
 mod doctor;
 mod events;
 mod list;
+mod manual;
 mod monitor;
 mod ranks;
 mod record;
@@ -30,6 +32,8 @@ pub enum Command {
     Report(report::Arguments),
     Annotate(annotate::Arguments),
     Baseline(baseline::Arguments),
+    Completions(completions::Arguments),
+    Manual(manual::Arguments),
 }
 
 impl Command {
@@ -46,6 +50,8 @@ impl Command {
             Self::Report(arguments) => report::run(arguments),
             Self::Annotate(arguments) => annotate::run(arguments),
             Self::Baseline(arguments) => baseline::run(arguments),
+            Self::Completions(arguments) => completions::run(arguments),
+            Self::Manual(arguments) => manual::run(arguments),
         }
     }
 }
