@@ -25,6 +25,8 @@ function(pmcount_define_targets include_folder library_folder runtime_folder)
     if(CMAKE_SYSTEM_NAME STREQUAL Linux)
         # Most of a Rust archive is never called.
         set_target_properties(pmcount::pmcount PROPERTIES INTERFACE_LINK_OPTIONS "LINKER:--gc-sections")
+        # A first call must not look up its symbol inside a region.
+        set_target_properties(pmcount::shared PROPERTIES INTERFACE_LINK_OPTIONS "LINKER:-z,now")
     endif()
     set(pmcount_libraries "${static}" "${linked}" PARENT_SCOPE)
     set(pmcount_runtime ${runtime} PARENT_SCOPE)

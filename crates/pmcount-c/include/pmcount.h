@@ -24,8 +24,13 @@
 #define PMCOUNT_API static inline
 #define PMCOUNT_OR_(value) { return value; }
 #else
-#define PMCOUNT_API
 #define PMCOUNT_OR_(value) ;
+#if defined(__GNUC__) && !defined(__clang__) && defined(__ELF__) && __GNUC__ >= 6
+/* Otherwise a function's first call would look up its symbol, inside whatever is being counted. */
+#define PMCOUNT_API __attribute__((noplt))
+#else
+#define PMCOUNT_API
+#endif
 #endif
 
 #ifdef __cplusplus
@@ -271,16 +276,9 @@ typedef struct pmcount_site {
     const void *literal;
 } pmcount_site;
 
-/* Spares each call the jump through the procedure linkage table. */
-#if defined(__GNUC__) && !defined(__clang__) && defined(__ELF__) && !defined(PMCOUNT_DISABLE) && __GNUC__ >= 6
-#define PMCOUNT_HOT_ __attribute__((noplt, nothrow))
-#else
-#define PMCOUNT_HOT_
-#endif
-
-PMCOUNT_API PMCOUNT_HOT_ uint64_t pmcount_begin_at(pmcount_site *site, const char *name) PMCOUNT_OR_(0)
-PMCOUNT_API PMCOUNT_HOT_ pmcount_status pmcount_end_at(pmcount_site *site, const char *name) PMCOUNT_OR_(PMCOUNT_OK)
-PMCOUNT_API PMCOUNT_HOT_ pmcount_status pmcount_end_key(uint64_t key) PMCOUNT_OR_(PMCOUNT_OK)
+PMCOUNT_API uint64_t pmcount_begin_at(pmcount_site *site, const char *name) PMCOUNT_OR_(0)
+PMCOUNT_API pmcount_status pmcount_end_at(pmcount_site *site, const char *name) PMCOUNT_OR_(PMCOUNT_OK)
+PMCOUNT_API pmcount_status pmcount_end_key(uint64_t key) PMCOUNT_OR_(PMCOUNT_OK)
 
 /* Prints the regions so far as tables. */
 static inline pmcount_status pmcount_print_report(FILE *stream) {

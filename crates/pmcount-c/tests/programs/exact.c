@@ -30,6 +30,7 @@ int main(void) {
     pmcount_counters_begin(counters);
     THOUSAND();
     pmcount_counters_end(counters, counts);
+    fputs(pmcount_counts_text(counts), stdout);
     CHECK(pmcount_counts_value(counts, "instructions", &instructions) == PMCOUNT_OK && NEAR(instructions, 1000, 8));
     nest(100);
     pmcount_print_report(stdout);
