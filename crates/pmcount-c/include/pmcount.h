@@ -278,7 +278,7 @@ typedef struct pmcount_site {
 
 PMCOUNT_API uint64_t pmcount_begin_at(pmcount_site *site, const char *name) PMCOUNT_OR_(0)
 PMCOUNT_API pmcount_status pmcount_end_at(pmcount_site *site, const char *name) PMCOUNT_OR_(PMCOUNT_OK)
-PMCOUNT_API pmcount_status pmcount_end_key(uint64_t key) PMCOUNT_OR_(PMCOUNT_OK)
+PMCOUNT_API pmcount_status pmcount_end_token(uint64_t token) PMCOUNT_OR_(PMCOUNT_OK)
 
 /* Prints the regions so far as tables. */
 static inline pmcount_status pmcount_print_report(FILE *stream) {
@@ -319,13 +319,13 @@ template <class Text> auto name_of(const Text &name) -> decltype(name.c_str()) {
 /* A region that ends with its scope, also by an exception. */
 class Scope {
   public:
-    explicit Scope(const char *name, pmcount_site *site = nullptr) noexcept : key_(pmcount_begin_at(site, name)) {}
-    ~Scope() { pmcount_end_key(key_); }
+    explicit Scope(const char *name, pmcount_site *site = nullptr) noexcept : token_(pmcount_begin_at(site, name)) {}
+    ~Scope() { pmcount_end_token(token_); }
     Scope(const Scope &) = delete;
     Scope &operator=(const Scope &) = delete;
 
   private:
-    uint64_t key_;
+    uint64_t token_;
 };
 #else
 inline namespace disabled {
@@ -342,7 +342,7 @@ struct Scope {
 #else
 #define PMCOUNT_NAME_(name) (name)
 #if defined(__GNUC__)
-static inline void pmcount_end_scope_(const uint64_t *key) { pmcount_end_key(*key); }
+static inline void pmcount_end_scope_(const uint64_t *token) { pmcount_end_token(*token); }
 #define PMCOUNT_GUARD_(guard, site, name) \
     __attribute__((cleanup(pmcount_end_scope_), unused)) const uint64_t guard = pmcount_begin_at(&site, name)
 #endif

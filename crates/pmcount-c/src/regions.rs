@@ -37,12 +37,12 @@ unsafe extern "C" fn pmcount_end_at(site: Option<&Site>, name: *const c_char) ->
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pmcount_end_key(key: u64) -> c_int {
-    foreign::end_key(key, &HOST)
+extern "C" fn pmcount_end_token(token: u64) -> c_int {
+    foreign::end_token(token, &HOST)
 }
 
-fn begun(key: u64) -> Status {
-    if key == 0 { Status::Null } else { Status::Ok }
+fn begun(token: u64) -> Status {
+    if token == 0 { Status::Null } else { Status::Ok }
 }
 
 #[unsafe(no_mangle)]

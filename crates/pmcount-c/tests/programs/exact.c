@@ -2,7 +2,7 @@
 #include "check.h"
 
 #define THOUSAND() __asm__ volatile(".rept 1000\nnop\n.endr")
-/* The caller's own instructions for passing arguments stay in, a few a call. */
+/* Callers differ by a few instructions in how they pass arguments. */
 #define NEAR(value, expected, slack) ((value) + (slack) >= (expected) && (value) <= (expected) + (slack))
 
 static void nest(int calls) {
@@ -30,7 +30,6 @@ int main(void) {
     pmcount_counters_begin(counters);
     THOUSAND();
     pmcount_counters_end(counters, counts);
-    fputs(pmcount_counts_text(counts), stdout);
     CHECK(pmcount_counts_value(counts, "instructions", &instructions) == PMCOUNT_OK && NEAR(instructions, 1000, 8));
     nest(100);
     pmcount_print_report(stdout);

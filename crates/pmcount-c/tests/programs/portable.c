@@ -56,7 +56,7 @@ static void nulls(void) {
     const char *nothing = NULL;
     pmcount_counts *counts = pmcount_counts_new();
     const pmcount_status statuses[] = {
-        pmcount_begin(NULL), pmcount_end(NULL), pmcount_resume(NULL), pmcount_end_at(NULL, NULL), pmcount_end_key(0),
+        pmcount_begin(NULL), pmcount_end(NULL), pmcount_resume(NULL), pmcount_end_at(NULL, NULL), pmcount_end_token(0),
         pmcount_set_events(NULL), pmcount_set_thread_events(NULL), pmcount_counts_value(NULL, "time", &value),
         pmcount_counts_value(counts, NULL, &value), pmcount_counts_value(counts, "time", NULL),
         pmcount_counters_begin(NULL), pmcount_counters_end(NULL, counts), pmcount_log_write_trace(NULL, "x"),

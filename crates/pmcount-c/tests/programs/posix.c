@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "check.h"
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -119,10 +120,28 @@ static void signals(void) {
     CHECK(pmcount_error() == PMCOUNT_OK && pmcount_report_find(report, "loop")->calls == calls);
 }
 
+static jmp_buf protected_call;
+
+static void interpret(int depth) {
+    PMCOUNT_SCOPE("interpret");
+    if (depth == 2) longjmp(protected_call, 1);
+    if (depth == 0) {
+        if (setjmp(protected_call)) return;
+    }
+    interpret(depth + 1);
+}
+
+static void jumps(void) {
+    interpret(0);
+    pmcount_begin("after"), pmcount_end("after");
+    CHECK(pmcount_error() == PMCOUNT_ERROR_CROSSED && shape_is("interpret:3 after:1"));
+}
+
 int main(int argc, char **argv) {
     CASE(threads);
     CASE(endings);
     CASE(forks);
     CASE(signals);
+    CASE(jumps);
     return 2;
 }

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::hot::{self, Call, Hot};
 pub use super::keyed::Misfit;
+use super::keyed::Token;
 use super::names::{self, Name};
 use super::{controls, process, unnamed};
 
@@ -103,7 +104,7 @@ impl Site {
     }
 }
 
-/// Begins a call, and gives the key that ends it, or 0 for a null name.
+/// Begins a call, and gives the token that ends it, or 0 for a null name.
 ///
 /// # Safety
 /// `name` is null or a C string, and what the site's spelling stands for.
@@ -111,10 +112,7 @@ impl Site {
 pub unsafe extern "C" fn begin(site: Option<&Site>, name: *const c_char, host: &Host) -> u64 {
     let hot = hot::hot();
     match site.and_then(Site::literal) {
-        Some(literal) if !hot.counts_exactly() => {
-            hot.stack.begin(literal.hash, || hot.enter(&literal.site));
-            literal.hash
-        }
+        Some(literal) if !hot.counts_exactly() => hot.stack.begin(literal.hash, || hot.enter(&literal.site)).0,
         // SAFETY: the caller's promise.
         _ => unsafe { begin_slowly(site, name, host, hot, hot::enter) },
     }
@@ -152,8 +150,7 @@ unsafe fn begin_slowly(
             }
             None => site.resolve(name()),
         };
-        hot.stack.begin(key, || known.map_or(Call::OFF, |known| enter(&known.site)));
-        key
+        hot.stack.begin(key, || known.map_or(Call::OFF, |known| enter(&known.site))).0
     })
 }
 
@@ -173,27 +170,30 @@ pub unsafe extern "C" fn end(site: Option<&Site>, name: *const c_char, host: &Ho
 
 /// As [`end`], with what [`begin`] gave, for a guard that may outlive its name.
 #[inline(never)]
-pub extern "C" fn end_key(key: u64, host: &Host) -> c_int {
+pub extern "C" fn end_token(token: u64, host: &Host) -> c_int {
     let hot = hot::hot();
-    match key {
-        _ if !hot.counts_exactly() && hot.stack.end_in_turn(hot, key) => 0,
+    match hot.counts_exactly() {
+        false if hot.stack.end_in_turn(hot, Token(token)) => 0,
         // SAFETY: the name may be null.
-        _ => unsafe { end_slowly(None, std::ptr::null(), host, hot, key) },
+        _ => unsafe { end_slowly(None, std::ptr::null(), host, hot, token) },
     }
 }
 
-/// Goes by `key` if there is no name.
+/// Goes by `token` if there is no name.
 #[inline(never)]
-unsafe fn end_slowly(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot, key: u64) -> c_int {
-    if name.is_null() && key == 0 {
+unsafe fn end_slowly(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot, token: u64) -> c_int {
+    if name.is_null() && token == 0 {
         return (host.complain)(Problem::NoName, None);
     }
     hot.excluding(|| {
         // SAFETY: the caller's promise.
         let (site, name) = (site.unwrap_or(&CHANGING), || (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }));
-        let key =
-            site.literal().map(|literal| literal.hash).or_else(|| Some(site.key(name()?.to_bytes()))).unwrap_or(key);
-        hot.stack.end(key, hot::leave).map_or_else(|misfit| host.report(misfit, name()), |()| 0)
+        let key = site.literal().map(|literal| literal.hash).or_else(|| Some(site.key(name()?.to_bytes())));
+        let ended = match key {
+            Some(key) => hot.stack.end(key, hot::leave),
+            None => hot.stack.end(Token(token), hot::leave),
+        };
+        ended.map_or_else(|misfit| host.report(misfit, name()), |()| 0)
     })
 }
 

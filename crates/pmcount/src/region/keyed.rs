@@ -20,6 +20,38 @@ pub enum Misfit {
     Crossed,
 }
 
+/// Which open call to end.
+pub(super) trait Wanted: Copy {
+    fn fits(self, place: usize, key: u64) -> bool;
+}
+
+/// The innermost call of this key.
+impl Wanted for u64 {
+    #[inline(always)]
+    fn fits(self, _: usize, key: u64) -> bool {
+        self == key
+    }
+}
+
+/// One very call, also where `longjmp` has left others of its key open inside it. It is never 0.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "foreign"), allow(dead_code))]
+pub(super) struct Token(pub u64);
+
+impl Token {
+    #[inline(always)]
+    fn new(place: usize, key: u64) -> Self {
+        Self(key << 32 | (place as u64).wrapping_add(1))
+    }
+}
+
+impl Wanted for Token {
+    #[inline(always)]
+    fn fits(self, place: usize, key: u64) -> bool {
+        self.0 == Self::new(place, key).0
+    }
+}
+
 type Entry = Cell<(u64, Call)>;
 
 /// A thread's open calls. Those past its room are only counted, which also serves regions inside the allocator while
@@ -63,13 +95,14 @@ impl Stack {
 
     /// Notes the call that `enter` begins.
     #[inline(always)]
-    pub fn begin(&self, key: u64, enter: impl FnOnce() -> Call) {
+    pub fn begin(&self, key: u64, enter: impl FnOnce() -> Call) -> Token {
         let depth = self.depth.get();
         self.depth.set(depth + 1);
         compiler_fence(SeqCst);
         if let Some(entry) = self.room().get(depth).or_else(|| self.grow(depth)) {
             entry.set((key, enter()));
         }
+        Token::new(depth, key)
     }
 
     #[cold]
@@ -92,11 +125,12 @@ impl Stack {
         })
     }
 
-    /// Ends the innermost open call, if it has this key.
+    /// Ends the innermost open call, if it is the one that is wanted.
     #[inline(always)]
-    pub fn end_in_turn(&self, hot: &Hot, key: u64) -> bool {
+    pub fn end_in_turn(&self, hot: &Hot, wanted: impl Wanted) -> bool {
         let innermost = self.depth.get().wrapping_sub(1);
-        let Some((_, call)) = self.room().get(innermost).map(Cell::get).filter(|&(open, _)| open == key) else {
+        let Some((_, call)) = self.room().get(innermost).map(Cell::get).filter(|&(key, _)| wanted.fits(innermost, key))
+        else {
             return false;
         };
         compiler_fence(SeqCst);
@@ -105,17 +139,17 @@ impl Stack {
         true
     }
 
-    /// Ends the innermost open call of `key`.
+    /// Ends the call that is wanted, wherever it is.
     #[inline]
-    pub fn end(&self, key: u64, leave: impl FnOnce(Call)) -> Result<(), Misfit> {
+    pub fn end(&self, wanted: impl Wanted, leave: impl FnOnce(Call)) -> Result<(), Misfit> {
         let mut fit = Ok(());
         let mut innermost = self.depth.get().wrapping_sub(1);
         let call = match self.room().get(innermost).map(Cell::get) {
-            Some((open, call)) if open == key => call,
+            Some((key, call)) if wanted.fits(innermost, key) => call,
             None if self.depth.get() > 0 => Call::OFF,
             _ => {
                 let call;
-                (innermost, call) = self.abandon_inside(key).ok_or(Misfit::Unmatched)?;
+                (innermost, call) = self.abandon_inside(wanted).ok_or(Misfit::Unmatched)?;
                 fit = Err(Misfit::Crossed);
                 call
             }
@@ -126,11 +160,11 @@ impl Stack {
         fit
     }
 
-    /// Gives up the calls inside the innermost one of `key`, and gives that with its place.
+    /// Gives up the calls inside the one that is wanted, and gives that with its place.
     #[cold]
-    fn abandon_inside(&self, key: u64) -> Option<(usize, Call)> {
+    fn abandon_inside(&self, wanted: impl Wanted) -> Option<(usize, Call)> {
         let open = self.room().get(..self.depth.get())?;
-        let place = open.iter().rposition(|entry| entry.get().0 == key)?;
+        let place = (0..open.len()).rfind(|&place| wanted.fits(place, open[place].get().0))?;
         for inside in open[place + 1..].iter().rev() {
             hot::with_recorder(|recorder| recorder.abandon(inside.get().1));
         }
