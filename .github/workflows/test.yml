@@ -30,3 +30,9 @@ jobs:
           cargo run --locked -p pmcount-cli -- doctor
           cargo run --locked -p pmcount-cli -- doctor --json -o doctor.json
           if grep -Eq '"passed": ?false' doctor.json; then exit 1; fi
+      - name: C and C++, with MSVC on Windows
+        if: ${{ !cancelled() }}
+        run: |
+          cmake -S crates/pmcount-c/tests/cmake -B user -DSOURCE="$GITHUB_WORKSPACE" -DPMCOUNT_CARGO_PROFILE=dev
+          cmake --build user --config Release
+          ctest --test-dir user --build-config Release --output-on-failure

@@ -23,8 +23,10 @@
 #ifdef PMCOUNT_DISABLE
 #define PMCOUNT_API static inline
 #define PMCOUNT_OR_(value) { return value; }
+#define PMCOUNT_OR_NOTHING_ {}
 #else
 #define PMCOUNT_OR_(value) ;
+#define PMCOUNT_OR_NOTHING_ ;
 #if defined(__GNUC__) && !defined(__clang__) && defined(__ELF__) && __GNUC__ >= 6
 /* Otherwise a function's first call would look up its symbol, inside whatever is being counted. */
 #define PMCOUNT_API __attribute__((noplt))
@@ -67,7 +69,7 @@ typedef enum pmcount_status {
 /* This thread's latest failure, and its cause and cure. Success leaves both as they were. */
 PMCOUNT_API pmcount_status pmcount_error(void) PMCOUNT_OR_(PMCOUNT_ERROR_DISABLED)
 PMCOUNT_API const char *pmcount_error_message(void) PMCOUNT_OR_("compiled with PMCOUNT_DISABLE")
-PMCOUNT_API void pmcount_clear_error(void) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_clear_error(void) PMCOUNT_OR_NOTHING_
 
 PMCOUNT_API const char *pmcount_version(void) PMCOUNT_OR_("disabled")
 
@@ -83,21 +85,21 @@ PMCOUNT_API pmcount_status pmcount_end(const char *name) PMCOUNT_OR_(PMCOUNT_OK)
 PMCOUNT_API pmcount_status pmcount_resume(const char *name) PMCOUNT_OR_(PMCOUNT_OK)
 
 /* A region whose name is known only at its end. The regions inside it go with it. */
-PMCOUNT_API void pmcount_begin_unnamed(void) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_begin_unnamed(void) PMCOUNT_OR_NOTHING_
 PMCOUNT_API pmcount_status pmcount_end_as(const char *name) PMCOUNT_OR_(PMCOUNT_OK)
 
 /* The events that regions count, in perf's syntax: from each thread's next outermost region, or for this thread now. */
 PMCOUNT_API pmcount_status pmcount_set_events(const char *events) PMCOUNT_OR_(PMCOUNT_OK)
 PMCOUNT_API pmcount_status pmcount_set_thread_events(const char *events) PMCOUNT_OR_(PMCOUNT_OK)
 /* Makes regions wait for earlier instructions before they read the clock. */
-PMCOUNT_API void pmcount_set_fenced(int fenced) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_set_fenced(int fenced) PMCOUNT_OR_NOTHING_
 /* The live switch. A call that has begun still ends and counts. */
-PMCOUNT_API void pmcount_set_enabled(int enabled) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_set_enabled(int enabled) PMCOUNT_OR_NOTHING_
 PMCOUNT_API int pmcount_is_enabled(void) PMCOUNT_OR_(0)
 /* Measures one call in `period`, at random. All calls are counted, and the totals are "scaled". */
-PMCOUNT_API void pmcount_set_sampling(uint32_t period) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_set_sampling(uint32_t period) PMCOUNT_OR_NOTHING_
 /* Past so many names made at run time, new ones count as "(other)". The default is 100,000. */
-PMCOUNT_API void pmcount_set_max_names(size_t names) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_set_max_names(size_t names) PMCOUNT_OR_NOTHING_
 
 /* ---- Counts ---- */
 
@@ -118,7 +120,7 @@ typedef struct pmcount_count {
 typedef struct pmcount_counts pmcount_counts;
 
 PMCOUNT_API pmcount_counts *pmcount_counts_new(void) PMCOUNT_OR_(PMCOUNT_NULL_)
-PMCOUNT_API void pmcount_counts_free(pmcount_counts *counts) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_counts_free(pmcount_counts *counts) PMCOUNT_OR_NOTHING_
 /* Leaves *value alone unless there is one. On Windows hardware counts arrive late, and the functions that read a
  * list wait up to ten seconds for them. */
 PMCOUNT_API pmcount_status pmcount_counts_value(const pmcount_counts *counts, const char *event, uint64_t *value)
@@ -179,7 +181,7 @@ PMCOUNT_API pmcount_report *pmcount_report_take(void) PMCOUNT_OR_(PMCOUNT_NULL_)
 /* The calls that ended between two reports. */
 PMCOUNT_API pmcount_report *pmcount_report_since(const pmcount_report *later, const pmcount_report *earlier)
     PMCOUNT_OR_(PMCOUNT_NULL_)
-PMCOUNT_API void pmcount_report_free(pmcount_report *report) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_report_free(pmcount_report *report) PMCOUNT_OR_NOTHING_
 /* Never NULL. */
 PMCOUNT_API const char *pmcount_report_text(const pmcount_report *report, pmcount_format format) PMCOUNT_OR_("")
 /* The tree, each parent before its children. */
@@ -207,7 +209,7 @@ typedef struct pmcount_call {
 typedef struct pmcount_log pmcount_log;
 
 PMCOUNT_API pmcount_log *pmcount_log_start(size_t capacity) PMCOUNT_OR_(PMCOUNT_NULL_)
-PMCOUNT_API void pmcount_log_stop(pmcount_log *calls) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_log_stop(pmcount_log *calls) PMCOUNT_OR_NOTHING_
 /* Takes the oldest call, or gives NULL if none is ready. It never waits. The call is valid until the next. */
 PMCOUNT_API const pmcount_call *pmcount_log_next(pmcount_log *calls) PMCOUNT_OR_(PMCOUNT_NULL_)
 PMCOUNT_API uint64_t pmcount_log_dropped(const pmcount_log *calls) PMCOUNT_OR_(0)
@@ -216,9 +218,9 @@ PMCOUNT_API pmcount_status pmcount_log_write_trace(pmcount_log *calls, const cha
     PMCOUNT_OR_(PMCOUNT_ERROR_DISABLED)
 
 /* Tags the calls that end from now on: those of all threads, or those of this one whatever the others have. */
-PMCOUNT_API void pmcount_set_tag(uint64_t tag) PMCOUNT_OR_()
-PMCOUNT_API void pmcount_set_thread_tag(uint64_t tag) PMCOUNT_OR_()
-PMCOUNT_API void pmcount_clear_thread_tag(void) PMCOUNT_OR_()
+PMCOUNT_API void pmcount_set_tag(uint64_t tag) PMCOUNT_OR_NOTHING_
+PMCOUNT_API void pmcount_set_thread_tag(uint64_t tag) PMCOUNT_OR_NOTHING_
+PMCOUNT_API void pmcount_clear_thread_tag(void) PMCOUNT_OR_NOTHING_
 
 /* ---- The clock and the machine ---- */
 

@@ -1,6 +1,7 @@
 # A user's project. It finds an installed pmcount or, given SOURCE, fetches it.
 cmake_minimum_required(VERSION 3.21)
 project(user LANGUAGES C CXX)
+set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 17)
 
 if(SOURCE)

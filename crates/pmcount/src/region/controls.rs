@@ -1,5 +1,6 @@
 //! What a running program may change at any moment, without its threads opening their events again.
 
+use std::hash::BuildHasher;
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
@@ -99,8 +100,11 @@ pub(super) struct Lottery {
 }
 
 impl Lottery {
-    pub fn new(seed: u64) -> Self {
-        Self { state: seed, odds: u64::MAX }
+    /// No two draw alike, also in processes that were forked from one.
+    pub fn new() -> Self {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        let seed = (crate::os::thread_id(), MADE.fetch_add(1, Relaxed));
+        Self { state: foldhash::quality::FixedState::default().hash_one(seed), odds: u64::MAX }
     }
 
     pub fn follow_controls(&mut self) {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
@@ -24,7 +25,8 @@ static PLAN: AtomicPtr<Plan> = AtomicPtr::new(null_mut());
 /// Runs once in each process, also in the child of a `fork`.
 pub(super) fn arrange() {
     let Some(name) = process::variable_os("PMCOUNT_TRACE").map(PathBuf::from) else { return };
-    let Ok(log) = CallLog::start(process::number("PMCOUNT_TRACE_CALLS").unwrap_or(DEFAULT_CALLS)) else { return };
+    let calls = process::number("PMCOUNT_TRACE_CALLS").map_or(DEFAULT_CALLS, NonZeroUsize::get);
+    let Ok(log) = CallLog::start(calls.min(super::log::MOST_CALLS)) else { return };
     let name = crate::report::path_for_rank(&name);
     // The program may change its folder before it exits.
     let path = std::env::current_dir().unwrap_or_default().join(filled_in(&name).unwrap_or(name));

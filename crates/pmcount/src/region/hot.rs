@@ -217,7 +217,7 @@ impl Hot {
     #[cfg(feature = "foreign")]
     #[inline(always)]
     pub fn is_new(&self) -> bool {
-        matches!(self.keeper.get(), Keeper::None)
+        self.duty.get() == Duty::Unknown
     }
 
     /// Whether there is more than the clock to keep the measuring code out of.

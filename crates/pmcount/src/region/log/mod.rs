@@ -18,7 +18,7 @@ use super::settings;
 use crate::clock::Instant;
 use crate::{Counts, Error};
 
-const MOST_CALLS: usize = 1 << 22;
+pub(super) const MOST_CALLS: usize = 1 << 22;
 /// Later threads show in a trace by their id alone.
 const MOST_THREAD_NAMES: usize = 4096;
 // The docs promise it.

@@ -38,7 +38,7 @@ struct Log {
 
 impl Production {
     pub fn new() -> Self {
-        let lottery = Lottery::new(crate::os::thread_id().wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let lottery = Lottery::new();
         Self { is_plain: true, calibrating: true, enabled: true, lottery, log: None, late_name: None }
     }
 
