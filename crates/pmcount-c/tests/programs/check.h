@@ -29,7 +29,7 @@ static inline int shape_is(const char *expected) {
             *name = '.';
         }
         used = strlen(shape);
-        snprintf(shape + used, sizeof shape - used, ":%.0f%s", region->calls * 1.0, region->unfinished_calls ? "!" : "");
+        snprintf(shape + used, sizeof shape - used, ":%u%s", (unsigned)region->calls, region->unfinished_calls ? "!" : "");
     }
     pmcount_report_free(report);
     if (strcmp(shape, expected) != 0) fprintf(stderr, "the tree is %s\n", shape);
