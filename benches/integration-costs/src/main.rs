@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use pmcount::{InRegion, RegionLayer};
 use tracing::{Dispatch, dispatcher::with_default, info_span};
-use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::layer::{Identity, SubscriberExt};
 
 fn nanoseconds(mut work: impl FnMut()) -> f64 {
     let start = Instant::now();
@@ -31,7 +31,9 @@ static SITE: pmcount::Site = pmcount::Site::new("region");
 
 fn main() {
     let registry = tracing_subscriber::registry;
-    let dispatches = [Dispatch::new(registry()), Dispatch::new(registry().with(RegionLayer::new()))];
+    // Without any layer, the registry never frees a span.
+    let dispatches =
+        [Dispatch::new(registry().with(Identity::new())), Dispatch::new(registry().with(RegionLayer::new()))];
     let under_each = |cost: fn() -> f64| dispatches.each_ref().map(|dispatch| with_default(dispatch, cost));
     show("a new span", || under_each(|| nanoseconds(|| drop(info_span!("new").entered()))));
     show("a span entered again", || {
