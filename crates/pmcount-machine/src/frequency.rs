@@ -74,6 +74,12 @@ pub(crate) fn no_chain() -> Absence {
 
 /// The frequency of the work behind `counts` if counters tell it. The CPU time is their `task-clock` or `user-time`.
 pub fn by_counters(counts: &[Count]) -> Option<Count> {
+    // A thread's MPERF is its CPU time by the TSC, whose rate takes 2 ms to find: too long beside a short command.
+    let is_short = |time: &&Count| time.real().is_some_and(|time| (SHORTEST_WORK..20e6).contains(&time));
+    let aperf = named(counts, APERF).filter(|aperf| aperf.value.is_some());
+    if let Some((aperf, time)) = aperf.zip(named(counts, "task-clock").filter(is_short)) {
+        return Some(Count::derive(FREQUENCY, &[aperf, time], |values| values[0] * 1e9 / values[1]).with_unit("Hz"));
+    }
     let time = match named(counts, "cycles").map(|cycles| cycles.mode) {
         Some(Mode::User) => named(counts, "user-time").and_then(accounted),
         _ => named(counts, "task-clock").filter(|time| time.value.is_some()).cloned(),

@@ -187,7 +187,7 @@ impl Ingredients<'_> {
     }
 
     fn add_metrics(&self, counts: &mut Vec<Count>, cpus: usize) {
-        if counts.len() > self.pace() && !self.metrics.is_empty() {
+        if !self.metrics.is_empty() {
             let own = counts.len();
             counts.extend(self.times(&counts[0], cpus));
             let metrics: Vec<_> = self.metrics.within(counts).collect();

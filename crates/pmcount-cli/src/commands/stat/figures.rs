@@ -47,8 +47,14 @@ impl Figures {
                 event.definition.missing.is_none()
                     || !cfg!(windows) && Powercap::trial(resolver.sysfs(), &event.name) == Some(Ok(()))
             };
-            job.events.extend(ENERGY.iter().filter_map(|(name, _)| energy::event(name, &resolver)).filter(exists));
-            if resolver.pmus().iter().any(|pmu| pmu.name == "msr" && pmu.alias("aperf").is_some()) {
+            // A glance spares most virtual machines the reading of every PMU.
+            let has = |path| resolver.sysfs().join(path).exists();
+            if has("bus/event_source/devices/power") || has("class/powercap/intel-rapl:0") {
+                job.events.extend(ENERGY.iter().filter_map(|(name, _)| energy::event(name, &resolver)).filter(exists));
+            }
+            if has("bus/event_source/devices/msr/events/aperf") {
+                // The first reading starts the TSC's calibration, which is then over when the command is.
+                pmcount::clock::Instant::now();
                 job.events.extend(resolver.parse(&FOR_FREQUENCY.join(",")).unwrap_or_default());
             }
             job.figures = Self::Usual;
