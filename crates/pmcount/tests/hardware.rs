@@ -221,6 +221,25 @@ fn a_forked_child_counts_its_own_work_or_nothing() {
 
 #[test]
 #[ignore = "needs a PMU"]
+fn raw_instructions_have_their_overhead_subtracted_too() {
+    let raw = if cfg!(target_arch = "aarch64") { "r08" } else { "rc0" };
+    assert_reads(count_loop(&Counters::open(&format!("time,{raw}")).unwrap(), 1000).get(raw).as_ref(), 1000, 20);
+}
+
+#[test]
+#[ignore = "needs a PMU"]
+fn a_thread_without_descriptors_is_not_made_up_from_the_others() {
+    alone(|| {
+        Region::begin("work").end();
+        assert!(support::region("work").value("instructions").is_some());
+        set_limit(libc::RLIMIT_NOFILE as _, 0);
+        std::thread::spawn(|| Region::begin("work").end()).join().unwrap();
+        assert_eq!(support::region("work").get("instructions").unwrap().status, Status::Denied);
+    });
+}
+
+#[test]
+#[ignore = "needs a PMU"]
 fn every_paranoid_level_gives_the_count_or_the_cure() {
     alone(|| {
         for level in [-1, 0, 1, 2, 3, 4] {

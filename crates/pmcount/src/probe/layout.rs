@@ -89,8 +89,10 @@ impl Layout {
         self.feeds.push(feed);
     }
 
-    pub fn remove_if_absent(&mut self, slot: usize) {
-        if self.feeds[slot] == Feed::Absent {
+    /// Drops a default event that the machine lacks or has no room for. One that is denied stays, or it would vanish
+    /// without its cure, and other threads' counts would be scaled up to stand for this one's.
+    pub fn remove_if_unavailable(&mut self, slot: usize) {
+        if self.feeds[slot] == Feed::Absent && self.blanks[slot].status != Status::Denied {
             self.blanks.remove(slot);
             self.feeds.remove(slot);
         }

@@ -63,7 +63,7 @@ impl Probe {
         system::attach_counters(&mut probe, &for_counters, choice);
         if choice == Choice::Default {
             for (slot, _) in for_counters.into_iter().rev() {
-                probe.layout.remove_if_absent(slot);
+                probe.layout.remove_if_unavailable(slot);
             }
         }
         probe

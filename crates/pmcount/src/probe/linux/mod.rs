@@ -16,7 +16,7 @@ pub(crate) use register::Direct;
 pub(crate) use tripwire::{Tripwire, Wire};
 
 use super::{Choice, Feed, Probe};
-use crate::event::{Event, Resolver};
+use crate::event::{Encoding, Event, Resolver, TYPE_RAW};
 use crate::perf::ask_simulator;
 pub(crate) use crate::perf::is_simulated;
 use crate::reading::Reading;
@@ -100,6 +100,19 @@ fn describe(event: &Event, mode: Mode) -> (Count, bool) {
             let status = if exact { Status::Counted } else { Status::Modelled };
             (Count { source: Source::Simulated, status, model: Some(model), note: None, ..event.blank(mode) }, exact)
         }
-        None => (event.blank(mode), event.is("instructions") || event.is("branches")),
+        None => (event.blank(mode), counts_instructions_or_branches(event)),
     }
+}
+
+/// Under a generic name, or as the raw event that every core of the architecture has for it.
+fn counts_instructions_or_branches(event: &Event) -> bool {
+    const RAW: &[u64] = match (cfg!(target_arch = "aarch64"), cfg!(target_arch = "x86_64")) {
+        (true, _) => &[0x08, 0x0c, 0x21],
+        (_, true) => &[0xc0],
+        _ => &[],
+    };
+    let is_raw = |encoding: &Encoding| encoding.kind >= TYPE_RAW && RAW.contains(&encoding.config);
+    event.is("instructions")
+        || event.is("branches")
+        || event.needs_pmu() && event.definition.encodings.iter().all(is_raw)
 }
