@@ -85,7 +85,8 @@ fn switches_and_another_threads_work_add_nothing() {
     let all = Counters::open_process("instructions").unwrap();
     let span = all.begin();
     std::thread::scope(|threads| (0..3).for_each(|_| drop(threads.spawn(|| run_instructions(10_000_000)))));
-    assert_reads(span.end().get("instructions").as_ref(), 30_000_000, 30_000);
+    // Starting and ending a thread takes some 10,000 instructions.
+    assert_reads(span.end().get("instructions").as_ref(), 30_000_000, 100_000);
 }
 
 #[test]
