@@ -17,7 +17,7 @@ fn empty_fenced() {}
 
 /// 300 cycles: each call waits for the one before.
 #[pmcount_bench::bench]
-fn chain_feeding_the_next_call(bencher: Bencher) {
+fn chain_feeding(bencher: Bencher) {
     let mut number = black_box(3);
     bencher.bench_local(|| number = chain(number));
 }

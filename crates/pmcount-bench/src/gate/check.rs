@@ -59,7 +59,7 @@ pub struct Change {
     /// Why one of them has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// For a regression: the functions that changed most, if both sides have counts by function.
+    /// If it or one of its regions regressed: the functions that changed most, if both sides have counts by function.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<FunctionChange>,
 }
@@ -79,11 +79,21 @@ impl Check {
     /// Compares the gated events. It refuses counts that differ in source, mode, model or unit.
     pub fn new(name: &BaselineName, baseline: &Results, current: &Results, limits: &[Limit]) -> Result<Self, Error> {
         let mut changes = Vec::new();
-        for now in &current.subjects {
-            let Some(then) = baseline.counterpart(now) else { continue };
-            for limit in limits {
-                changes.push(Change::new(then, now, limit)?);
+        let pairs: Vec<_> = current.subjects.iter().filter_map(|now| Some((baseline.counterpart(now)?, now))).collect();
+        for limit in limits {
+            let of_pair = |&(then, now): &(&Subject, &Subject)| Change::new(then, now, limit);
+            let mut of_event = pairs.iter().map(of_pair).collect::<Result<Vec<_>, _>>()?;
+            // Regions have no counts by function, so the command's explain them.
+            let in_regions = of_event.iter().zip(&pairs).filter(|(_, (_, now))| now.is_region());
+            let in_regions = in_regions.filter_map(|(change, _)| change.excess()).reduce(f64::min);
+            for (change, &(then, now)) in of_event.iter_mut().zip(&pairs) {
+                if let (Some(growth), Some(before), Some(after)) =
+                    (change.excess().or(in_regions), &change.baseline, &change.current)
+                {
+                    change.functions = most_changed([(then, &before.event), (now, &after.event)], growth);
+                }
             }
+            changes.extend(of_event);
         }
         let only_in = |these: &Results, others: &Results| {
             these.subjects.iter().filter(|subject| others.counterpart(subject).is_none()).map(Subject::name).collect()
@@ -121,10 +131,12 @@ impl Change {
             allowance if old - new > allowance => Outcome::Improved,
             _ => Outcome::WithinLimit,
         };
-        if change.outcome == Outcome::Regressed && !then.functions.is_empty() && !now.functions.is_empty() {
-            change.functions = most_changed([(then, &before.event), (now, &after.event)], new - old);
-        }
         Ok(change)
+    }
+
+    /// By how much it grew, if that is a regression.
+    fn excess(&self) -> Option<f64> {
+        self.values().filter(|_| self.outcome == Outcome::Regressed).map(|(old, new)| new - old)
     }
 
     /// Whether it fails the check.
@@ -150,6 +162,9 @@ fn provenance(count: &Count) -> [(&'static str, String); 4] {
 
 /// Largest change first, without those under a hundredth of the total's `growth`.
 fn most_changed(sides: [(&Subject, &String); 2], growth: f64) -> Vec<FunctionChange> {
+    if sides.iter().any(|(subject, _)| subject.functions.is_empty()) {
+        return Vec::new();
+    }
     let mut counts: BTreeMap<&str, [f64; 2]> = BTreeMap::new();
     for (side, (subject, event)) in sides.into_iter().enumerate() {
         for function in &subject.functions {

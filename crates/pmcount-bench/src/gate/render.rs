@@ -28,7 +28,7 @@ impl Check {
         let remark = |text: String| (Cell::from(text), Table::new());
         let mut sections = vec![(self.headline(), self.changes_table())];
         let regressions = self.changes.iter().filter(|change| change.outcome == Outcome::Regressed);
-        let explained: Vec<_> = regressions.clone().filter(|change| !change.functions.is_empty()).collect();
+        let explained: Vec<_> = self.changes.iter().filter(|change| !change.functions.is_empty()).collect();
         sections.extend(explained.iter().map(|change| functions(change)));
         if explained.is_empty() && regressions.count() > 0 {
             sections.push(remark(NO_FUNCTIONS.into()));

@@ -58,6 +58,10 @@ impl Subject {
         }
     }
 
+    pub fn is_region(&self) -> bool {
+        self.key[0] == "region"
+    }
+
     /// The count of an event, or why it has no value.
     pub fn counted(&self, event: &str) -> Result<&Count, String> {
         match find_count(&self.counts, event) {

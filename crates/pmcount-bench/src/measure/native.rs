@@ -98,6 +98,8 @@ fn analyse(name: &str, taken: &Samples, options: &Options) -> Benchmark {
         (count, None) => count.absent(Absence::not_counted("it was not counted in enough samples")),
     };
     let mut counts: Vec<Count> = (0..body.weakest.len()).map(per_call).collect();
+    // Averaged as the samples are, so that a rate that changes meanwhile weighs the same in both.
+    let cycle_times: Vec<f64> = taken.core_hz.iter().map(|hz| hz.recip()).collect();
     let mut timing = Timing {
         latency: options.latency == Some(true),
         calls_per_sample: taken.calls,
@@ -105,7 +107,7 @@ fn analyse(name: &str, taken: &Samples, options: &Options) -> Benchmark {
         switched: tally(taken, |reading| Some(reading.switched()? && reading.migrated != Some(true))),
         migrated: tally(taken, |reading| reading.migrated),
         set_aside: body.kept.iter().filter(|&&kept| !kept).count(),
-        core_hz: Summary::of(&taken.core_hz).map(|rates| rates.median),
+        core_hz: TrimmedMean::of(&cycle_times).map(|cycle| cycle.mean.recip()),
         ..Timing::default()
     };
     let index_of = |counts: &[Count], event| {

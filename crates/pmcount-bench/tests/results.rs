@@ -1,4 +1,4 @@
-//! Whatever happens to a baseline's bytes, it is read or refused, and what is read can be checked and shown.
+//! The gate on results that are given as JSON, sound or damaged.
 
 use pmcount_bench::gate::{Check, Limits, Results};
 
@@ -26,4 +26,13 @@ fn damaged_baselines_never_panic() {
         }
     }
     assert!(checked > 500, "{checked}");
+}
+
+#[test]
+fn the_commands_functions_explain_a_region() {
+    let worse = GOOD.replace("10.25", "12.25").replace("900", "902").replace("1000", "1002");
+    let [baseline, current] = [GOOD, &worse].map(|json| Results::parse(json.as_bytes(), "test").unwrap());
+    let check = Check::new(&"main".parse().unwrap(), &baseline, &current, &Limits::default()).unwrap();
+    assert!(!check.changes[0].fails() && check.changes[1].fails());
+    assert!(check.markdown().contains("| +2 | 900 | 902 | f |"), "{check}");
 }
