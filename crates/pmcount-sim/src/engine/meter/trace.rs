@@ -132,7 +132,7 @@ impl Trace {
     pub fn replace_full_buffer(&mut self, context: &Context, address: u64) -> Option<u64> {
         let end = self.start + BUFFER_SIZE;
         let buffers = self.buffers.as_ref().filter(|_| address.wrapping_sub(end) < 8)?;
-        self.filled = self.filled + 1;
+        self.filled += 1;
         if self.worker.is_none()
             && self.filled.is_multiple_of(BUFFERS_BEFORE_WORKER)
             && SPARE_CORES.load(Relaxed) > 0
