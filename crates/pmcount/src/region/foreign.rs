@@ -111,8 +111,9 @@ impl Site {
 #[inline(never)]
 pub unsafe extern "C" fn begin(site: Option<&Site>, name: *const c_char, host: &Host) -> u64 {
     let hot = hot::hot();
-    match site.and_then(Site::literal) {
-        Some(literal) if !hot.counts_exactly() => hot.stack.begin(literal.hash, || hot.enter(&literal.site)).0,
+    // Exact counts need the way in to be the same for every kind of name.
+    match if hot.counts_exactly() { None } else { site.and_then(Site::literal) } {
+        Some(literal) => hot.stack.begin(literal.hash, || hot.enter(&literal.site)).0,
         // SAFETY: the caller's promise.
         _ => unsafe { begin_slowly(site, name, host, hot, hot::enter) },
     }
@@ -161,8 +162,8 @@ unsafe fn begin_slowly(
 #[inline(never)]
 pub unsafe extern "C" fn end(site: Option<&Site>, name: *const c_char, host: &Host) -> c_int {
     let hot = hot::hot();
-    match site.and_then(Site::literal) {
-        Some(literal) if !hot.counts_exactly() && hot.stack.end_in_turn(hot, literal.hash) => 0,
+    match if hot.counts_exactly() { None } else { site.and_then(Site::literal) } {
+        Some(literal) if hot.stack.end_in_turn(hot, literal.hash) => 0,
         // SAFETY: the caller's promise.
         _ => unsafe { end_slowly(site, name, host, hot, 0) },
     }
@@ -182,7 +183,7 @@ pub extern "C" fn end_token(token: u64, host: &Host) -> c_int {
 /// Goes by `token` if there is no name.
 #[inline(never)]
 unsafe fn end_slowly(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot, token: u64) -> c_int {
-    if name.is_null() && token == 0 {
+    if name.addr() as u64 | token == 0 {
         return (host.complain)(Problem::NoName, None);
     }
     hot.excluding(|| {
