@@ -57,11 +57,10 @@ pub fn drop_privileges() {
 }
 
 pub fn set_limit(resource: u32, limit: u64) {
+    let limit = libc::rlimit { rlim_cur: limit as _, rlim_max: limit as _ };
     // SAFETY: the pointer is to a live value.
-    assert_eq!(
-        unsafe { libc::setrlimit(resource as _, &libc::rlimit { rlim_cur: limit as _, rlim_max: limit as _ }) },
-        0
-    );
+    let result = unsafe { libc::setrlimit(resource as _, &limit) };
+    assert_eq!(result, 0);
 }
 
 /// Makes system calls of this thread and of all that it starts fail with EPERM, as a container's profile does.
