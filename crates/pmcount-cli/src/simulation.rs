@@ -11,7 +11,7 @@ use pmcount_run::LaunchError;
 use pmcount_sim::model::Geometry;
 use pmcount_sim::{Outcome, Run, Simulation};
 
-/// The machine that is simulated.
+// The machine that is simulated.
 #[derive(clap::Args, Clone, Default)]
 pub struct Machine {
     /// Simulate the same machine everywhere: its CPU features, one core, its addresses and its random bytes
@@ -28,7 +28,7 @@ impl Machine {
     }
 }
 
-/// Whether to simulate, and what.
+// Whether to simulate, and what.
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "simulation")]
 pub struct Options {

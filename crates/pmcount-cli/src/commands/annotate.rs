@@ -11,7 +11,6 @@ use crate::browser::{self, Subject};
 use crate::output::Output;
 use crate::recording::{self, Reading};
 
-/// Show a function's source and instructions with what each cost
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The function's name, a part of it, or its address [default: the hottest]

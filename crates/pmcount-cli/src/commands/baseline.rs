@@ -19,7 +19,6 @@ use crate::simulation;
 /// Counted beside the gated events, so that a later check may gate them too.
 const EVENTS: &str = "instructions,branches,branch-misses,cache-misses";
 
-/// Save counts under a name, and fail when they have grown
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

@@ -19,7 +19,6 @@ Examples:
 
 const USUAL_SHELL: &str = if cfg!(windows) { "cmd" } else { "sh" };
 
-/// Find out whether a command is slower than another, why, and on which line
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

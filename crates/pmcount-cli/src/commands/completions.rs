@@ -7,7 +7,6 @@ use clap::CommandFactory;
 
 use crate::output::Output;
 
-/// Print a shell's completions
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pmcount completions bash > ~/.local/share/bash-completion/completions/pmcount")]
 pub struct Arguments {

@@ -9,7 +9,6 @@ use pmcount_machine::{CpuId, Tables};
 
 use crate::output::Output;
 
-/// Download the vendor's event names for this CPU, or show where they are
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]
@@ -30,7 +29,7 @@ enum Action {
     Show,
 }
 
-/// Whose tables, and where they are.
+// Whose tables, and where they are.
 #[derive(clap::Args)]
 pub struct TableChoice {
     /// Use this CPU's tables, written as PERF_CPUID: GenuineIntel-6-55-4, AuthenticAMD-25-11-1, 0x410fd0c0

@@ -8,7 +8,6 @@ use clap::CommandFactory;
 
 use crate::output::Output;
 
-/// Print the manual page, or write one for each subcommand
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pmcount manual | man -l -\n  pmcount manual -o ~/.local/share/man/man1")]
 pub struct Arguments {
@@ -18,7 +17,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let command = crate::Arguments::command().disable_help_subcommand(true);
+    let mut command = crate::Arguments::command().disable_help_subcommand(true);
+    command.build();
     if let Some(folder) = arguments.output {
         std::fs::create_dir_all(&folder)
             .and_then(|()| clap_mangen::generate_to(command, &folder))

@@ -19,20 +19,36 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+// Only the chosen subcommand has its arguments built. That happens last, so a doc comment on one of its structs of
+// arguments would replace the summary given here.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
+    /// Count a command, a process or CPUs, and show the command's regions
     Stat(stat::Arguments),
+    /// Check the clock, the counters and the permissions, and say how to get more
     Doctor(doctor::Arguments),
+    /// Show the events that can be counted here, and why others cannot
     List(list::Arguments),
+    /// Download the vendor's event names for this CPU, or show where they are
     Events(events::Arguments),
+    /// Watch every CPU's load, frequency and IPC, memory bandwidth and power
     Monitor(monitor::Arguments),
+    /// Run a program that reads counters itself, with simulated ones
     Simulate(simulate::Arguments),
+    /// Find out whether a command is slower than another, why, and on which line
     Compare(compare::Arguments),
+    /// Record where in the code events happen, for `report` and `annotate`
     Record(record::Arguments),
+    /// Show a recording's cost by function, line or caller
     Report(report::Arguments),
+    /// Show a function's source and instructions with what each cost
     Annotate(annotate::Arguments),
+    /// Save counts under a name, and fail when they have grown
     Baseline(baseline::Arguments),
+    /// Print a shell's completions
     Completions(completions::Arguments),
+    /// Print the manual page, or write one for each subcommand
     Manual(manual::Arguments),
 }
 

@@ -14,7 +14,6 @@ use crate::recording::{self, Reading};
 
 const DEFAULT_KEYS: [SortKey; 3] = [SortKey::Command, SortKey::Library, SortKey::Function];
 
-/// Show a recording's cost by function, line or caller
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A perf.data or .etl file, or - for standard input [default: perf.data]; or the JSON results of an MPI job's ranks

@@ -9,7 +9,6 @@ use pmcount_sim::model::CounterSet;
 
 use crate::simulation::{self, Machine};
 
-/// Run a program that reads counters itself, with simulated ones
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

@@ -9,6 +9,7 @@ use super::names::{Generic, TYPE_SOFTWARE, TYPE_TRACEPOINT, generic, generics, n
 use super::pmu::{Encoding, Pmu, Reach, entry, folder_names, parse_list, read_line};
 use super::syntax::{Form, Term, Written, parse};
 use super::{Definition, Event};
+use crate::once::Once;
 use crate::{Absence, Error};
 
 /// More event names, such as a vendor's tables. It is asked only about names that nothing else knows.
@@ -40,7 +41,8 @@ const KNOWN_PMUS: [&str; 11] =
 /// Looks events up in a tree laid out like `/sys`, reading no more of it than a name needs.
 pub struct Resolver {
     sysfs: PathBuf,
-    pmus: OnceCell<Vec<Pmu>>,
+    /// `None` for this machine's, which are read once for the whole process.
+    pmus: Option<OnceCell<Vec<Pmu>>>,
     more_names: Option<Arc<dyn NameSource>>,
 }
 
@@ -53,18 +55,12 @@ impl Default for Resolver {
 impl Resolver {
     /// For this machine.
     pub fn new() -> Self {
-        let resolver = Self { more_names: PROCESS_NAMES.get().cloned(), ..Self::at("/sys") };
-        // The host's PMUs are out of reach, and a hybrid one would have each event counted once for each kind of core.
-        #[cfg(target_os = "linux")]
-        if crate::perf::is_simulated() {
-            return Self { pmus: vec![Pmu::assumed_core()].into(), ..resolver };
-        }
-        resolver
+        Self { more_names: PROCESS_NAMES.get().cloned(), pmus: None, ..Self::at("/sys") }
     }
 
     /// For the machine whose `/sys` is at `sysfs`.
     pub fn at(sysfs: impl Into<PathBuf>) -> Self {
-        Self { sysfs: sysfs.into(), pmus: OnceCell::new(), more_names: None }
+        Self { sysfs: sysfs.into(), pmus: Some(OnceCell::new()), more_names: None }
     }
 
     /// The same names, for the machine whose `/sys` is at `sysfs`.
@@ -84,18 +80,31 @@ impl Resolver {
 
     /// Every PMU, with an [assumed](Pmu::assumed_core) core PMU if sysfs shows none.
     pub fn pmus(&self) -> &[Pmu] {
-        self.pmus.get_or_init(|| {
-            let devices = self.sysfs.join("bus/event_source/devices");
-            let mut pmus: Vec<Pmu> =
-                folder_names(&devices).into_iter().filter_map(|name| Pmu::load(devices.join(name))).collect();
-            // A kind of core that is wholly offline lists no CPU.
-            pmus.retain(|pmu| pmu.reach != Reach::Core(Some(Vec::new())));
-            if !pmus.iter().any(Pmu::is_core) {
-                pmus.push(Pmu::assumed_core());
+        static HERE: Once<Vec<Pmu>> = Once::new();
+        if let Some(pmus) = &self.pmus {
+            return pmus.get_or_init(|| self.read_pmus());
+        }
+        HERE.get_or_init(|| {
+            // The host's PMUs are out of reach, and a hybrid one would have each event counted once for each kind of core.
+            #[cfg(target_os = "linux")]
+            if crate::perf::is_simulated() {
+                return vec![Pmu::assumed_core()];
             }
-            pmus.sort_by_key(|pmu| pmu.kind);
-            pmus
+            self.read_pmus()
         })
+    }
+
+    fn read_pmus(&self) -> Vec<Pmu> {
+        let devices = self.sysfs.join("bus/event_source/devices");
+        let mut pmus: Vec<Pmu> =
+            folder_names(&devices).into_iter().filter_map(|name| Pmu::load(devices.join(name))).collect();
+        // A kind of core that is wholly offline lists no CPU.
+        pmus.retain(|pmu| pmu.reach != Reach::Core(Some(Vec::new())));
+        if !pmus.iter().any(Pmu::is_core) {
+            pmus.push(Pmu::assumed_core());
+        }
+        pmus.sort_by_key(|pmu| pmu.kind);
+        pmus
     }
 
     /// The CPUs that are online. Their numbers can have gaps.

@@ -18,7 +18,6 @@ use serde_json::{Map, Value};
 
 use crate::output::Output;
 
-/// Check the clock, the counters and the permissions, and say how to get more
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Write JSON

@@ -20,7 +20,6 @@ use vendor::VendorEvents;
 use super::events::TableChoice;
 use crate::output::Output;
 
-/// Show the events that can be counted here, and why others cannot
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

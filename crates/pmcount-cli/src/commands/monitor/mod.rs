@@ -17,7 +17,6 @@ use sheet::{Sheet, is_lacking};
 
 use crate::output::Output;
 
-/// Watch every CPU's load, frequency and IPC, memory bandwidth and power
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

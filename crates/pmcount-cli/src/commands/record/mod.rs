@@ -25,7 +25,6 @@ Examples:
   pmcount record -e branch-misses ./app         sampled by the PMU, or simulated if there is none
   pmcount record -p 1234 sleep 10               a running process, for ten seconds";
 
-/// Record where in the code events happen, for `report` and `annotate`
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

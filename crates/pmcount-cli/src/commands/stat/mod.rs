@@ -20,7 +20,6 @@ use run::Job;
 
 use crate::output::Output;
 
-/// Count a command, a process or CPUs, and show the command's regions
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
