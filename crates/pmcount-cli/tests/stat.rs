@@ -254,3 +254,8 @@ fn doctor_measures_the_clock_and_has_a_cure_for_each_problem() {
             || findings["problems"].as_array().unwrap().iter().any(|problem| problem["cure"].is_string())
     );
 }
+
+#[test]
+fn the_readme_shows_the_program_that_its_command_runs() {
+    assert!(include_str!("../../../README.md").contains(include_str!("../../pmcount/examples/sorted.rs")));
+}
