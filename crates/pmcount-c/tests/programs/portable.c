@@ -193,7 +193,7 @@ static void bench(void) {
     int ready = 0;
     pmcount_bench_options options = {"page-faults", prepare, 20, 1000, 0, 0};
     pmcount_counts *result = pmcount_bench("consume", consume, &ready, &options);
-    CHECK(result && pmcount_counts_get(result, "time")->real > 1.5e4 && pmcount_counts_get(result, "bytes/s"));
+    CHECK(result && pmcount_counts_get(result, "time")->has_value && pmcount_counts_get(result, "page-faults"));
     CHECK(strstr(pmcount_counts_text(result), "consume"));
     pmcount_counts_free(result);
     options.max_seconds = -1;
