@@ -265,7 +265,14 @@ fn leave_recorder(hot: &Hot, call: Call) {
         leave(Call(call.node()));
         return add(&node.extras.resumptions, 1);
     }
-    hot.with_recorder(|recorder| recorder.leave(call));
+    if hot.with_recorder(|recorder| recorder.leave(call)).is_none() && call.node() == hot.current.get() {
+        // A signal handler began it on the fast path, just as the recorder was being taken or given back.
+        // SAFETY: the current node is one.
+        let node: &Node = unsafe { hot.view.get().part(call.node()) };
+        node.start.store(0, Relaxed);
+        hot.current.set(node.parent.load(Relaxed));
+        process::count_unrecorded();
+    }
 }
 
 /// As [`enter`], for a call that has begun before.
