@@ -108,6 +108,8 @@ pub(crate) struct Extras<T> {
     pub resumptions: T,
     pub backward_calls: T,
     pub unaccounted_calls: T,
+    /// Charges of counters that all threads share, whose overlap with other calls was no longer known exactly.
+    pub guessed_charges: T,
 }
 
 impl<T> Extras<T> {
@@ -122,6 +124,7 @@ impl<T> Extras<T> {
             resumptions: join(&self.resumptions, &other.resumptions),
             backward_calls: join(&self.backward_calls, &other.backward_calls),
             unaccounted_calls: join(&self.unaccounted_calls, &other.unaccounted_calls),
+            guessed_charges: join(&self.guessed_charges, &other.guessed_charges),
         }
     }
 }

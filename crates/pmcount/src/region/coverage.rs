@@ -19,13 +19,14 @@ struct Stretch {
 pub(super) struct Coverage(Vec<Stretch>);
 
 impl Coverage {
-    /// The charge of a call. No earlier call has ended after `to`.
-    pub fn charge(&mut self, from: u64, to: u64) -> u64 {
+    /// The charge of a call, and whether it is a guess. No earlier call has ended after `to`.
+    pub fn charge(&mut self, from: u64, to: u64) -> (u64, bool) {
         let mut joined = Stretch { from, to, charged: 0 };
-        let mut charge = to.saturating_sub(from);
+        let (mut charge, mut is_guess) = (to.saturating_sub(from), false);
         while let Some(earlier) = self.0.pop_if(|earlier| earlier.to > from) {
             // Where the gaps of a joined pair lay is forgotten, so they are taken to be spread evenly.
             let (overlap, length) = (earlier.to - earlier.from.max(from), earlier.to - earlier.from);
+            is_guess |= overlap < length && earlier.charged < length;
             charge = charge.saturating_sub(crate::reading::scale(earlier.charged, overlap, length));
             (joined.from, joined.charged) = (joined.from.min(earlier.from), joined.charged + earlier.charged);
         }
@@ -39,7 +40,7 @@ impl Coverage {
         if to > from {
             self.0.push(Stretch { charged: joined.charged + charge, ..joined });
         }
-        charge
+        (charge, is_guess)
     }
 }
 
@@ -56,10 +57,19 @@ mod tests {
             let longest = if random.u8(..) == 0 { 500 } else { 12 };
             let from = covered.len().saturating_sub(random.usize(..longest));
             covered[from..].fill(true);
-            total += coverage.charge(from as u64, covered.len() as u64);
+            let (charge, is_guess) = coverage.charge(from as u64, covered.len() as u64);
+            assert!(!is_guess);
+            total += charge;
         }
         assert_eq!(total, covered.iter().filter(|&&inside| inside).count() as u64);
         assert!(coverage.0.len() <= MOST_STRETCHES);
-        assert_eq!(total + coverage.charge(0, covered.len() as u64), covered.len() as u64);
+        assert_eq!(total + coverage.charge(0, covered.len() as u64).0, covered.len() as u64);
+    }
+
+    #[test]
+    fn a_call_that_began_among_forgotten_gaps_is_a_guess() {
+        let mut coverage = Coverage::default();
+        assert!((0..5000).all(|call| coverage.charge(10 * call, 10 * call + 3) == (3, false)));
+        assert!(coverage.charge(15, 50_000).1);
     }
 }

@@ -185,7 +185,12 @@ impl ThreadTotals {
             0 => (value, status),
             _ => (scale(value, node.all_calls(), node.calls), status.max(Status::Scaled)),
         };
-        (0..self.layout.feeds.len()).map(|slot| self.layout.figure(slot, &measured).map(over_all_calls)).collect()
+        let figure = |slot| {
+            let (value, status) = over_all_calls(self.layout.figure(slot, &measured)?);
+            let is_guess = node.extras.guessed_charges > 0 && self.layout.is_shared(slot);
+            Ok((value, if is_guess { status.max(Status::Estimated) } else { status }))
+        };
+        (0..self.layout.feeds.len()).map(figure).collect()
     }
 
     /// How much of an event's total is likely the measuring code's, for events that keep it.

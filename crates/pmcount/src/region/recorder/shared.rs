@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::PoisonError;
 
 use super::{Health, Recorder};
-use crate::arena::Offset;
+use crate::arena::{Offset, add};
 use crate::reading::{Reading, Unreadable};
 use crate::region::names::Name;
 
@@ -39,7 +39,8 @@ impl Recorder {
                 .map(|(blank, _)| &blank.event)
                 .hash(&mut key);
             lane.read();
-            let value = coverages.entry(key.finish()).or_default().charge(start.value, lane.latest.value);
+            let (value, is_guess) = coverages.entry(key.finish()).or_default().charge(start.value, lane.latest.value);
+            add(&self.tree.node(node).extras.guessed_charges, is_guess.into());
             *start = Reading { value, ..lane.latest.minus(*start) };
         }
     }
