@@ -17,7 +17,7 @@ const FUNCTIONS: usize = 5;
 pub struct Check {
     /// What the results were checked against.
     pub baseline: BaselineName,
-    /// Whether every gated count exists and is within its limit.
+    /// Whether there are gated counts, and each exists and is within its limit.
     pub passed: bool,
     /// The events that were gated.
     pub limits: Vec<Limit>,
@@ -100,7 +100,7 @@ impl Check {
         };
         Ok(Self {
             baseline: name.clone(),
-            passed: !changes.iter().any(Change::fails),
+            passed: !changes.is_empty() && !changes.iter().any(Change::fails),
             limits: limits.to_vec(),
             changes,
             added: only_in(current, baseline),

@@ -46,6 +46,10 @@ impl Check {
         let limits = self.limits.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let (baseline, all) = (&self.baseline, self.changes.len());
         match self.changes.iter().filter(|change| change.fails()).count() {
+            _ if all == 0 => Tone::Bad.of(format!(
+                "Failed against baseline {baseline}: nothing was checked, as it has no command, region or benchmark \
+                 in common with this result; if they are new or renamed, save the baseline again"
+            )),
             0 => Tone::Good.of(format!("Passed against baseline {baseline}: {all} of {all} within {limits}")),
             failed => {
                 Tone::Bad.of(format!("Failed against baseline {baseline}: {failed} of {all} not within {limits}"))

@@ -75,8 +75,7 @@ impl Subject {
 impl Results {
     /// Reads JSON. `origin` names it in errors.
     pub fn parse(json: &[u8], origin: &str) -> Result<Self, Error> {
-        let document = serde_json::from_slice(json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json));
-        Self::from_document(document.map_err(|fault| damaged(origin, fault))?, origin)
+        Self::from_document(pmcount::report::from_json(json).map_err(|fault| damaged(origin, fault))?, origin)
     }
 
     /// Takes JSON that is already parsed.
@@ -114,6 +113,11 @@ impl Results {
     /// The JSON that it was made from.
     pub fn document(&self) -> &Value {
         &self.document
+    }
+
+    /// What the result says about calls or processes that are missing from it.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.document["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str)
     }
 
     /// What lacks the count of a gated event and why, if anything does.

@@ -40,7 +40,8 @@ impl<'a> Baselines<'a> {
         let (Some(name), Some(baseline)) = (&self.arguments.baseline, &self.to_check) else { return Ok(None) };
         let mut check = Check::new(name, baseline, &results(benchmarks, None)?, &self.arguments.limits)?;
         check.removed.retain(|name| !(self.arguments.selects() && self.registered.contains(name.as_str())));
-        Ok(Some(check))
+        // A target that has no benchmarks, and had none, has nothing to fail.
+        Ok(Some(check).filter(|check| !benchmarks.is_empty() || !check.removed.is_empty()))
     }
 
     /// Where they were saved, if that was asked for.

@@ -53,12 +53,14 @@ pub fn unchanged_code_counts_the_same_from_anywhere() {
 }
 
 pub fn added_and_removed_benchmarks_are_listed() {
-    let (project, _) = saved();
+    let (project, file) = saved();
     project.run(&format!("MAPS=2 {CHECK}")).exits(0).says("Added: harness::suite::gated::map::1");
     let json = project.run("MAPS=0 --bench gated::parse --baseline main --json").exits(0).json();
     assert_eq!(json["check"]["removed"], json!(["harness::suite::gated::map::0"]));
     let json = project.run("--bench gated::parse --baseline main --json").exits(0).json();
     assert_eq!(json["check"]["removed"], json!([]), "what a filter leaves out still exists");
+    fs::rename(&file, file.with_file_name("its-old-name.json")).unwrap();
+    project.run(CHECK).exits(1).says("nothing was checked").says("Added: harness::suite::gated::");
 }
 
 pub fn saving_some_keeps_the_others() {

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use pmcount::Collector;
 use pmcount::text::Tone;
 use pmcount_bench::functions::Names;
@@ -86,10 +86,6 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             let mut output = Output::Stdout.or_file(output.as_deref())?;
             let baseline = input.store.load(&input.name, None)?;
             let check = Check::new(&input.name, &baseline, &input.results()?, &input.limits)?;
-            ensure!(
-                !check.changes.is_empty(),
-                "the baseline and this result have no command, region or benchmark in common"
-            );
             let written = match (json, markdown) {
                 (true, _) => output.json(&check),
                 (_, true) => output.text(check.markdown()),
@@ -107,7 +103,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 impl Input {
     fn results(&self) -> Result<Results> {
-        let Some(path) = &self.file else { return self.count_command() };
+        let results = self.file.as_deref().map_or_else(|| self.count_command(), Self::read)?;
+        results.warnings().for_each(|warning| remark(format_args!("{:#}", Tone::Warn.of(warning))));
+        Ok(results)
+    }
+
+    fn read(path: &Path) -> Result<Results> {
         let mut json = Vec::new();
         let read = if path == Path::new("-") {
             std::io::stdin().read_to_end(&mut json).map(drop)
@@ -148,13 +149,15 @@ impl Input {
             (run.finished.status, run.counts, Vec::new())
         };
         let line = shell_words::join(self.command.iter().map(|word| word.to_string_lossy()));
+        let report = collector.report();
         let document = serde_json::json!({
             "format": pmcount::FORMAT,
             "command": line,
             "exit_code": pmcount_run::exit_code(status),
             "counts": counts,
             "functions": functions,
-            "regions": collector.report().regions(),
+            "regions": report.regions(),
+            "warnings": report.warnings(),
         });
         Ok(Results::from_document(document, &format!("the result of {line}"))?)
     }

@@ -15,11 +15,7 @@ use serde::{Deserialize, Serialize};
 pub fn is_result(path: &Path) -> bool {
     let mut start = Vec::new();
     let is_read = path.is_file() && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok();
-    is_read && without_bom(&start).trim_ascii_start().starts_with(b"{")
-}
-
-fn without_bom(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+    is_read && start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start().starts_with(b"{")
 }
 
 /// What `stat --json` and `PMCOUNT_OUTPUT` both write.
@@ -156,7 +152,7 @@ impl Merged {
         let mut whole = Part::default();
         for (path, place) in paths.iter().zip(0..) {
             let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let file: ResultFile = serde_json::from_slice(without_bom(&bytes))
+            let file: ResultFile = pmcount::report::from_json(&bytes)
                 .with_context(|| format!("{} is no result of `stat --json` or PMCOUNT_OUTPUT", path.display()))?;
             ensure!(
                 file.format == FORMAT,

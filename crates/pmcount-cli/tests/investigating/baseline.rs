@@ -75,3 +75,34 @@ fn regions_are_paired_by_their_paths() {
     );
     assert!(folder.run("pmcount baseline check main new.json --markdown").out.contains(r"| region a\|b \> lex |"));
 }
+
+#[test]
+fn a_command_runs_natively_for_the_kernels_counts() {
+    let folder = Folder::with(&[]);
+    let touch = "int main(int count, char **words) { static volatile char a[1 << 26]; \
+                 for (long i = 0; i < (count - 1L) << 26; i += 4096) a[i] = 1; }";
+    std::fs::write(folder.path("touch.c"), touch).unwrap();
+    folder.ok("cc -o touch touch.c; pmcount baseline save main --limit page-faults=+20 -- ./touch
+               pmcount baseline check main --limit page-faults=+20 -- ./touch");
+    let check = folder.json("! pmcount baseline check main --limit page-faults=+20 --json -- ./touch all");
+    let change = &check["changes"][0];
+    assert_eq!((&change["outcome"], &change["current"]["source"]), (&json!("regressed"), &json!("software")));
+}
+
+#[test]
+fn deep_regions_are_gated_and_merged_and_their_warnings_are_shown() {
+    let report = |name: &str, value: u64| {
+        let count =
+            json!({"event": "instructions", "value": value, "source": "hardware", "status": "counted", "mode": "user"});
+        let nest = format!(r#"{{"name": "{name}", "calls": 1, "counts": [{count}], "children": ["#).repeat(150);
+        format!(r#"{{"format": 1, "warnings": ["calls are missing"], "regions": [{nest}{}]}}"#, "]}".repeat(150))
+    };
+    let folder = Folder::with(&[]);
+    std::fs::write(folder.path("old.json"), report("a", 1000)).unwrap();
+    std::fs::write(folder.path("renamed.json"), report("b", 1000)).unwrap();
+    folder.ok("pmcount baseline save main old.json; pmcount report --json -i old.json old.json >/dev/null");
+    let ran = folder.run("pmcount baseline check main old.json");
+    assert!(ran.out.contains("150 of 150") && ran.err.contains("calls are missing"), "{}", ran.err);
+    let ran = folder.run("pmcount baseline check main renamed.json");
+    assert!(ran.code == 1 && ran.out.contains("nothing was checked"), "{}", ran.err);
+}
