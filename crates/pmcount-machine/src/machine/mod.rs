@@ -114,6 +114,15 @@ impl Machine {
     pub fn with(settings: &Settings, events: &str, metrics: &str) -> Result<Self, Error> {
         let resolver = Resolver::new().rooted_at(&settings.sysfs);
         let mut events = if events.trim().is_empty() { Vec::new() } else { resolver.parse(events)? };
+        // Counts of one name are added up as parts of one event.
+        for index in (0..events.len()).rev() {
+            let meaning = |event: &Event| (event.modifiers, event.definition.clone());
+            match events[..index].iter().find(|earlier| earlier.name == events[index].name) {
+                Some(earlier) if meaning(earlier) == meaning(&events[index]) => drop(events.remove(index)),
+                Some(earlier) => return Err(Error::SameName(earlier.name.clone())),
+                None => {}
+            }
+        }
         let trial = |events: &[Event]| Sensors::trial(events, settings);
         let planner = Planner::with(resolver, None).trying(&trial);
         let mut metrics =

@@ -142,7 +142,8 @@ fn real_topologies_and_powercap_zones_are_read() {
 
 #[test]
 fn events_that_are_read_together_keep_their_own_counts() {
-    let mut machine = Machine::open("alignment-faults,cpu-clock,page-faults").unwrap();
+    let mut machine = Machine::open("alignment-faults,cpu-clock,page-faults,cpu-clock").unwrap();
+    assert_eq!(machine.wanted().filter(|&name| name == "cpu-clock").count(), 1, "it would be added to itself");
     let before = machine.state();
     std::hint::black_box(vec![1u8; 1 << 26]);
     std::thread::sleep(Duration::from_millis(200));
