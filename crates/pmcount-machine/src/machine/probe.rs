@@ -12,6 +12,11 @@ use crate::frequency::no_chain;
 
 /// Getting onto a busy CPU can take milliseconds. CPUs that a visit does not reach come first in the next.
 const LONGEST_VISIT: Duration = Duration::from_millis(50);
+/// A core that has just woken, or is interrupted, is slow for a moment. So a fall is believed only after this many
+/// rounds of the chain.
+const MOST_ROUNDS: usize = 5;
+/// A rate above this share of the last one is no fall.
+const STEADY: f64 = 0.996;
 
 /// The latest estimate for each CPU.
 #[derive(Clone, Debug, Default)]
@@ -81,11 +86,39 @@ impl Probe {
             let probed = match is_there || self.isolated.binary_search(&cpu).is_err() && pin(cpu) {
                 true => {
                     self.last = Some(cpu);
-                    pmcount::clock::probe_core_hz_briefly(2).map_or(Probed::NoChain, Probed::Hz)
+                    settled(self.rates.of(cpu).ok(), || pmcount::clock::probe_core_hz_briefly(3))
+                        .map_or(Probed::NoChain, Probed::Hz)
                 }
                 false => Probed::OutOfReach,
             };
             self.rates.0.insert(cpu, probed);
         }
+    }
+}
+
+/// The best of as many rounds as it takes to reach the `last` estimate again.
+fn settled(last: Option<f64>, mut round: impl FnMut() -> Option<f64>) -> Option<f64> {
+    let mut best = round()?;
+    for _ in 1..MOST_ROUNDS {
+        if last.is_some_and(|last| best >= STEADY * last) {
+            break;
+        }
+        best = best.max(round().unwrap_or(0.0));
+    }
+    Some(best)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_fall_counts_only_if_it_lasts() {
+        let settled = |last, rounds: &[f64]| {
+            let mut rounds = rounds.iter().copied();
+            super::settled(last, || Some(rounds.next().unwrap()))
+        };
+        assert_eq!(settled(Some(4.0), &[3.99]), Some(3.99));
+        assert_eq!(settled(Some(4.0), &[3.0, 3.8, 4.01]), Some(4.01));
+        assert_eq!(settled(Some(4.0), &[2.0, 2.1, 2.0, 2.0, 1.0]), Some(2.1));
+        assert_eq!(settled(None, &[2.0, 2.1, 4.0, 2.0, 1.0]), Some(4.0));
     }
 }
