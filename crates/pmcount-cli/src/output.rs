@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
@@ -32,7 +34,10 @@ impl Output {
     /// Writes bytes as they are.
     pub fn bytes(&mut self, bytes: &[u8]) -> Result<()> {
         match self {
-            Self::Stdout => Ok(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())?),
+            Self::Stdout => {
+                let mut stdout = io::stdout().lock();
+                Ok(stdout.write_all(bytes).and_then(|()| stdout.flush())?)
+            }
             Self::Stderr => Ok(io::stderr().write_all(bytes)?),
             Self::File { file, path, written, .. } => {
                 let stale = !std::mem::replace(written, true) && file.metadata().is_ok_and(|about| about.is_file());
@@ -46,11 +51,12 @@ impl Output {
 
     /// Writes text that `{:#}` shows in colour and `{}` plain, as tables and cells do.
     pub fn text(&mut self, text: impl Display) -> Result<()> {
-        let colour = anstream::ColorChoice::Never
+        static STDOUT: LazyLock<ColorChoice> = LazyLock::new(|| AutoStream::auto(io::stdout()).current_choice());
+        let colour = ColorChoice::Never
             != match self {
-                Self::Stdout => anstream::AutoStream::auto(io::stdout()).current_choice(),
-                Self::Stderr => anstream::AutoStream::auto(io::stderr()).current_choice(),
-                Self::File { .. } => anstream::ColorChoice::Never,
+                Self::Stdout => *STDOUT,
+                Self::Stderr => AutoStream::auto(io::stderr()).current_choice(),
+                Self::File { .. } => ColorChoice::Never,
             };
         self.bytes(if colour { format!("{text:#}") } else { format!("{text}") }.as_bytes())
     }

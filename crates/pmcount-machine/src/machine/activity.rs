@@ -1,6 +1,5 @@
 //! What a machine did in an interval, and how that is put together from its sensors' counts.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pmcount::{Absence, Count, Mode, Source, Status, Value, find_count};
@@ -108,27 +107,33 @@ impl Ingredients<'_> {
     }
 
     pub fn assemble(&self, measured: Vec<(Place, Count)>) -> Activity {
-        let mut by_place: BTreeMap<Place, Vec<Count>> = BTreeMap::new();
+        let mut by_place = Vec::new();
         for (place, count) in measured {
-            add_count(by_place.entry(place).or_default(), &count);
+            match list_of::<_, Count>(&mut by_place, place) {
+                counts if named(counts, &count.event).is_some() => add_count(counts, &count),
+                counts => counts.push(count),
+            }
         }
-        let (mut cpus, mut shared, mut whole) = (Vec::new(), BTreeMap::new(), Vec::new());
+        let (mut cpus, mut shared, mut whole) = (Vec::new(), Vec::new(), Vec::new());
         for (place, counts) in by_place {
             match place {
                 Place::Cpu(cpu) => cpus.push(self.cpu(cpu, counts)),
-                Place::Socket(socket) => drop(shared.insert(socket, counts)),
+                Place::Socket(socket) => shared.push((socket, counts)),
                 Place::Machine => whole = counts,
             }
         }
-        let mut members: BTreeMap<u32, Vec<&CpuActivity>> = shared.keys().map(|&socket| (socket, Vec::new())).collect();
-        cpus.iter().for_each(|cpu| members.entry(cpu.socket).or_default().push(cpu));
+        let mut members: Vec<_> = shared.iter().map(|&(socket, _)| (socket, Vec::new())).collect();
+        cpus.iter().for_each(|cpu| list_of(&mut members, cpu.socket).push(cpu));
+        let shared_in = |socket: Option<u32>| {
+            let sockets = shared.iter().filter(move |(own, _)| socket.is_none_or(|socket| socket == *own));
+            sockets.flat_map(|(_, counts)| counts).chain(whole.iter().filter(move |_| socket.is_none()))
+        };
         let socket = |(socket, cpus): (u32, Vec<&CpuActivity>)| {
-            let counts = together(&cpus, self.pace(), shared.get(&socket).into_iter().flatten());
+            let counts = together(&cpus, self.pace(), shared_in(Some(socket)));
             SocketActivity { socket, counts }
         };
         let mut sockets: Vec<_> = members.into_iter().map(socket).collect();
-        let mut counts =
-            together(&cpus.iter().collect::<Vec<_>>(), self.pace(), shared.values().flatten().chain(&whole));
+        let mut counts = together(&cpus.iter().collect::<Vec<_>>(), self.pace(), shared_in(None));
 
         cpus.iter_mut().for_each(|cpu| self.add_metrics(&mut cpu.counts, 1));
         for socket in &mut sockets {
@@ -196,19 +201,29 @@ impl Ingredients<'_> {
     }
 }
 
+/// The list of `key` among `lists`, which are in order. It is far less code than a map, and the code is cold.
+fn list_of<K: Ord, T>(lists: &mut Vec<(K, Vec<T>)>, key: K) -> &mut Vec<T> {
+    let index = lists.partition_point(|(known, _)| *known < key);
+    if lists.get(index).is_none_or(|(known, _)| *known != key) {
+        lists.insert(index, (key, Vec::with_capacity(8)));
+    }
+    &mut lists[index].1
+}
+
 fn nothing(name: &str) -> Count {
     Count::new(name, Source::Software, Mode::All).absent(Absence::unsupported("the system tells of no CPU here"))
 }
 
 /// The pace and the summed events of `cpus`, and `shared` counts.
-fn together<'a>(cpus: &[&'a CpuActivity], pace: usize, shared: impl Iterator<Item = &'a Count>) -> Vec<Count> {
+fn together<'a>(cpus: &[&CpuActivity], pace: usize, shared: impl Iterator<Item = &'a Count>) -> Vec<Count> {
     // A core's frequency counts as much as it worked. If none worked, all count alike.
     let work = |cpu: &CpuActivity| cpu.counts[0].real().unwrap_or(0.0) + 1e-9;
     let mut counts = vec![mean(cpus, 0, BUSY, |_| 1.0)];
     if pace > 1 {
         counts.extend([mean(cpus, 1, FREQUENCY, work), mean(cpus, 2, AVERAGE, |_| 1.0)]);
     }
-    cpus.iter().flat_map(|cpu| &cpu.counts[pace..]).chain(shared).for_each(|count| add_count(&mut counts, count));
+    cpus.iter().flat_map(|cpu| &cpu.counts[pace..]).for_each(|count| add_count(&mut counts, count));
+    shared.for_each(|count| add_count(&mut counts, count));
     counts
 }
 

@@ -120,8 +120,9 @@ impl Sensors {
     pub fn read(&mut self) -> Snapshot {
         let online = self.stat.read();
         let read_one = |(cpu, ticks)| {
-            let location = self.location(cpu);
-            self.locations.insert(cpu, location);
+            if !self.locations.contains_key(&cpu) {
+                self.locations.insert(cpu, self.location(cpu));
+            }
             CpuSnapshot { cpu, ticks, counters: self.read_counters(cpu) }
         };
         let cpus = online.into_iter().map(read_one).collect();
@@ -137,7 +138,7 @@ impl Sensors {
             let (waited, snapshot) = (last_read.0.elapsed(), watch.snapshot());
             let enabled = snapshot.time_enabled();
             // The kernel's clock for events runs a little apart from ours.
-            let has_run = |enabled: Duration| enabled.saturating_sub(last_read.1) >= waited.mul_f64(0.99);
+            let has_run = |enabled: Duration| enabled.saturating_sub(last_read.1) >= waited - waited / 100;
             if enabled.is_none_or(has_run) {
                 *last_read = (Instant::now(), enabled.unwrap_or_default());
                 return Some((Arc::clone(watch), snapshot));

@@ -13,14 +13,26 @@ pub fn grouped(number: u64) -> String {
     text
 }
 
+/// A number with so many decimal `places`, up to six. It is `{:.places$}` by way of integers: run once a second, and
+/// so from cold caches, the general algorithm takes a twentieth of `monitor`'s time.
+pub fn fixed(number: f64, places: usize) -> String {
+    let one = 10u64.pow(places as u32);
+    let scaled = number.abs() * one as f64;
+    if !(0.0..1e15).contains(&scaled) {
+        return format!("{number:.places$}");
+    }
+    let (sign, units) = (if number < 0.0 { "-" } else { "" }, scaled.round_ties_even() as u64);
+    if places == 0 { format!("{sign}{units}") } else { format!("{sign}{}.{:0places$}", units / one, units % one) }
+}
+
 /// Three significant figures, or all whole digits if there are more: `0.0123`, `12.3`, `1234`.
 pub fn significant(number: f64) -> String {
     if number == 0.0 {
         return "0".into();
     }
     // The factor makes 9.996 count as the 10.0 that it rounds to.
-    let magnitude = (number.abs() * 1.0005).log10().floor();
-    format!("{number:.*}", (2.0 - magnitude).clamp(0.0, 6.0) as usize)
+    let size = number.abs() * 1.0005;
+    fixed(number, [100.0, 10.0, 1.0, 0.1, 0.01, 0.001].iter().filter(|&&bound| size < bound).count())
 }
 
 fn in_steps(mut number: f64, step: f64, suffixes: &[&str]) -> String {
@@ -29,7 +41,7 @@ fn in_steps(mut number: f64, step: f64, suffixes: &[&str]) -> String {
         number /= step;
         index += 1;
     }
-    let digits = if index == 0 && number.fract() == 0.0 { format!("{number:.0}") } else { significant(number) };
+    let digits = if index == 0 && number.fract() == 0.0 { fixed(number, 0) } else { significant(number) };
     digits + suffixes[index]
 }
 
@@ -63,6 +75,15 @@ pub fn quantity(number: f64, unit: Option<&str>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn fixed_places_are_those_of_the_standard_library() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let numbers = (0..2000).map(|_| (random.f64() - 0.5) * 10f64.powi(random.i32(-7..5)));
+        for (index, number) in numbers.chain([0.0, 2.5, 1e300, f64::NAN, f64::NEG_INFINITY]).enumerate() {
+            assert_eq!(fixed(number, index % 7), format!("{number:.*}", index % 7));
+        }
+    }
 
     #[test]
     fn numbers_keep_three_figures_across_unit_boundaries() {

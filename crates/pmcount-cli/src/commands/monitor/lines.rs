@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
-use pmcount::text::{CSV_COLUMNS, Cell, Tone, count_fields, csv};
+use pmcount::text::{CSV_COLUMNS, Cell, Tone, count_fields, csv, fixed};
 use pmcount_machine::Activity;
 use serde::Serialize;
 
@@ -48,7 +48,7 @@ impl Lines {
         if interval == 0 {
             self.sheet.notes(activity).iter().for_each(|note| remark(format_args!("{:#}", Tone::Dim.of(note))));
         }
-        let seconds = || format!("{:.3}", elapsed.as_secs_f64());
+        let seconds = || fixed(elapsed.as_secs_f64(), 3);
         match self.format {
             None => Ok(()),
             Some(Format::Text) => {

@@ -109,8 +109,10 @@ impl Sampler {
         let later = self.machine.state();
         let activity = self.machine.between(&self.earlier, &later);
         self.earlier = later;
-        let missed = self.start.elapsed().saturating_sub(self.due).div_duration_f64(self.interval);
-        self.due += self.interval.mul_f64(missed.round() + 1.0);
+        let earliest = self.start.elapsed().max(self.due) + self.interval / 2;
+        while self.due < earliest {
+            self.due += self.interval;
+        }
         ensure!(!activity.cpus.is_empty(), "the system tells of no CPU; monitor needs Linux's /proc/stat, or Windows");
         Ok(activity)
     }

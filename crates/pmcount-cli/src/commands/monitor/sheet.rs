@@ -1,6 +1,6 @@
 //! An interval as a table: a row for each place, a column for each figure.
 
-use pmcount::text::{Cell, Table, Tone, footnotes};
+use pmcount::text::{Cell, Table, Tone, fixed, footnotes};
 use pmcount::{Count, Status};
 use pmcount_machine::{Activity, Machine, Place};
 
@@ -70,7 +70,7 @@ impl Sheet {
 fn cell(count: &Count) -> Cell {
     let text = match count.real() {
         None => return Tone::Dim.of("-"),
-        Some(share) if count.event == "busy" => format!("{:.1}%", 100.0 * share),
+        Some(share) if count.event == "busy" => fixed(100.0 * share, 1) + "%",
         Some(_) => count.short_text(),
     };
     if count.status == Status::Counted { text.into() } else { format!("~{text}").into() }
