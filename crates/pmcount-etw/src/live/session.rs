@@ -154,15 +154,22 @@ impl Session {
             None => head.LogFileNameOffset = 0,
         }
 
+        // A keeper costs two processes, and each new thread asks again. So the usual refusals come before it.
+        if !system::is_elevated() {
+            return Err(Error::NotElevated);
+        }
         system::enable_profiling();
         stop_leftovers()?;
+        let owner = || running().into_iter().find_map(|(_, process)| process);
+        if let Some(owner) = owner() {
+            return Err(Error::Busy(Some(owner)));
+        }
         let (name, mut handle) = (name::fresh(), etw::CONTROLTRACE_HANDLE::default());
         // First, so that the trace is never without one and does not take it for a measured child.
         let keeper = Keeper::start(&name).ok();
         // SAFETY: the name is NUL-terminated, and the block is as large as it says.
         let status = unsafe { etw::StartTraceW(&mut handle, wide(&name).as_ptr(), properties.as_ptr()) };
         if let Err(error) = Error::check("StartTrace", status) {
-            let owner = || running().into_iter().find_map(|(_, process)| process);
             return Err(if matches!(error, Error::Busy(_)) { Error::Busy(owner()) } else { error });
         }
         // No other pmcount has a trace now, so any raw events are a killed one's.

@@ -14,6 +14,7 @@ use pmcount_etw::etl::{Entry, File};
 use pmcount_etw::live::{self, Error, Meter, Recording, Sampled, Ticket, Tracer};
 use pmcount_etw::sources::Counter;
 use windows_sys::Win32::System::Diagnostics::Etw as etw;
+use windows_sys::Win32::System::{JobObjects as jobs, Threading};
 
 fn counters(names: &str) -> Vec<Counter> {
     names.split(',').map(Counter::from_name).collect()
@@ -230,6 +231,37 @@ fn a_second_program_is_told_who_has_the_trace_and_the_keeper_stops_a_killed_ones
     holder.kill().unwrap();
     holder.wait().unwrap();
     machine.wait_for(c"sessions", 0);
+}
+
+/// How many processes `work` leaves running. This process stays in the job that counts them.
+fn processes_left_by(work: impl FnOnce()) -> u32 {
+    let mut list = [jobs::JOBOBJECT_BASIC_PROCESS_ID_LIST::default(); 8];
+    let (class, size) = (jobs::JobObjectBasicProcessIdList, size_of_val(&list) as u32);
+    // SAFETY: the nulls are allowed, the job stays open, and the size is that of the answer.
+    unsafe {
+        let job = jobs::CreateJobObjectW(std::ptr::null(), std::ptr::null());
+        assert_ne!(jobs::AssignProcessToJobObject(job, Threading::GetCurrentProcess()), 0);
+        work();
+        jobs::QueryInformationJobObject(job, class, list.as_mut_ptr().cast(), size, std::ptr::null_mut());
+    }
+    list[0].NumberOfAssignedProcesses - 1
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn only_a_program_that_gets_the_trace_starts_a_keeper() {
+    if is_child() {
+        let mut opened = None;
+        let keepers = processes_left_by(|| opened = Tracer::open(&counters("cycles")).ok());
+        return assert_eq!(keepers > 0, opened.is_some());
+    }
+    let (machine, name) = (machine(), "only_a_program_that_gets_the_trace_starts_a_keeper");
+    for fault in ["", "not-elevated"] {
+        assert!(child(name).env("FAKE_ETW", fault).status().unwrap().success(), "{fault}");
+    }
+    let tracer = open("instructions");
+    assert!(child(name).status().unwrap().success());
+    drop((tracer, machine));
 }
 
 /// Starts a trace as another program would, or as one of ours that died with its keeper did.
