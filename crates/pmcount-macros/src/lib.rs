@@ -3,10 +3,11 @@
 use proc_macro::TokenStream;
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{ItemFn, LitStr, ReturnType, parse_macro_input, parse_quote};
+use syn::{Expr, ItemFn, LitStr, ReturnType, Stmt, parse_macro_input, parse_quote};
 
 /// Makes each call of a function a region: `#[pmcount::measure]`, or `#[pmcount::measure("Parser::new")]` for another
-/// name than the function's. An `async fn` counts only while it is polled.
+/// name than the function's. An `async fn` counts only while it is polled, and so does the `async` block that a
+/// function ends in, as under `#[async_trait]`.
 #[proc_macro_attribute]
 pub fn measure(name: TokenStream, item: TokenStream) -> TokenStream {
     let mut function = parse_macro_input!(item as ItemFn);
@@ -19,13 +20,19 @@ pub fn measure(name: TokenStream, item: TokenStream) -> TokenStream {
     if let Some(constness) = function.sig.constness {
         return refuse(constness.span, "a `const fn` cannot be a region; measure its caller", &function);
     }
-    let statements = &function.block.stmts;
+    let site = quote!(static __PMCOUNT_SITE: ::pmcount::Site<'static> = ::pmcount::Site::new(#name););
+    let counted = |future| quote!(::pmcount::InRegion::in_region_at(#future, &__PMCOUNT_SITE));
+    let mut statements = std::mem::take(&mut function.block.stmts);
     function.block = if function.sig.asyncness.is_some() {
         let typed_return = typed_return(&function.sig.output);
-        parse_quote!({
-            static __PMCOUNT_SITE: ::pmcount::Site<'static> = ::pmcount::Site::new(#name);
-            ::pmcount::InRegion::in_region_at(async move { #typed_return #(#statements)* }, &__PMCOUNT_SITE).await
-        })
+        let future = counted(quote!(async move { #typed_return #(#statements)* }));
+        parse_quote!({ #site #future.await })
+    } else if let Some(future) = returned_future(&mut statements) {
+        *future = Expr::Verbatim(counted(future.to_token_stream()));
+        // What comes before the block is one more part of the same call.
+        let lead_in =
+            (statements.len() > 1).then(|| quote!(let __pmcount_part = ::pmcount::Region::resume(&__PMCOUNT_SITE);));
+        parse_quote!({ #site #lead_in #(#statements)* })
     } else {
         parse_quote!({
             ::pmcount::region!(#name);
@@ -33,6 +40,17 @@ pub fn measure(name: TokenStream, item: TokenStream) -> TokenStream {
         })
     };
     function.into_token_stream().into()
+}
+
+/// The `async` block that a body ends in, bare or as in `Box::pin(async move { .. })`.
+fn returned_future(statements: &mut [Stmt]) -> Option<&mut Expr> {
+    let Stmt::Expr(last, None) = statements.last_mut()? else { return None };
+    let is_pin = |called: &Expr| matches!(called, Expr::Path(path) if path.path.segments.last().is_some_and(|last| last.ident == "pin"));
+    let future = match last {
+        Expr::Call(call) => call.args.first_mut().filter(|_| is_pin(&call.func))?,
+        other => other,
+    };
+    matches!(future, Expr::Async(_)).then_some(future)
 }
 
 /// An `async` block takes its type from its first `return`, so that values coerce as they did in the function.

@@ -4,7 +4,7 @@
 mod support;
 
 use std::fmt::Display;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 
 use criterion::measurement::Measurement;
@@ -66,6 +66,25 @@ fn so_do_instrumented_ones() {
             true => fault(pages, 30).instrument(info_span!("heavy")),
             false => fault(pages, 1).instrument(info_span!("light")),
         });
+    });
+}
+
+/// What `#[async_trait]` makes of a method.
+#[measure]
+fn heavy(pages: Pages) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    Box::pin(async move { fault(pages, 30).await })
+}
+
+#[measure]
+fn light(mut pages: Pages) -> impl Future<Output = ()> {
+    pages.0.touch(10);
+    async move { fault(pages, 0).await }
+}
+
+#[test]
+fn so_do_functions_that_end_in_an_async_block() {
+    alone_with(&[("PMCOUNT_EVENTS", "page-faults")], || {
+        check_tasks(|pages, is_heavy| if is_heavy { heavy(pages) } else { Box::pin(light(pages)) });
     });
 }
 
