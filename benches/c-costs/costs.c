@@ -20,6 +20,7 @@ CASE(literal, PMCOUNT_BEGIN("literal"); PMCOUNT_END("literal"))
 CASE(scope, PMCOUNT_SCOPE("scope"))
 CASE(nested, PMCOUNT_BEGIN("outer"); PMCOUNT_BEGIN("inner"); PMCOUNT_END("inner"); PMCOUNT_END("outer"); call++)
 CASE(changing, PMCOUNT_BEGIN(made); PMCOUNT_END(made))
+CASE(rewritten, made[0] = (char)('a' + call % 16); PMCOUNT_BEGIN(made); PMCOUNT_END(made))
 CASE(unnamed, pmcount_begin_unnamed(); pmcount_end_as(made))
 CASE(span, pmcount_counters_begin(counters); pmcount_counters_end(counters, counts))
 
@@ -53,6 +54,7 @@ int main(void) {
     show("PMCOUNT_SCOPE", scope);
     show("nested", nested);
     show("a name made at run time", changing);
+    show("the same, rewritten for each call", rewritten);
     show("named at the end", unnamed);
     calls = pmcount_log_start(CALLS);
     show("logged", literal);

@@ -69,8 +69,9 @@ extern "C" fn pmcount_begin_unnamed() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pmcount_end_as(name: Text) -> c_int {
-    foreign::end_as(name.get(), &HOST)
+unsafe extern "C" fn pmcount_end_as(name: *const c_char) -> c_int {
+    // SAFETY: the header demands a C string or null.
+    unsafe { foreign::end_as(name, &HOST) }
 }
 
 #[unsafe(no_mangle)]

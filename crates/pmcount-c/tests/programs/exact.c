@@ -20,6 +20,15 @@ static void nest(int calls) {
             THOUSAND();
         }
         PMCOUNT_END("outer");
+
+        PMCOUNT_BEGIN("server");
+        pmcount_begin_unnamed();
+        THOUSAND();
+        pmcount_end_as("query");
+        pmcount_resume("job");
+        THOUSAND();
+        pmcount_end("job");
+        PMCOUNT_END("server");
     }
 }
 
@@ -35,5 +44,7 @@ int main(void) {
     pmcount_print_report(stdout);
     CHECK(NEAR(total("literal", "instructions"), 100000, SLACK * 100) && NEAR(total("made", "instructions"), 100000, SLACK * 100));
     CHECK(NEAR(total("scope", "instructions"), 100000, SLACK * 100) && NEAR(total("outer", "instructions"), 300000, SLACK * 700));
+    CHECK(NEAR(total("query", "instructions"), 100000, SLACK * 100) && NEAR(total("job", "instructions"), 100000, SLACK * 100));
+    CHECK(NEAR(total("server", "instructions"), 200000, SLACK * 500));
     return 0;
 }

@@ -23,6 +23,20 @@ static void names(void) {
     CHECK(shape_is("game/frame:6 .job 0:2 ..early:2 .job 1:2 ..early:1 ..late:1 .job 2:2 ..early:1 ..late:1 names:1"));
 }
 
+static void one_buffer_for_similar_names(void) {
+    char buffer[] = "abc";
+    for (int turn = 0; turn < 9; turn++) {
+        memcpy(buffer, "abc", 4);
+        buffer[3 - turn / 3] = 0;
+        begin_named(buffer);
+        buffer[0] = 'x';
+        CHECK(pmcount_end(buffer) == PMCOUNT_ERROR_UNMATCHED);
+        buffer[0] = 'a';
+        CHECK(pmcount_end(buffer) == PMCOUNT_OK);
+    }
+    CHECK(shape_is("abc:3 ab:3 a:3"));
+}
+
 static void recursion(void) {
     for (int depth = 0; depth < 5000; depth++) PMCOUNT_BEGIN("deep");
     for (int depth = 0; depth < 5000; depth++) PMCOUNT_END("deep");
@@ -49,6 +63,19 @@ static void mistakes(void) {
     pmcount_report_free(report);
     CHECK(!pmcount_counters_open("instrutcions") && strstr(pmcount_error_message(), "Did you mean"));
     CHECK(pmcount_set_events("{") == PMCOUNT_ERROR_ARGUMENT && !pmcount_log_start(0) && !pmcount_log_start(SIZE_MAX));
+}
+
+static void a_missing_end_is_pointed_out(void) {
+    for (int call = 0; call < 5; call++) {
+        PMCOUNT_BEGIN("leaky");
+        if (call != 1) PMCOUNT_END("leaky");
+    }
+    for (int is_open = 1; is_open >= 0; is_open--) {
+        pmcount_report *report = pmcount_report_take();
+        CHECK((strstr(pmcount_report_text(report, PMCOUNT_TABLE), "is an end missing?") != NULL) == is_open);
+        pmcount_report_free(report);
+        PMCOUNT_END("leaky");
+    }
 }
 
 static void nulls(void) {
@@ -202,8 +229,10 @@ static void bench(void) {
 
 int main(int argc, char **argv) {
     CASE(names);
+    CASE(one_buffer_for_similar_names);
     CASE(recursion);
     CASE(mistakes);
+    CASE(a_missing_end_is_pointed_out);
     CASE(nulls);
     CASE(counters);
     CASE(reports);

@@ -1,8 +1,9 @@
 //! Regions for C, which begin and end by name. `pmcount-c` jumps straight here, so that calibration takes the same
 //! way in and out as a program does.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
-use std::ptr::null_mut;
+use std::ptr::{self, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -15,6 +16,9 @@ use super::{controls, process, unnamed};
 const UNNAMED_KEY: u64 = 1;
 /// The site of calls that have none.
 static CHANGING: Site = Site::changing();
+/// Sites that stand for other kinds of begin and end, so that those too take the way that was calibrated.
+static RESUMING: Site = Site::spelled(c"resuming");
+static UNNAMED: Site = Site::spelled(c"unnamed");
 
 /// One use of a macro of `pmcount.h`.
 #[repr(C)]
@@ -80,7 +84,7 @@ impl Site {
         if spelling.is_null() || !is_constant(unsafe { CStr::from_ptr(spelling) }.to_bytes()) {
             self.spelling.store(null_mut(), Release);
         } else if let Some(literal) = hot::unmeasured(|| Name::literal(name)) {
-            self.literal.store(std::ptr::from_ref(literal).cast_mut(), Release);
+            self.literal.store(ptr::from_ref(literal).cast_mut(), Release);
         }
     }
 
@@ -104,6 +108,35 @@ impl Site {
     }
 }
 
+/// The names that a thread last found at some addresses. One comparison is cheaper than measuring and hashing a name.
+pub(super) struct Recent([Cell<Option<&'static Name>>; 64]);
+
+impl Recent {
+    pub const fn new() -> Self {
+        Self([const { Cell::new(None) }; _])
+    }
+
+    #[inline(always)]
+    fn place(&self, name: *const c_char) -> &Cell<Option<&'static Name>> {
+        &self.0
+            [((name.addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - self.0.len().ilog2())) as usize]
+    }
+
+    /// A site that may yet turn out to be a literal's finds nothing.
+    ///
+    /// # Safety
+    /// `name` is null or a C string.
+    #[inline(always)]
+    unsafe fn find(&self, site: Option<&Site>, name: *const c_char) -> Option<&'static Name> {
+        unsafe extern "C" {
+            fn strcmp(one: *const c_char, other: *const c_char) -> c_int;
+        }
+        let changes = !name.is_null() && site.is_none_or(|site| site.spelling.load(Acquire).is_null());
+        // SAFETY: both end in a NUL.
+        self.place(name).get().filter(|known| changes && unsafe { strcmp(name, known.terminated.as_ptr().cast()) } == 0)
+    }
+}
+
 /// Begins a call, and gives the token that ends it, or 0 for a null name.
 ///
 /// # Safety
@@ -115,7 +148,18 @@ pub unsafe extern "C" fn begin(site: Option<&Site>, name: *const c_char, host: &
     match if hot.counts_exactly() { None } else { site.and_then(Site::literal) } {
         Some(literal) => hot.stack.begin(literal.hash, || hot.enter(&literal.site)).0,
         // SAFETY: the caller's promise.
-        _ => unsafe { begin_slowly(site, name, host, hot, hot::enter) },
+        _ => unsafe { begin_by_text(site, name, host, hot) },
+    }
+}
+
+#[inline(never)]
+unsafe fn begin_by_text(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match if hot.counts_exactly() { None } else { hot.recent.find(site, name) } {
+            Some(known) => hot.stack.begin(known.hash, || hot.enter(&known.site)).0,
+            None => begin_slowly(site, name, host, hot),
+        }
     }
 }
 
@@ -123,27 +167,30 @@ pub unsafe extern "C" fn begin(site: Option<&Site>, name: *const c_char, host: &
 ///
 /// # Safety
 /// `name` is null or a C string.
+#[inline]
 pub unsafe fn resume(name: *const c_char, host: &Host) -> u64 {
     // SAFETY: the caller's promise.
-    unsafe { begin_slowly(None, name, host, hot::hot(), hot::resume) }
+    unsafe { begin(Some(&RESUMING), name, host) }
 }
 
 #[inline(never)]
-unsafe fn begin_slowly(
-    site: Option<&Site>,
-    name: *const c_char,
-    host: &Host,
-    hot: &Hot,
-    enter: fn(&super::Site) -> Call,
-) -> u64 {
+unsafe fn begin_slowly(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot) -> u64 {
     if name.is_null() {
         (host.complain)(Problem::NoName, None);
         return 0;
     }
     host.prepare_if_new(hot);
     hot.excluding(|| {
+        let (site, enter): (_, fn(&super::Site) -> Call) = match site {
+            Some(site) if ptr::eq(site, &UNNAMED) => {
+                return hot.stack.begin(UNNAMED_KEY, || hot::enter(&unnamed::SITE)).0;
+            }
+            Some(site) if ptr::eq(site, &RESUMING) => (&CHANGING, hot::resume),
+            _ => (site.unwrap_or(&CHANGING), hot::enter),
+        };
+        let recent = hot.recent.place(name);
         // SAFETY: the caller's promise.
-        let (site, name) = (site.unwrap_or(&CHANGING), || unsafe { CStr::from_ptr(name) }.to_bytes());
+        let name = || unsafe { CStr::from_ptr(name) }.to_bytes();
         let (key, known) = match site.literal() {
             Some(literal) => (literal.hash, Some(literal)),
             None if controls::is_known_to_be_off() && site.spelling.load(Acquire).is_null() => {
@@ -151,6 +198,7 @@ unsafe fn begin_slowly(
             }
             None => site.resolve(name()),
         };
+        recent.set(known);
         hot.stack.begin(key, || known.map_or(Call::OFF, |known| enter(&known.site))).0
     })
 }
@@ -165,7 +213,18 @@ pub unsafe extern "C" fn end(site: Option<&Site>, name: *const c_char, host: &Ho
     match if hot.counts_exactly() { None } else { site.and_then(Site::literal) } {
         Some(literal) if hot.stack.end_in_turn(hot, literal.hash) => 0,
         // SAFETY: the caller's promise.
-        _ => unsafe { end_slowly(site, name, host, hot, 0) },
+        _ => unsafe { end_by_text(site, name, host, hot, 0) },
+    }
+}
+
+#[inline(never)]
+unsafe fn end_by_text(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot, token: u64) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match if hot.counts_exactly() { None } else { hot.recent.find(site, name) } {
+            Some(known) if hot.stack.end_in_turn(hot, known.hash) => 0,
+            _ => end_slowly(site, name, host, hot, token),
+        }
     }
 }
 
@@ -176,7 +235,7 @@ pub extern "C" fn end_token(token: u64, host: &Host) -> c_int {
     match hot.counts_exactly() {
         false if hot.stack.end_in_turn(hot, Token(token)) => 0,
         // SAFETY: the name may be null.
-        _ => unsafe { end_slowly(None, std::ptr::null(), host, hot, token) },
+        _ => unsafe { end_by_text(None, ptr::null(), host, hot, token) },
     }
 }
 
@@ -189,30 +248,43 @@ unsafe fn end_slowly(site: Option<&Site>, name: *const c_char, host: &Host, hot:
     hot.excluding(|| {
         // SAFETY: the caller's promise.
         let (site, name) = (site.unwrap_or(&CHANGING), || (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }));
-        let key = site.literal().map(|literal| literal.hash).or_else(|| Some(site.key(name()?.to_bytes())));
-        let ended = match key {
-            Some(key) => hot.stack.end(key, hot::leave),
-            None => hot.stack.end(Token(token), hot::leave),
+        let ended = match site.literal() {
+            Some(literal) => hot.stack.end(literal.hash, hot::leave),
+            None => match name().map(CStr::to_bytes) {
+                Some(name) if ptr::eq(site, &UNNAMED) => {
+                    hot.stack.end(UNNAMED_KEY, |call| unnamed::leave_as(call, name))
+                }
+                Some(name) => hot.stack.end(site.key(name), hot::leave),
+                None => hot.stack.end(Token(token), hot::leave),
+            },
         };
         ended.map_or_else(|misfit| host.report(misfit, name()), |()| 0)
     })
 }
 
 /// Begins a call that [`end_as`] will name.
+#[inline]
 pub fn begin_unnamed(host: &Host) {
-    let hot = hot::hot();
-    host.prepare_if_new(hot);
-    hot.excluding(|| hot.stack.begin(UNNAMED_KEY, || hot::enter(&unnamed::SITE)));
+    // SAFETY: it is a C string.
+    unsafe { begin(Some(&UNNAMED), c"".as_ptr(), host) };
 }
 
 /// Ends the innermost call that has no name yet. Without a name it still ends, as `(unnamed)`.
-pub fn end_as(name: Option<&CStr>, host: &Host) -> c_int {
-    let hot = hot::hot();
-    let leave = |call| unnamed::leave_as(call, name.map_or(unnamed::NEVER_NAMED.as_bytes(), CStr::to_bytes));
-    match hot.excluding(|| hot.stack.end(UNNAMED_KEY, leave)) {
-        Err(misfit) => host.report(misfit, name),
-        Ok(()) if name.is_none() => (host.complain)(Problem::NoName, None),
-        Ok(()) => 0,
+///
+/// # Safety
+/// `name` is null or a C string.
+#[inline]
+pub unsafe fn end_as(name: *const c_char, host: &Host) -> c_int {
+    // SAFETY: the caller's promise.
+    if name.is_null() { end_nameless(host) } else { unsafe { end(Some(&UNNAMED), name, host) } }
+}
+
+#[cold]
+fn end_nameless(host: &Host) -> c_int {
+    let leave = |call| unnamed::leave_as(call, unnamed::NEVER_NAMED.as_bytes());
+    match hot::hot().stack.end(UNNAMED_KEY, leave) {
+        Err(misfit) => host.report(misfit, None),
+        Ok(()) => (host.complain)(Problem::NoName, None),
     }
 }
 

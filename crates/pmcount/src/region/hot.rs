@@ -79,6 +79,8 @@ pub(super) struct Hot {
     duty: Cell<Duty>,
     #[cfg(any(feature = "foreign", feature = "tracing"))]
     pub stack: super::keyed::Stack,
+    #[cfg(feature = "foreign")]
+    pub recent: super::foreign::Recent,
 }
 
 const CLOSED_VIEW: View = View { base: null(), slots: Slots::EMPTY, wire: Wire::STILL, position: 0, fenced: false };
@@ -93,6 +95,8 @@ thread_local! {
             duty: Cell::new(Duty::Unknown),
             #[cfg(any(feature = "foreign", feature = "tracing"))]
             stack: super::keyed::Stack::new(),
+            #[cfg(feature = "foreign")]
+            recent: super::foreign::Recent::new(),
         }
     };
     static UNDERTAKER: Undertaker = const { Undertaker };

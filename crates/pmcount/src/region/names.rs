@@ -16,7 +16,8 @@ const OTHER: &str = "(other)";
 pub(super) struct Name {
     pub site: Site<'static>,
     pub hash: u64,
-    bytes: &'static [u8],
+    /// With a NUL at the end, for C.
+    pub terminated: &'static [u8],
     children: [Once<Name>; 4],
 }
 
@@ -40,7 +41,7 @@ fn search(hash: u64, name: &[u8]) -> Result<&'static Name, &'static Once<Name>> 
     let (mut place, mut path) = (&ROOTS[hash as usize % ROOTS.len()], hash / ROOTS.len() as u64);
     loop {
         let known = place.get().ok_or(place)?;
-        if known.hash == hash && known.bytes == name {
+        if known.hash == hash && known.terminated[..known.terminated.len() - 1] == *name {
             return Ok(known);
         }
         (place, path) = (&known.children[path as usize % 4], path / 4);
@@ -81,10 +82,12 @@ impl Name {
     fn new(name: &[u8]) -> Self {
         // Escapes keep names apart that differ only in bytes that are not UTF-8.
         let chunks = name.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()));
-        let text = String::from(shortened(&chunks.take(LONGEST).collect::<String>())).leak();
+        let text = shortened(&chunks.take(LONGEST).collect::<String>()).to_owned();
         let name = &name[..name.len().min(LONGEST)];
-        let bytes = if text.as_bytes() == name { text.as_bytes() } else { name.to_vec().leak() };
-        Self { site: Site::new(text), hash: hash(name), bytes, children: [const { Once::new() }; 4] }
+        let terminated: &[u8] = [name, b"\0"].concat().leak();
+        let same = str::from_utf8(&terminated[..name.len()]).ok().filter(|same| *same == text);
+        let site = Site::new(same.unwrap_or_else(|| text.leak()));
+        Self { site, hash: hash(name), terminated, children: [const { Once::new() }; 4] }
     }
 
     pub fn text(&self) -> &'static str {

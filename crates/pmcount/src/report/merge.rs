@@ -9,6 +9,9 @@ use crate::{Absence, Count, Status};
 
 /// Unfenced, a call shorter than this can overlap the code around it by most of its length.
 const RESOLUTION_NANOSECONDS: f64 = 200.0;
+/// After a begin without its end, the later calls of that name look like recursion.
+const UNENDED_RECURSION: &str =
+    "a region began again inside a call that has not ended, so those calls show without their cost; is an end missing?";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
@@ -283,7 +286,10 @@ impl<'a> Merger<'a> {
                 let figure = twice.map_or(figure, Err);
                 fill(blank.clone(), figure, layout.scale(*slot))
             };
-            let total = count(sums.total.over(entry.outermost_calls, self.runs));
+            let mut total = count(sums.total.over(entry.outermost_calls, self.runs));
+            if entry.folded_calls > 0 && (entry.open_calls > 0 || entry.unfinished_calls > 0) && total.value.is_some() {
+                total.note = Some(UNENDED_RECURSION.into());
+            }
             if let Some(overhead) = sums.overhead.filter(|_| total.value.is_some()) {
                 region.overhead.push(count(Ok(((overhead / self.runs as f64).round() as u64, Status::Estimated))));
             }
