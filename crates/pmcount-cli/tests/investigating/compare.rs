@@ -51,6 +51,21 @@ fn system_calls_and_waits_are_found_with_and_without_perf_event() {
 }
 
 #[test]
+fn a_wait_in_a_thread_is_found_there_and_not_at_the_join() {
+    let folder = Folder::with(&[]);
+    if !cfg!(target_os = "linux") || !folder.can_sample("context-switches:k") {
+        return;
+    }
+    let source = "#include <pthread.h>\n#include <unistd.h>\n\
+        void *work(void *slow) { for (int i = 0; i < 5; i++) usleep(slow ? 20000 : 100); return 0; }\n\
+        int main(int n, char **v) { pthread_t t; pthread_create(&t, 0, work, v[1]); return pthread_join(t, 0); }\n";
+    fs::write(folder.path("join.c"), source).unwrap();
+    let report = folder.json("cc -g -pthread join.c -o join; pmcount compare --json -e time ./join './join slow'");
+    let cause = &report["comparisons"][0]["causes"][0];
+    assert!(cause["event"] == "wait-time" && cause["locations"][0]["function"] == "work", "{cause:#}");
+}
+
+#[test]
 #[ignore = "the gaps depend on the CPU's caches and on the size of pages"]
 fn cache_and_tlb_misses_are_told_apart() {
     solve("", "stride", ["rows 4096", "columns 4096"], "cache-misses", "matrix[outer");

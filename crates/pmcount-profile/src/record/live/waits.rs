@@ -1,6 +1,7 @@
 //! Turns samples of context switches into samples of the time that threads spent waiting.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use pmcount::perf::bindings as sys;
 
@@ -8,6 +9,65 @@ use crate::record::file::{each_record, fields};
 
 const DATA_START_WORD: usize = 5;
 const DATA_SIZE_WORD: usize = 6;
+/// A wait is for a thread's end if that lies this many times nearer to the wake-up than the wait is long.
+const NEARNESS: u64 = 10;
+
+/// A time that a thread was blocked.
+type Wait = Range<u64>;
+
+#[derive(Default)]
+struct Thread {
+    /// When, what, and for a sample where its period is and what it is.
+    steps: Vec<(u64, u32, Option<(usize, u64)>)>,
+    creator: Option<u32>,
+    end: Option<u64>,
+}
+
+impl Thread {
+    /// The wait that the step at `index` leads into, unless the thread was only preempted.
+    fn wait_after(&self, index: usize) -> Option<Wait> {
+        const OUT: u32 = sys::PERF_RECORD_MISC_SWITCH_OUT;
+        let leaving = |misc: u32| misc & (OUT | sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT);
+        let [(left, out, None), (back, into, None), ..] = self.steps[index + 1..] else { return None };
+        (leaving(out) == OUT && leaving(into) == 0).then_some(left..back)
+    }
+
+    fn blocked_during(&self, span: &Wait) -> u64 {
+        let waits = (0..self.steps.len()).filter_map(|index| self.wait_after(index));
+        waits.map(|wait| wait.end.min(span.end).saturating_sub(wait.start.max(span.start))).sum()
+    }
+}
+
+/// The length of a wait, less what a child that it joins spent waiting meanwhile: that is charged to the child's lines.
+/// `children` are in the order of their ends.
+fn own_part(wait: &Wait, children: &[(u64, &Thread)]) -> u64 {
+    let length = wait.end - wait.start;
+    let near = &children[children.partition_point(|&(end, _)| end < wait.end - length / NEARNESS)..];
+    let near = near.iter().take_while(|&&(end, _)| end <= wait.end.saturating_add(length / NEARNESS));
+    let joined = near.min_by_key(|(end, _)| end.abs_diff(wait.end));
+    length.saturating_sub(joined.map_or(0, |(_, child)| child.blocked_during(wait)))
+}
+
+fn threads(data: &[u8]) -> Option<HashMap<u32, Thread>> {
+    let (mut threads, period) = (HashMap::<_, Thread>::new(), fields::period_word(fields::BASIC | fields::PERIOD)?);
+    for record in each_record(data) {
+        let id = |index: usize| record.body.as_chunks().0.get(index).copied().map(u32::from_ne_bytes);
+        match record.kind {
+            sys::PERF_RECORD_SAMPLE => {
+                let sample = Some((record.position_of(period), record.word(period)?));
+                threads.entry(id(5)?).or_default().steps.push((record.word(3)?, record.misc, sample));
+            }
+            sys::PERF_RECORD_SWITCH => {
+                threads.entry(id(1)?).or_default().steps.push((record.word(1)?, record.misc, None));
+            }
+            sys::PERF_RECORD_FORK => threads.entry(id(2)?).or_default().creator = id(3),
+            sys::PERF_RECORD_EXIT => threads.entry(id(2)?).or_default().end = record.word(2),
+            _ => {}
+        }
+    }
+    threads.values_mut().for_each(|thread| thread.steps.sort_by_key(|&(time, ..)| time));
+    Some(threads)
+}
 
 /// Takes a recording of a command's `context-switches`, with [`switches`](crate::record::Settings::switches) and
 /// either a frequency or a period of 1. Multiplies each sample's period by the nanoseconds until its thread ran
@@ -15,35 +75,33 @@ const DATA_SIZE_WORD: usize = 6;
 pub fn weigh_by_waiting(recording: &mut [u8]) -> Option<()> {
     let header = |index: usize| recording.as_chunks().0.get(index).map(|word| u64::from_ne_bytes(*word) as usize);
     let (start, size) = (header(DATA_START_WORD)?, header(DATA_SIZE_WORD)?);
-    let (data, period) =
-        (recording.get_mut(start..)?.get_mut(..size)?, fields::period_word(fields::BASIC | fields::PERIOD)?);
-
-    // Each thread's steps: when, what, and for a sample where its period is.
-    let mut threads = HashMap::<u64, Vec<_>>::new();
-    for record in each_record(data) {
-        let (thread, sample) = match record.kind {
-            sys::PERF_RECORD_SAMPLE => (2, Some((record.position_of(period), record.word(period)?))),
-            sys::PERF_RECORD_SWITCH => (0, None),
-            _ => continue,
-        };
-        threads.entry(record.word(thread)?).or_default().push((record.word(thread + 1)?, record.misc, sample));
+    let data = recording.get_mut(start..)?.get_mut(..size)?;
+    let (threads, mut children) = (threads(data)?, HashMap::<_, Vec<_>>::new());
+    for thread in threads.values() {
+        children.entry(thread.creator).or_default().extend(thread.end.map(|end| (end, thread)));
     }
-    for steps in threads.values_mut() {
-        steps.sort_by_key(|&(time, ..)| time);
-        for (index, &(_, _, sample)) in steps.iter().enumerate() {
+    children.values_mut().for_each(|children| children.sort_by_key(|&(end, _)| end));
+    for (&id, thread) in &threads {
+        let children = children.get(&Some(id)).map_or(&[][..], Vec::as_slice);
+        for (index, &(_, _, sample)) in thread.steps.iter().enumerate() {
             let Some((position, period)) = sample else { continue };
-            let leaving =
-                |misc: u32| misc & (sys::PERF_RECORD_MISC_SWITCH_OUT | sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT);
-            let waited = match steps[index + 1..] {
-                [(left, out, None), (back, into, None), ..]
-                    if leaving(out) == sys::PERF_RECORD_MISC_SWITCH_OUT && leaving(into) == 0 =>
-                {
-                    back - left
-                }
-                _ => 0,
-            };
+            let waited = thread.wait_after(index).map_or(0, |wait| own_part(&wait, children));
             data[position..][..8].copy_from_slice(&period.saturating_mul(waited).to_ne_bytes());
         }
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_join_keeps_only_the_time_for_which_the_child_worked() {
+        let steps = vec![(0, 0, None), (100, sys::PERF_RECORD_MISC_SWITCH_OUT, None), (900, 0, None)];
+        let child = Thread { steps, ..Thread::default() };
+        let ending_at = |end| own_part(&(0..1000), &[(end, &child)]);
+        assert_eq!([990, 1010, 2000].map(ending_at), [200, 200, 1000]);
+        assert_eq!(own_part(&(500..1000), &[(1000, &child)]), 100);
+    }
 }
