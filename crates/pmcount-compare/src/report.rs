@@ -4,7 +4,7 @@ use pmcount::Count;
 use pmcount_bench::stats::{Ratio, Summary, Verdict};
 use serde::Serialize;
 
-use crate::measure::Series;
+use crate::measure::{Series, Timing};
 use crate::{Contender, Kind};
 
 /// The result of a comparison.
@@ -57,6 +57,8 @@ pub struct Comparison {
     pub ratio: f64,
     /// Holds the true ratio with 95% confidence. Absent after too few runs.
     pub interval: Option<[f64; 2]>,
+    /// Whether these three take both commands to spend the same time in the kernel, since that time only swung.
+    pub assumes_equal_system_time: bool,
     /// One for each count.
     pub changes: Vec<Change>,
     /// What differs, what does not, and what cannot be said, in sentences.
@@ -158,11 +160,23 @@ impl Measured {
 impl Comparison {
     /// With a verdict, and as yet nothing else.
     pub(crate) fn timed(series: &[Series], other: usize) -> Self {
-        let ratio = Ratio::paired(series[0].times(), series[other].times());
-        let ratio = ratio.unwrap_or(Ratio { ratio: f64::NAN, interval: None });
+        let timing = Timing::of(&series[0], &series[other]);
+        let assumes_equal_system_time = timing.is_some_and(|timing| timing.is_levelled);
+        let ratio = timing.map_or(Ratio { ratio: f64::NAN, interval: None }, |timing| timing.ratio);
         let (verdict, Ratio { ratio, interval }) = (ratio.verdict(), ratio);
         let (changes, findings, causes) = Default::default();
-        Self { baseline: 0, other, verdict, ratio, interval, changes, findings, causes, unexplained: None }
+        Self {
+            baseline: 0,
+            other,
+            verdict,
+            ratio,
+            interval,
+            assumes_equal_system_time,
+            changes,
+            findings,
+            causes,
+            unexplained: None,
+        }
     }
 
     /// The positions of the faster command and the slower one, if they differ.

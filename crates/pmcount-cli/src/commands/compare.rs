@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Time each command exactly N times [default: until the answer is precise]
     #[arg(short, long, visible_alias = "repeat", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
-    /// End the timed runs after this long [default: 2.5 to 45, by the commands' length]
+    /// End the timed runs after this long [default: 2.5 to 60, by the commands' length]
     #[arg(long, value_name = "SECONDS", conflicts_with = "runs", value_parser = seconds)]
     budget: Option<Duration>,
     /// Unmeasured runs of each command

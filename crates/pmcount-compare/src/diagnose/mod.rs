@@ -9,7 +9,7 @@ use pmcount::Status;
 use pmcount::text::{nanoseconds, scaled, significant};
 use pmcount_bench::stats::Verdict;
 
-use crate::measure::Series;
+use crate::measure::{Series, levelled};
 use crate::report::label;
 use crate::{Cause, Change, Comparison, Whereabouts};
 pub use suspects::{Kind, SUSPECTS, Suspect};
@@ -45,7 +45,16 @@ pub fn explain(comparison: &mut Comparison, series: &[Series]) {
             }
         });
     };
-    let gap = Gap::new(sides.map(|side| &series[side]));
+    let measured = sides.map(|side| &series[side]);
+    let steady = comparison.assumes_equal_system_time.then(|| levelled(measured));
+    if steady.is_some() {
+        comparison.findings.push(
+            "Time in the kernel swung from run to run, too much for elapsed time alone to decide. It shows no \
+             difference, and neither do page faults, so the verdict gives both commands their mean time in the kernel."
+                .into(),
+        );
+    }
+    let gap = Gap::new(steady.as_ref().map_or(measured, <[_; 2]>::each_ref));
     if gap.queueing > NOTABLE_QUEUEING * (gap.size + gap.queueing) {
         comparison.findings.push(format!(
             "The machine was busy: {} of the gap was spent queueing for a CPU, which follows from needing one for longer. \

@@ -4,12 +4,12 @@ mod launch;
 mod schedule;
 mod series;
 mod stopping;
+mod timing;
 
 use std::time::{Duration, Instant};
 
 use pmcount::Absence;
 use pmcount::event::Event;
-use pmcount_bench::stats::Ratio;
 use pmcount_run::{Meter, Subject};
 use pmcount_sim::{Attribution, Outcome};
 
@@ -18,6 +18,7 @@ pub use launch::{Launch, run_aside};
 pub use schedule::Schedule;
 pub use series::{Excess, Series};
 use stopping::{Knowledge, Stop};
+pub use timing::{Timing, levelled};
 
 /// The timed runs.
 pub struct Rounds {
@@ -51,8 +52,7 @@ pub fn run_rounds(plan: &Plan, schedule: &Schedule, progress: &mut dyn FnMut(Ste
         }
         (knowledge.rounds, knowledge.elapsed) = (knowledge.rounds + 1, start.elapsed());
         if knowledge.is_due_for_a_look() {
-            knowledge.ratios =
-                series[1..].iter().map(|other| Ratio::paired(series[0].times(), other.times())).collect();
+            knowledge.ratios = series[1..].iter().map(|other| Some(Timing::of(&series[0], other)?.ratio)).collect();
         }
         if let Some(stop) = knowledge.stop(plan) {
             // A budget can end before every pass has had its turn.

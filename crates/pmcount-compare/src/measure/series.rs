@@ -111,6 +111,15 @@ impl Series {
         }
     }
 
+    /// As if each run had spent this long in the kernel, and the rest of its time as it did.
+    pub fn with_system_time(&self, level: f64) -> Self {
+        let (mut series, system) = (self.clone(), self.values("system-time"));
+        for samples in series.samples.iter_mut().filter(|it| it.event.is("time") || it.event.is("system-time")) {
+            samples.values.iter_mut().zip(system).for_each(|(value, system)| *value = *value - system + level);
+        }
+        series
+    }
+
     pub fn named(&self, name: &str) -> Option<&Samples> {
         self.samples.iter().find(|samples| samples.event.name == name)
     }

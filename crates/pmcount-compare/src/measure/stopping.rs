@@ -11,7 +11,7 @@ const SHORTEST_BUDGET: Duration = Duration::from_millis(2500);
 const ENOUGH_ROUNDS: usize = 100;
 /// Once it is known which is slower, only the size of the gap is at stake.
 const BUDGET_ONCE_DECIDED: Duration = Duration::from_secs(15);
-const LONGEST_BUDGET: Duration = Duration::from_secs(45);
+const LONGEST_BUDGET: Duration = Duration::from_secs(60);
 /// However slow the commands are. With fewer, only a gap of several times the noise is found.
 const FEWEST_ROUNDS: usize = 5;
 /// A large gap is settled at once, but the parts that it divides into are not. Short commands can afford this many.
@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn the_budget_suits_the_length_of_the_commands() {
         let unclear = |seconds| rounds(seconds, [0.9, 1.1], |_| {});
-        assert_eq!([0.02, 0.25, 5.0, 100.0].map(unclear), [125, 100, 9, 5]);
+        assert_eq!([0.02, 0.25, 5.0, 100.0].map(unclear), [125, 100, 12, 5]);
         assert_eq!((rounds(1.0, [1.01, 1.5], |_| {}), rounds(1.0, [2.0, 2.1], |_| {})), (15, 5));
         assert_eq!(rounds(0.01, [2.0, 2.1], |_| {}), 20);
     }

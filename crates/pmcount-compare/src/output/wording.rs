@@ -118,7 +118,8 @@ impl Report {
         let Some(interval) = comparison.interval else {
             return format!("It is unclear whether {other} differs from {baseline}: there were too few runs to tell.");
         };
-        let range = format!("95% interval {}", interval.map(notation(ratio)).join(" to "));
+        let given = if comparison.assumes_equal_system_time { ", given equal time in the kernel" } else { "" };
+        let range = format!("95% interval {}{given}", interval.map(notation(ratio)).join(" to "));
         let change = if notation(ratio)(ratio).ends_with('%') {
             format!("its time differs by {}", percentage(ratio))
         } else {
