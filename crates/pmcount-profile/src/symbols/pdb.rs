@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use object::Object;
 use pdb_addr2line::pdb::PDB;
@@ -29,6 +30,11 @@ pub(super) struct Pdb {
     base: u64,
 }
 
+/// The readers of PDBs panic on some damage. That costs a name, and not the whole report.
+fn contained<T>(read: impl FnOnce() -> Option<T>) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(read)).ok()?
+}
+
 impl Pdb {
     /// The PDB that was linked together with `file`, and no other.
     pub fn find(file: &object::File, code: &Image, host: &Host) -> Option<Self> {
@@ -36,16 +42,21 @@ impl Pdb {
         let (path, wanted) = (String::from_utf8_lossy(linked.path()), guid(linked.guid()));
         let key = format!("{wanted:032X}{:X}", linked.age());
         locate::pdb_candidates(&path, &key, code, host).iter().find_map(|path| {
-            let mut pdb = PDB::open(open_regular(path).ok()?).ok()?;
-            // Incremental linking keeps the GUID and raises the age.
-            let age = pdb.debug_information().ok()?.age();
-            if pdb.pdb_information().ok()?.guid.as_u128() != wanted || age.is_some_and(|age| age != linked.age()) {
-                host.note(format!("{} belongs to another build, and is not used", path.display()));
-                return None;
-            }
-            let flags = TypeFormatterFlags::default() | TypeFormatterFlags::NO_ARGUMENTS;
-            let data = ContextPdbData::try_from_pdb(pdb).ok()?;
-            let streams = Streams::try_new(data, |data| data.make_context_with_formatter_flags(flags)).ok()?;
+            let opened = open_regular(path).ok()?;
+            let read = || {
+                let mut pdb = PDB::open(opened).ok()?;
+                // Incremental linking keeps the GUID and raises the age.
+                let age = pdb.debug_information().ok()?.age();
+                if pdb.pdb_information().ok()?.guid.as_u128() != wanted || age.is_some_and(|age| age != linked.age()) {
+                    return Some(Err("belongs to another build"));
+                }
+                let flags = TypeFormatterFlags::default() | TypeFormatterFlags::NO_ARGUMENTS;
+                let data = ContextPdbData::try_from_pdb(pdb).ok()?;
+                Streams::try_new(data, |data| data.make_context_with_formatter_flags(flags)).ok().map(Ok)
+            };
+            let streams = contained(read).unwrap_or(Err("is damaged"));
+            let streams =
+                streams.map_err(|why| host.note(format!("{} {why}, and is not used", path.display()))).ok()?;
             Some(Self { streams, base: file.relative_address_base() })
         })
     }
@@ -55,7 +66,7 @@ impl Pdb {
     }
 
     fn function(&self, address: u64) -> Option<pdb_addr2line::Function> {
-        self.streams.with_dependent(|_, context| context.find_function(self.offset(address)?).ok()?)
+        self.streams.with_dependent(|_, context| contained(|| context.find_function(self.offset(address)?).ok()?))
     }
 
     pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
@@ -70,7 +81,8 @@ impl Pdb {
 
     pub fn frames(&self, address: u64, host: &Host) -> Option<Vec<Frame>> {
         self.streams.with_dependent(|_, context| {
-            let frames = context.find_frames(self.offset(address)?).ok()??.frames.into_iter().map(|frame| Frame {
+            let found = contained(|| context.find_frames(self.offset(address)?).ok()?)?;
+            let frames = found.frames.into_iter().map(|frame| Frame {
                 function: host.share(frame.function.as_deref().unwrap_or(crate::UNKNOWN)),
                 line: frame.file.zip(frame.line).and_then(|(file, line)| SourceLine::new(host.share(&file), line)),
             });

@@ -42,7 +42,7 @@ fn other_files_are_refused_by_name() {
     assert!(refusal(b"2ELIFREP\0\0\0\0\0\0\0\x68").to_string().contains("big-endian"));
 }
 
-fn mutants(original: &[u8], default_rounds: usize) -> impl Iterator<Item = Vec<u8>> {
+pub fn mutants(original: &[u8], default_rounds: usize) -> impl Iterator<Item = Vec<u8>> {
     let rounds = std::env::var("PMCOUNT_FUZZ_ROUNDS").map_or(default_rounds, |rounds| rounds.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(original.len() as u64);
     (0..rounds).map(move |_| {
@@ -50,14 +50,17 @@ fn mutants(original: &[u8], default_rounds: usize) -> impl Iterator<Item = Vec<u
         for _ in 0..random.usize(1..6) {
             // The header decides the most.
             let end = if random.u8(..3) == 0 { bytes.len().min(600) } else { bytes.len() };
-            let (at, value) = (random.usize(..end), [0, 0xff, random.u8(..)][random.usize(..3)]);
+            // Some formats are mostly padding.
+            let places = [(); 16].map(|()| random.usize(..end));
+            let at = places.into_iter().find(|&at| bytes[at] != 0).filter(|_| random.bool()).unwrap_or(places[0]);
+            let value = [0, 0xff, random.u8(..)][random.usize(..3)];
             bytes[at..].iter_mut().take(random.usize(1..=8)).for_each(|byte| *byte = value);
         }
         bytes
     })
 }
 
-fn survives_mutation(original: &[u8], default_rounds: usize) {
+pub fn survives_mutation(original: &[u8], default_rounds: usize) {
     let options = Options { threads: true, timeline: true, ..with_stacks() };
     for bytes in mutants(original, default_rounds) {
         let Ok(profile) = Profile::from_bytes(&bytes, &options) else { continue };

@@ -3,6 +3,7 @@
 use object::{Object, ObjectSymbol};
 use pmcount_profile::{Options, Profile, SortKey, UNKNOWN};
 
+use crate::damaged::{mutants, survives_mutation};
 use crate::project::{Project, hottest, line_of};
 use crate::recording::Recording;
 use crate::{costs, has_note};
@@ -45,17 +46,41 @@ fn trace(image: &[u8], offsets: impl Iterator<Item = u64>) -> Vec<u8> {
     bytes
 }
 
+fn build_for_windows(project: &Project, flags: &str) {
+    project.run(&format!(
+        "clang --target=x86_64-pc-windows-msvc -O1 -g -gcodeview {flags} -c windows.cpp -o app.obj
+         lld-link /nodefaultlib /entry:start /subsystem:console /debug /Brepro app.obj /out:app.exe"
+    ));
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn mutated_traces_windows_binaries_and_pdbs_are_read_or_refused() {
+    let project = Project::new();
+    build_for_windows(&project, "");
+    let trace = trace(&std::fs::read(project.path("app.exe")).unwrap(), (0x1000..0x1090).step_by(4));
+    survives_mutation(&trace, 500);
+    let options = Options { symbol_dirs: vec![project.path("")], ..Options::default() };
+    // The binary comes last, when there is no PDB to take the place of its own tables.
+    for path in ["app.pdb", "app.exe"].map(|name| project.path(name)) {
+        let mut annotated = 0;
+        for bytes in mutants(&std::fs::read(&path).unwrap(), 500) {
+            std::fs::write(&path, bytes).unwrap();
+            let profile = Profile::from_bytes(&trace, &options).unwrap();
+            let rows = profile.rows(&[SortKey::Function, SortKey::Line], 0);
+            assert_eq!(rows.iter().map(|row| row.costs[0].samples).sum::<u64>(), 36);
+            annotated += rows.iter().filter_map(|row| profile.annotate(row.key.function?).ok()).count();
+        }
+        assert!(annotated > 100);
+        std::fs::remove_file(path).unwrap();
+    }
+}
+
 #[test]
 #[ignore = "needs clang, lld and binutils"]
 fn a_windows_trace_is_named_and_annotated_from_its_pdb() {
     let project = Project::new();
-    let build = |flags| {
-        project.run(&format!(
-            "clang --target=x86_64-pc-windows-msvc -O1 -g -gcodeview {flags} -c windows.cpp -o app.obj
-             lld-link /nodefaultlib /entry:start /subsystem:console /debug /Brepro app.obj /out:app.exe"
-        ))
-    };
-    build("");
+    build_for_windows(&project, "");
     let fill = addresses(&project.run("objdump -d --no-show-raw-insn app.exe"));
     let trace =
         trace(&std::fs::read(project.path("app.exe")).unwrap(), fill.iter().map(|address| address - 0x1_4000_0000));
@@ -76,7 +101,7 @@ fn a_windows_trace_is_named_and_annotated_from_its_pdb() {
     drop(profile);
 
     project.run("mv app.exe recorded.exe");
-    build("-Dfill=impostor");
+    build_for_windows(&project, "-Dfill=impostor");
     let rebuilt = open();
     assert!(hottest(&rebuilt, SortKey::Function) == UNKNOWN && has_note(&rebuilt, "has changed"));
 

@@ -94,5 +94,6 @@ fn windows_traces_have_traceevents_samples() {
 
         let half = Profile::from_bytes(&trace[..trace.len() / 2], &with_stacks()).unwrap();
         assert!(half.truncated && (1..samples).contains(&half.events[0].total.samples));
+        crate::damaged::survives_mutation(&trace[..200_000], 5);
     }
 }

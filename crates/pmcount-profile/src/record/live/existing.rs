@@ -61,7 +61,13 @@ fn executable_map(line: &[u8]) -> Option<Map<'_>> {
     let (path, device) =
         (fields.next().unwrap_or_default().trim_ascii_start(), (hex(major)? as u32, hex(minor)? as u32));
     let map = Map { start: hex(start)?, end: hex(end)?, offset, path, build_id: &[], device, inode };
-    permissions.contains('x').then_some(map)
+    (permissions.contains('x') && map.start < map.end).then_some(map)
+}
+
+/// Reads the address, size and name in a line of `/proc/modules`, unless the address is hidden.
+fn module(line: &str) -> Option<(u64, u64, &str)> {
+    let fields: Vec<_> = line.split(' ').collect();
+    Some((hex(fields.get(5)?).filter(|&address| address != 0)?, fields[1].parse().ok()?, fields[0]))
 }
 
 fn describe_kernel(records: &mut Records) {
@@ -75,11 +81,7 @@ fn describe_kernel(records: &mut Records) {
         return records.kernel_map(1 << 63, (1 << 63) - 1, 0, "[kernel.kallsyms]_text");
     };
     let listing = fs::read_to_string("/proc/modules").unwrap_or_default();
-    let modules = listing.lines().filter_map(|line| {
-        let fields: Vec<_> = line.split(' ').collect();
-        Some((hex(fields.get(5)?)?, fields.get(1)?.parse::<u64>().ok()?, fields[0]))
-    });
-    let mut modules: Vec<_> = modules.filter(|&(address, ..)| address != 0).collect();
+    let mut modules: Vec<_> = listing.lines().filter_map(module).collect();
     modules.sort_unstable();
     // A module's listed size includes its data, which lies elsewhere.
     let room = |from: u64| {
@@ -103,5 +105,20 @@ mod tests {
         assert_eq!(map, Map { start: 0x7f00, end: 0x7f80, offset: 0x26000, path, build_id: &[], device, inode: 42 });
         assert_eq!(executable_map(b"1000-2000 rwxp 00000000 00:00 0 ").unwrap().path, b"");
         assert_eq!(executable_map(b"1000-2000 rw-p 00000000 00:00 0     [heap]"), None);
+    }
+
+    #[test]
+    fn mutated_lines_are_read_or_skipped() {
+        const MODULE: &str = "snd_hda 16384 1 snd, Live 0xffffffffc0a00000 (OE)";
+        assert_eq!(module(MODULE), Some((0xffff_ffff_c0a0_0000, 16384, "snd_hda")));
+        let mut random = fastrand::Rng::with_seed(1);
+        for original in [MODULE, "7f00-7f80 r-xp 00026000 fe:01 42   /opt/lib.so"].repeat(5000) {
+            let mut line = original.as_bytes().to_vec();
+            let at = random.usize(..line.len() - 3);
+            let letter = b" -:0fx\0\xff"[random.usize(..8)];
+            line.splice(at..at + random.usize(..3), vec![letter; random.usize(..20)]);
+            assert!(executable_map(&line).is_none_or(|map| map.start < map.end && line.ends_with(map.path)));
+            assert!(module(&String::from_utf8_lossy(&line)).is_none_or(|(address, ..)| address != 0));
+        }
     }
 }
