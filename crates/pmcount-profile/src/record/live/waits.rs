@@ -14,11 +14,12 @@ const NEARNESS: u64 = 10;
 
 /// A time that a thread was blocked.
 type Wait = Range<u64>;
+/// When, what, and for a sample where its period is and what it is.
+type Step = (u64, u32, Option<(usize, u64)>);
 
 #[derive(Default)]
 struct Thread {
-    /// When, what, and for a sample where its period is and what it is.
-    steps: Vec<(u64, u32, Option<(usize, u64)>)>,
+    steps: Vec<Step>,
     creator: Option<u32>,
     end: Option<u64>,
 }
