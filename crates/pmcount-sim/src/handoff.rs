@@ -35,8 +35,11 @@ pub struct Handoff {
     pub settings: Settings,
     /// Holds the ledger and the profiles.
     pub folder: PathBuf,
-    /// Whether the program is the user's command, which may have to be looked for in `PATH`.
-    pub is_root: bool,
+    /// The ledger's descriptor, from the engine before. The folder may be gone by now, or another user's.
+    pub ledger: Option<i32>,
+    /// What the receiving engine keeps of that.
+    #[serde(skip)]
+    pub spare_ledger: Option<i32>,
     /// Rust's runtime ignores `SIGPIPE` before the engine can see what it inherited.
     pub ignores_broken_pipes: bool,
     /// Descriptors that the guest must find closed. Rust's runtime reopens the standard ones.
@@ -47,6 +50,19 @@ pub struct Handoff {
 
 impl Handoff {
     pub fn root(settings: Settings, folder: PathBuf) -> Self {
-        Self { settings, folder, is_root: true, ignores_broken_pipes: false, closed: Vec::new(), seed: 0 }
+        Self {
+            settings,
+            folder,
+            ledger: None,
+            spare_ledger: None,
+            ignores_broken_pipes: false,
+            closed: Vec::new(),
+            seed: 0,
+        }
+    }
+
+    /// Whether the program is the user's command, which may have to be looked for in `PATH`.
+    pub fn is_root(&self) -> bool {
+        self.ledger.is_none()
     }
 }

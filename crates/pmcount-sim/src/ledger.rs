@@ -1,8 +1,7 @@
 //! The totals of a process tree: a file of 64-bit words that every engine maps.
 //!
-//! A thread adds its counts before it ends and before it sleeps, so they survive even `SIGKILL` at such a time. No
-//! engine keeps a descriptor open, so no guest can close one, and none needs to open a file once its guest runs, which
-//! may by then have given up the right to.
+//! A thread adds its counts before it ends and before it sleeps, so they survive even `SIGKILL` at such a time. That
+//! takes no descriptor, which the guest could close, and no right to open files, which it could give up.
 //!
 //! Profiles follow in a sparse tail. Each starts with two words: its length, and whether it is complete.
 

@@ -7,28 +7,42 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::guest;
-use super::sys::{Pages, SysResult};
+use super::sys::{self, Pages, SysResult};
 use crate::ledger::{FILE_NAME, PROFILE_HEADER_SIZE, REASON, SIZE, Word};
 use crate::model::Counts;
 
-pub struct Ledger(Pages);
+pub struct Ledger {
+    pages: Pages,
+    identity: (u64, u64),
+}
+
+fn identity(descriptor: i32) -> SysResult<(u64, u64)> {
+    sys::status(descriptor).map(|status| (status.st_dev, status.st_ino))
+}
 
 impl Ledger {
-    pub fn open(folder: &Path) -> io::Result<Self> {
-        let file = File::options().read(true).write(true).open(folder.join(FILE_NAME))?;
-        Ok(Self(Pages::shared(file.as_raw_fd(), SIZE as u64)?))
+    pub fn file(folder: &Path) -> io::Result<File> {
+        File::options().read(true).write(true).open(folder.join(FILE_NAME))
+    }
+
+    pub fn map(file: &File) -> SysResult<Self> {
+        Ok(Self { pages: Pages::shared(file.as_raw_fd(), SIZE as u64)?, identity: identity(file.as_raw_fd())? })
+    }
+
+    pub fn is_behind(&self, descriptor: i32) -> bool {
+        identity(descriptor) == Ok(self.identity)
     }
 
     /// Whether the next program will be able to open it. `access` leaves out the capabilities that `exec` drops.
-    pub fn survives_exec(folder: &Path) -> bool {
+    pub fn is_reachable(folder: &Path) -> bool {
         let path = super::load::c_string(folder.join(FILE_NAME));
         // SAFETY: the path is a C string.
-        Self::open(folder).is_ok() && unsafe { libc::access(path.as_ptr(), libc::R_OK | libc::W_OK) } == 0
+        Self::file(folder).is_ok() && unsafe { libc::access(path.as_ptr(), libc::R_OK | libc::W_OK) } == 0
     }
 
     fn words(&self) -> &[AtomicU64] {
         // SAFETY: the file is this long, and every process uses it atomically.
-        unsafe { std::slice::from_raw_parts(self.0.start as *const AtomicU64, SIZE / 8) }
+        unsafe { std::slice::from_raw_parts(self.pages.start as *const AtomicU64, SIZE / 8) }
     }
 
     /// Gives the value before.
@@ -46,7 +60,7 @@ impl Ledger {
     pub fn add_profile(&self, bytes: &[u8]) -> SysResult<()> {
         let room = (PROFILE_HEADER_SIZE + bytes.len().next_multiple_of(8)) as u64;
         let offset = SIZE as u64 + self.add(Word::ProfileBytes, room as i64);
-        let whole = self.0.alias(offset + room)?;
+        let whole = self.pages.alias(offset + room)?;
         let header = whole.start + offset;
         guest::write(header, bytes.len() as u64)?;
         guest::write_bytes(header + PROFILE_HEADER_SIZE as u64, bytes)?;

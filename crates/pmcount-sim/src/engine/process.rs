@@ -1,6 +1,6 @@
 //! What the threads of one guest process share. A `vfork` child has its own, in its parent's address space.
 
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ pub struct Process {
     pub comm: String,
     pub threads: AtomicU32,
     pub borrows_memory: bool,
+    /// A descriptor for the ledger once the process cannot open it, or -1.
+    pub spare_ledger: AtomicI32,
 }
 
 impl Process {
@@ -38,6 +40,7 @@ impl Process {
             comm,
             threads: 1.into(),
             borrows_memory: false,
+            spare_ledger: (-1).into(),
         }
     }
 
@@ -46,7 +49,11 @@ impl Process {
     }
 
     pub fn vfork_child(&self) -> Self {
-        Self { borrows_memory: true, ..Self::new(lock(&self.actions).clone(), self.comm.clone(), self.next_seed()) }
+        Self {
+            borrows_memory: true,
+            spare_ledger: self.spare_ledger.load(SeqCst).into(),
+            ..Self::new(lock(&self.actions).clone(), self.comm.clone(), self.next_seed())
+        }
     }
 }
 

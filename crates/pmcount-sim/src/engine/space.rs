@@ -66,6 +66,8 @@ pub struct Space {
     pub mappings: Vec<Mapping>,
     /// The sizes of System V segments, by where they were attached.
     pub segments: BTreeMap<u64, u64>,
+    /// Whether the guest can write to any of its memory, through `/proc`.
+    pub is_all_writable: bool,
     names_files: bool,
     heap_end: u64,
     /// The guest's copy of the vdso, and how far the original is from it.
@@ -89,6 +91,7 @@ impl Space {
             taken: Ranges::default(),
             mappings: vec![Mapping { start: 0, end: u64::MAX, offset: 0, path: PathBuf::new() }],
             segments: BTreeMap::new(),
+            is_all_writable: false,
             names_files,
             heap_end: HEAP.start,
             vdso: (0..0, 0),

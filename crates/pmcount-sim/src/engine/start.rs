@@ -1,8 +1,9 @@
 //! From the host's `main` to the guest's first instruction.
 
 use std::ffi::{CString, OsString};
+use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -40,7 +41,7 @@ pub fn main() -> ! {
     });
     ledger.add(Word::Started, 1);
     let name = load::path(&invocation.path).to_owned();
-    let error = match if handoff.is_root { load::search(&invocation) } else { load::resolve(&invocation) } {
+    let error = match if handoff.is_root() { load::search(&invocation) } else { load::resolve(&invocation) } {
         Ok(Resolved::Followed(program)) => run(handoff, ledger, *program),
         Ok(Resolved::Native { path, reason }) => {
             signal::restore_inherited(handoff.ignores_broken_pipes);
@@ -49,7 +50,7 @@ pub fn main() -> ! {
             let execve = |arguments| unsafe { sys::syscall(libc::SYS_execve, arguments) };
             let error = arguments.run_natively(&ledger, reason, execve);
             // As `execvp` does, take a file of no known format for a script.
-            if handoff.is_root
+            if handoff.is_root()
                 && error.0 == libc::ENOEXEC
                 && let Ok(Resolved::Followed(shell)) = load::resolve(&invocation.through_shell(path))
             {
@@ -59,7 +60,7 @@ pub fn main() -> ! {
         }
         Err(error) => error,
     };
-    if !handoff.is_root {
+    if !handoff.is_root() {
         give_up(&ledger, &name, io::Error::from(error));
     }
     ledger.add(Word::StartError, error.0.into());
@@ -75,10 +76,16 @@ fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {
     let text = |text: OsString| CString::new(text.into_vec()).expect("the kernel passes C strings");
     let mut arguments = std::env::args_os().skip(2).map(text);
     let mut next = || arguments.next().ok_or_else(|| io::Error::other("an argument is missing"));
-    let (handoff, path): (Handoff, _) = (serde_json::from_slice(next()?.as_bytes())?, next()?);
+    let (mut handoff, path): (Handoff, _) = (serde_json::from_slice(next()?.as_bytes())?, next()?);
     let wrapped = std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(VARIABLE_PREFIX.as_bytes()));
     let environment = wrapped.map(|(_, entry)| text(entry)).collect();
-    let ledger = Ledger::open(&handoff.folder)?;
+    let file = match handoff.ledger {
+        // SAFETY: the engine before left it open for this one alone.
+        Some(descriptor) => unsafe { File::from_raw_fd(descriptor) },
+        None => Ledger::file(&handoff.folder)?,
+    };
+    let ledger = Ledger::map(&file)?;
+    handoff.spare_ledger = syscall::spare_ledger(&handoff.folder, &file);
     Ok((handoff, ledger, Invocation { path, arguments: arguments.collect(), environment }))
 }
 
@@ -104,7 +111,7 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
     };
     let (translator, start) = prepare().unwrap_or_else(|error| give_up(&ledger, &executable, error));
     for descriptor in handoff.closed {
-        // SAFETY: the engine holds no descriptor by now.
+        // SAFETY: none of these is the engine's.
         unsafe { libc::close(descriptor) };
     }
     meter::allow_workers();
@@ -113,6 +120,7 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
     let (translator, world) = (Mutex::new(translator), World::default());
     let engine = &*Box::leak(Box::new(Engine { settings, folder, ledger, executable, translator, code, world }));
     let process = Process::new(signal::Actions::take_over(handoff.ignores_broken_pipes), comm, handoff.seed);
+    let process = Process { spare_ledger: handoff.spare_ledger.unwrap_or(-1).into(), ..process };
     let seat = Seat::new(engine, Arc::new(process)).unwrap_or_else(|errno| engine.give_up(io::Error::from(errno)));
     seat.context.set(Reg::RSP, start.stack.stack_pointer);
     seat.context.blocked.store(blocked, std::sync::atomic::Ordering::Relaxed);

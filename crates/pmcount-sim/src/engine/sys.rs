@@ -2,6 +2,7 @@
 
 use std::arch::asm;
 use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -125,6 +126,23 @@ pub fn wake_all(word: &AtomicU32) {
 pub fn thread_id() -> i32 {
     // SAFETY: the call has no effect.
     unsafe { syscall(libc::SYS_gettid, []) }.unwrap_or(0) as i32
+}
+
+/// A copy of `descriptor` by `F_DUPFD` or `F_DUPFD_CLOEXEC`.
+pub fn duplicate(descriptor: i32, command: i32, lowest: u64) -> SysResult<OwnedFd> {
+    // SAFETY: the new descriptor has no other owner.
+    unsafe {
+        syscall(libc::SYS_fcntl, [descriptor as u64, command as u64, lowest])
+            .map(|copy| OwnedFd::from_raw_fd(copy as i32))
+    }
+}
+
+pub fn status(descriptor: i32) -> SysResult<libc::stat> {
+    // SAFETY: the structure is plain integers, and only it is written.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        syscall(libc::SYS_fstat, [descriptor as u64, address_of_mut(&mut status)]).map(|_| status)
+    }
 }
 
 /// The soft limit on a resource.

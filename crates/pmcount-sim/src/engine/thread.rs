@@ -9,7 +9,7 @@ use super::context::Context;
 use super::process::Process;
 use super::signal::{self, AltStack, Fault};
 use super::syscall::ExecArguments;
-use super::translate::{Emulated, Exit, Obstacle, Reg};
+use super::translate::{Emulated, Exit, Obstacle, Reg, Translator};
 use super::world::Seat;
 use super::{Engine, complain, repeatable, scatter, switch, sys};
 use crate::model::Kind;
@@ -197,7 +197,7 @@ impl Thread {
     fn face(&mut self, obstacle: Obstacle) {
         const VSYSCALL_PAGE: u64 = 0xffff_ffff_ff60_0000;
         match obstacle {
-            Obstacle::Full => self.empty_code_cache(),
+            Obstacle::Full => self.empty_code_cache_if(|translator| translator.cache.is_full()),
             Obstacle::Unsupported(reason) => self.engine.give_up(reason),
             Obstacle::NotCode { address, .. } if address & !0xfff == VSYSCALL_PAGE => {
                 self.engine.give_up("it calls the vsyscall page")
@@ -213,9 +213,9 @@ impl Thread {
         }
     }
 
-    fn empty_code_cache(&self) {
+    pub fn empty_code_cache_if(&self, is_needed: impl FnOnce(&mut Translator) -> bool) {
         let stopped = self.engine.world.stop(&self.seat);
-        if self.engine.translator().cache.is_full() {
+        if is_needed(&mut self.engine.translator()) {
             let seats = stopped.seats();
             for seat in &seats {
                 seat.attribute();

@@ -100,13 +100,14 @@ fn a_pipeline_keeps_its_environment() {
 
 #[test]
 #[ignore = "needs root and setpriv"]
-fn another_users_program_runs_natively_and_is_not_counted() {
+fn another_users_programs_are_counted_or_run_natively() {
     // SAFETY: this only asks.
     if unsafe { libc::geteuid() } != 0 {
         return eprintln!("skipped: only root can become another user");
     }
-    let guest = Guest::new("/usr/bin/setpriv", &["--reuid", "65534", "id", "-u"]);
-    let (seen, outcome) = guest.simulated(simulation(CounterSet::EXACT));
+    assert_same(&Guest::new("/usr/bin/setpriv", &["--reuid", "65534", "env", "env", "id", "-u"]));
+    let half_way = Guest::new("/usr/bin/setpriv", &["--euid", "65534", "id", "-u"]);
+    let (seen, outcome) = half_way.simulated(simulation(CounterSet::EXACT));
     assert!(seen.output == "65534\n" && matches!(outcome.gap, Some(Gap::Unfollowed(_))), "{seen:?}");
 }
 

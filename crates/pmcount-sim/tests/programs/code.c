@@ -29,6 +29,14 @@ CASE(code_is_rewritten_between_protections) {
     }
 }
 
+CASE(code_is_written_through_proc) {
+    unsigned char *code = pages(1, PROT_READ | PROT_WRITE);
+    emit(code, 0), mprotect(code, 4096, PROT_READ | PROT_EXEC);
+    printf("%d\n", run(code));
+    int memory = open("/proc/self/mem", O_RDWR);
+    for (int i = 1; i < 4 && pwrite(memory, &i, 4, (off_t)(code + 1)) == 4; i++) printf("%d\n", run(code));
+}
+
 CASE(code_is_mapped_over_and_moved) {
     unsigned char *code = pages(2, ALL_ACCESS);
     for (int i = 0; i < 50; i++) {

@@ -58,6 +58,22 @@ CASE(a_group_counts_together) {
     CHECK(close(member) == 0 && read(leader, &group, sizeof group) == sizeof group - 16 && group.count == 1);
 }
 
+CASE(a_software_event_leads) {
+    int first = OPEN(-1, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS, .disabled = 1,
+                     .read_format = PERF_FORMAT_GROUP);
+    if (first == -1) return (void)fputs("skipped: this kernel gives no software events\n", stderr);
+    int leader = dup(first);
+    CHECK(close(first) == 0 && OPEN(leader, INSTRUCTIONS) != -1);
+    volatile char *memory = pages(100, PROT_READ | PROT_WRITE);
+    spin(50000);
+    ioctl(leader, PERF_EVENT_IOC_ENABLE, 0), spin(100000);
+    for (int page = 0; page < 100; page++) memory[4096 * page] = 1;
+    ioctl(leader, PERF_EVENT_IOC_DISABLE, 0), spin(50000);
+    struct { uint64_t count, faults, instructions; } group;
+    CHECK(read(leader, &group, sizeof group) == sizeof group && group.count == 2);
+    CHECK(group.faults > 0 && ABOUT(group.instructions, 200000));
+}
+
 static uint64_t __attribute__((noipa)) by_rdpmc(volatile struct perf_event_mmap_page *page) {
     for (;;) {
         uint32_t sequence = page->lock, low, high;

@@ -1,5 +1,6 @@
 #include "cases.h"
 #include <dirent.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
@@ -118,6 +119,20 @@ CASE(the_process_knows_itself) {
     show_file("/proc/self/comm"), show_file("/proc/self/cmdline");
 }
 
+// Enough work for the models to be given a thread.
+static void work(void) {
+    volatile char *memory = pages(256, PROT_READ);
+    for (int i = 0; i < 1000000; i++) (void)memory[i * 4160L % (256 * 4096)];
+}
+CASE(a_busy_process_has_one_thread) {
+    char line[256];
+    work();
+    for (FILE *status = fopen("/proc/self/status", "r"); fgets(line, sizeof line, status);)
+        if (strncmp(line, "Threads:", 8) == 0) fputs(line, stdout);
+    work();
+    printf("%d\n", unshare(CLONE_THREAD));
+}
+
 CASE(the_first_thread_knows_its_stack) {
     pthread_attr_t attributes;
     char *low;
@@ -132,6 +147,12 @@ CASE(the_heap_grows_and_shrinks) {
     CHECK(sbrk(-(1 << 24)) == start + (1 << 24) && sbrk(1 << 24) == start && start[1 << 23] == 0);
     char *moved = mremap(memset(pages(2, PROT_READ | PROT_WRITE), 3, 8192), 8192, 1 << 26, MREMAP_MAYMOVE);
     CHECK(moved != MAP_FAILED && moved[8191] == 3 && moved[8192] == 0);
+}
+
+CASE(locking_memory_takes_little) {
+    struct rusage before, after;
+    getrusage(RUSAGE_SELF, &before), mlockall(MCL_CURRENT), getrusage(RUSAGE_SELF, &after);
+    CHECK(after.ru_maxrss - before.ru_maxrss < 100 << 10);
 }
 
 CASE(few_descriptors_are_enough) {

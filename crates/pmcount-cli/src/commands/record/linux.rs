@@ -209,6 +209,11 @@ fn simulate(arguments: &Arguments, events: &[Event]) -> Result<(Written, Option<
     let written =
         simulated::write(file, &outcome.profiles, &columns, with_stacks).with_context(|| arguments.cannot_write())?;
     destination.claim().with_context(|| arguments.cannot_write())?;
+    if outcome.profiles.iter().any(|profile| profile.has_shortened_paths) {
+        warn(
+            "there were too many call paths to keep: those with under a millionth of the count lack their innermost calls",
+        );
+    }
     if let Some(gap) = &outcome.gap {
         warn(format!("the recording is incomplete: {gap}"));
     }

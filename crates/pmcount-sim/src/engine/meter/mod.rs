@@ -103,6 +103,13 @@ impl Meter {
         }
     }
 
+    /// Ends the thread that runs the models, which a guest must not find among its own. Another starts when needed.
+    pub fn dismiss_worker(&mut self) {
+        if let Some(trace) = &mut self.trace {
+            trace.dismiss_worker();
+        }
+    }
+
     /// In a forked child, forgets what the parent counted and the worker that stayed with it.
     pub fn start_child(&mut self, context: &ContextPages) {
         if let Some(trace) = &mut self.trace {

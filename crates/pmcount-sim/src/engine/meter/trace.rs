@@ -11,7 +11,7 @@ use super::attribution::Tally;
 use crate::Attribution;
 use crate::engine::context::Context;
 use crate::engine::signal;
-use crate::engine::sys::{PAGE, Pages, READ_WRITE, SysResult, lock};
+use crate::engine::sys::{self, PAGE, Pages, READ_WRITE, SysResult, lock};
 use crate::engine::translate::Plan;
 use crate::handoff::Settings;
 use crate::model::{Counts, Model};
@@ -19,7 +19,7 @@ use crate::model::{Counts, Model};
 const BUFFER_SIZE: u64 = 256 << 10;
 const BUFFERS: u64 = 8;
 const STRIDE: u64 = BUFFER_SIZE + PAGE;
-/// Short programs stay single-threaded, as some system calls require.
+/// Short programs are not worth a thread.
 const BUFFERS_BEFORE_WORKER: u64 = 8;
 
 static SPARE_CORES: AtomicI32 = AtomicI32::new(0);
@@ -64,7 +64,9 @@ impl Replayer {
 
 struct Worker {
     full: Sender<u64>,
-    replayed: Receiver<()>,
+    /// It answers each buffer with its thread's id.
+    replayed: Receiver<i32>,
+    thread_id: i32,
     /// Buffers sent and not known to be replayed.
     backlog: u64,
 }
@@ -75,19 +77,20 @@ impl Worker {
         let ((full, buffers), (done, replayed), replayer) = (channel::<u64>(), channel(), replayer.clone());
         let work = move || {
             signal::block_all();
+            let id = sys::thread_id();
             for start in buffers {
                 // SAFETY: the buffer is full, and its owner waits for word before it reuses or frees it.
                 unsafe { lock(&replayer).replay(start, start + BUFFER_SIZE) };
-                let _ = done.send(());
+                let _ = done.send(id);
             }
         };
         signal::spawn_host_thread(work).ok()?;
-        Some(Self { full, replayed, backlog: 0 })
+        Some(Self { full, replayed, thread_id: 0, backlog: 0 })
     }
 
     fn wait_until_backlog(&mut self, most: u64) {
         while self.backlog > most {
-            self.replayed.recv().expect("the worker outlives its channel");
+            self.thread_id = self.replayed.recv().expect("the worker outlives its channel");
             self.backlog -= 1;
         }
     }
@@ -169,6 +172,19 @@ impl Trace {
             unsafe { replayer.replay(self.start, end) };
         }
         replayer
+    }
+
+    /// Returns once the kernel no longer counts the worker's thread, which is later than `join` would.
+    pub fn dismiss_worker(&mut self) {
+        self.filled = 0;
+        let Some(mut worker) = self.worker.take() else { return };
+        worker.wait_until_backlog(0);
+        let thread = [std::process::id().into(), worker.thread_id as u64, 0];
+        drop(worker);
+        // SAFETY: signal 0 only asks.
+        while unsafe { sys::syscall(libc::SYS_tgkill, thread) }.is_ok() {
+            std::thread::sleep(std::time::Duration::from_micros(20));
+        }
     }
 
     /// In a forked child. The trace was drained before the fork.

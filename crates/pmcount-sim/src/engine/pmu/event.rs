@@ -21,7 +21,7 @@ pub enum Source {
     /// An index into [`EVENTS`], which is also the index for `rdpmc`.
     Simulated(usize),
     Dummy,
-    /// A software event in a simulated group. Its descriptor is the kernel's.
+    /// A software event that may share a group with simulated ones. Its descriptor is the kernel's.
     Kernel,
 }
 
@@ -39,7 +39,7 @@ pub struct Event {
     /// Its value and its time while it is not active; while it is, what to add to the threads' totals.
     value: u64,
     time: u64,
-    descriptor: i32,
+    pub descriptor: i32,
     page: Option<Pages>,
 }
 

@@ -104,6 +104,8 @@ impl Thread {
         };
         let seat = self.seat_of(thread).filter(|_| cpu == -1);
         let is_dummy = attributes.config == u64::from(perf::PERF_COUNT_SW_DUMMY);
+        let may_lead = group == -1 && seat.is_some() && is_plain(&attributes, period);
+        let stays_here = attributes.inherit() | attributes.enable_on_exec() == 0;
         let source = match attributes.type_ {
             pmcount::perf::SIMULATOR_QUERY => {
                 return self.answer_query(config1 as u32, attributes.config, closes_on_exec);
@@ -112,10 +114,10 @@ impl Thread {
                 Source::Simulated(self.simulated(attributes.type_, attributes.config)?)
             }
             // It is what libraries lead their groups with.
-            perf::PERF_TYPE_SOFTWARE if is_dummy && group == -1 && seat.is_some() && is_plain(&attributes, period) => {
-                Source::Dummy
+            perf::PERF_TYPE_SOFTWARE if is_dummy && may_lead => Source::Dummy,
+            perf::PERF_TYPE_SOFTWARE | perf::PERF_TYPE_TRACEPOINT if leader.is_some() || may_lead && stays_here => {
+                Source::Kernel
             }
-            perf::PERF_TYPE_SOFTWARE | perf::PERF_TYPE_TRACEPOINT if leader.is_some() => Source::Kernel,
             perf::PERF_TYPE_SOFTWARE | perf::PERF_TYPE_TRACEPOINT | perf::PERF_TYPE_BREAKPOINT => {
                 return self.pass(call);
             }
@@ -130,7 +132,7 @@ impl Thread {
             return Err(Errno(libc::EOPNOTSUPP));
         }
         if group != -1 && leader.is_none() {
-            return Err(Errno(libc::EBADF));
+            return Err(sys::status(group).err().unwrap_or(INVALID));
         }
         if attributes.read_format >= perf::PERF_FORMAT_MAX.into() {
             return Err(INVALID);
@@ -246,6 +248,11 @@ impl Thread {
                 }
             },
         );
+    }
+
+    /// One of an event's descriptors is closed, and `copy` is left.
+    pub(super) fn move_event(&self, id: u64, copy: i32) {
+        lock(&self.process().pmu).events.entry(id).and_modify(|event| event.descriptor = copy);
     }
 
     /// The members of a group whose leader is closed go on alone.

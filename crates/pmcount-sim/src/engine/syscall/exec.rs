@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use super::Call;
 use super::files::names_own_executable;
@@ -55,12 +55,7 @@ fn path_at(folder: i32, path: CString, flags: i32) -> SysResult<(CString, Option
     if folder == libc::AT_FDCWD || path.as_bytes().starts_with(b"/") {
         return Ok((path, None));
     }
-    // SAFETY: the new descriptor has no other owner.
-    let duplicate = || unsafe {
-        sys::syscall(libc::SYS_fcntl, [folder as u64, libc::F_DUPFD as u64, 3])
-            .map(|copy| OwnedFd::from_raw_fd(copy as i32))
-    };
-    let copy = (!survives_exec(folder)).then(duplicate).transpose()?;
+    let copy = (!survives_exec(folder)).then(|| sys::duplicate(folder, libc::F_DUPFD, 3)).transpose()?;
     let mut whole = std::path::PathBuf::from(format!("/dev/fd/{}", copy.as_ref().map_or(folder, AsRawFd::as_raw_fd)));
     if !path.is_empty() {
         whole.push(load::path(&path));
@@ -84,12 +79,13 @@ impl Thread {
             Resolved::Followed(_) => None,
             Resolved::Native { reason, .. } => Some(reason),
         };
-        if !Ledger::survives_exec(&self.engine.folder) {
-            native_because =
-                Some("as another user, or in another root, it cannot reach the simulator's scratch folder");
+        let ledger = native_because.is_none().then(|| self.ledger_for(&invocation.path)).flatten();
+        if ledger.is_none() {
+            native_because
+                .get_or_insert("as another user, or in another root, it cannot reach the simulator's scratch folder");
         }
-        if native_because.is_none() {
-            let through_engine = self.through_engine(&invocation, borrowed.as_ref())?;
+        if let Some(ledger) = ledger {
+            let through_engine = self.through_engine(&invocation, &ledger, borrowed.as_ref())?;
             match self.replace_program(through_engine, None) {
                 error @ (NOT_STARTED | RESTART) => return Err(error),
                 _ => native_because = Some("the simulator cannot be started from there, or with so many arguments"),
@@ -98,11 +94,17 @@ impl Thread {
         Err(self.replace_program(invocation, native_because))
     }
 
-    fn through_engine(&self, invocation: &Invocation, borrowed: Option<&OwnedFd>) -> io::Result<Invocation> {
+    fn through_engine(
+        &self,
+        invocation: &Invocation,
+        ledger: &OwnedFd,
+        borrowed: Option<&OwnedFd>,
+    ) -> io::Result<Invocation> {
         let handoff = Handoff {
             settings: self.engine.settings,
             folder: self.engine.folder.clone(),
-            is_root: false,
+            ledger: Some(ledger.as_raw_fd()),
+            spare_ledger: None,
             ignores_broken_pipes: lock(&self.process().actions).ignores(libc::SIGPIPE),
             closed: (0..3).filter(|&stream| !survives_exec(stream)).chain(borrowed.map(AsRawFd::as_raw_fd)).collect(),
             seed: self.process().next_seed(),

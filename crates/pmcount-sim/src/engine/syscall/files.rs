@@ -43,12 +43,7 @@ pub fn memory_file(contents: &[u8], closes_on_exec: bool) -> SysResult<File> {
 fn may_wait(descriptor: i32) -> SysResult<bool> {
     /// `/dev/zero` and the like.
     const MEMORY_DEVICES: u32 = 1;
-    // SAFETY: the structure is plain integers, and only it is written.
-    let status = unsafe {
-        let mut status: libc::stat = std::mem::zeroed();
-        sys::syscall(libc::SYS_fstat, [descriptor as u64, sys::address_of_mut(&mut status)])?;
-        status
-    };
+    let status = sys::status(descriptor)?;
     Ok(status.st_mode & libc::S_IFMT != libc::S_IFREG && libc::major(status.st_rdev) != MEMORY_DEVICES)
 }
 
@@ -133,10 +128,16 @@ impl Thread {
     fn forget_descriptors(&self, closed: RangeInclusive<i32>) {
         let mut descriptors = lock(&self.process().descriptors);
         let event = |(_, special)| if let Special::Event(id) = special { Some(id) } else { None };
-        let mut events: Vec<_> = descriptors.extract_if(closed, |_, _| true).filter_map(event).collect();
-        events.retain(|&id| !descriptors.values().any(|&other| other == Special::Event(id)));
+        let events: Vec<_> = descriptors.extract_if(closed, |_, _| true).filter_map(event).collect();
+        let copy_of = |id| descriptors.iter().find(|(_, other)| **other == Special::Event(id)).map(|(&copy, _)| copy);
+        let copies: Vec<_> = events.into_iter().map(|id| (id, copy_of(id))).collect();
         drop(descriptors);
-        events.into_iter().for_each(|id| self.close_event(id));
+        for (id, copy) in copies {
+            match copy {
+                Some(copy) => self.move_event(id, copy),
+                None => self.close_event(id),
+            }
+        }
     }
 
     pub fn executable(&self) -> CString {
@@ -158,6 +159,12 @@ impl Thread {
         if names_own("maps", path) {
             return Ok(memory_file(&self.guest_mappings()?, true)?.into_raw_fd() as u64);
         }
+        if names_own("mem", path) {
+            return self.pass(call).inspect(|&descriptor| self.expect_writes_through(descriptor as i32));
+        }
+        if ["stat", "status", "task", "task/"].iter().any(|file| names_own(file, path)) {
+            return self.pass_alone(call);
+        }
         if !self.engine.settings.repeatable {
             return self.pass(call);
         }
@@ -169,6 +176,14 @@ impl Thread {
             lock(&self.process().descriptors).insert(descriptor as i32, Special::Random);
         }
         Ok(descriptor)
+    }
+
+    /// Some JIT compilers patch code through `/proc/self/mem`, whatever its protection.
+    fn expect_writes_through(&self, descriptor: i32) {
+        // SAFETY: this only asks.
+        if unsafe { libc::fcntl(descriptor, libc::F_GETFL) } & libc::O_ACCMODE != libc::O_RDONLY {
+            self.empty_code_cache_if(|translator| !std::mem::replace(&mut translator.space.is_all_writable, true));
+        }
     }
 
     /// `/proc/self/maps` without the engine's lines. Every Rust program parses it as it starts, and their random

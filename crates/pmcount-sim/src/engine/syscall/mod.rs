@@ -3,6 +3,7 @@
 mod clone;
 mod exec;
 mod files;
+mod identity;
 mod lifetime;
 mod memory;
 mod signals;
@@ -11,6 +12,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 pub use exec::ExecArguments;
 pub use files::{Descriptors, Special, memory_file};
+pub use identity::spare_ledger;
 use libc::*;
 
 use super::switch::{self, ARCH_GET_FS, ARCH_GET_GS, ARCH_SET_FS, ARCH_SET_GS, NOT_STARTED, RESTART};
@@ -64,6 +66,10 @@ impl Thread {
                 self.change_memory(call)
             }
             SYS_madvise => self.advise(call),
+            // Otherwise all of the engine's address space would be filled.
+            SYS_mlockall if call.int(0) & (MCL_CURRENT | MCL_FUTURE) != 0 => {
+                self.pass(Call { arguments: [first | MCL_ONFAULT as u64, 0, 0, 0, 0, 0], ..call })
+            }
 
             SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork => self.clone_task(call),
             SYS_execve | SYS_execveat => self.exec(call),
@@ -73,6 +79,8 @@ impl Thread {
                 self.clear_id_at = first;
                 Ok(sys::thread_id() as u64)
             }
+            SYS_setuid | SYS_setreuid | SYS_setresuid => self.change_user(call),
+            SYS_unshare | SYS_setns => self.pass_alone(call),
             SYS_arch_prctl => self.arch_prctl(call),
             // The kernel would look for the guest's critical sections at the addresses of translated code.
             SYS_rseq => Err(Errno(ENOSYS)),
@@ -125,6 +133,12 @@ impl Thread {
         let result = unsafe { switch::interruptible_syscall(call.number, &call.arguments) };
         self.resume();
         result
+    }
+
+    /// Passes a call whose outcome depends on what other threads the process has.
+    fn pass_alone(&self, call: Call) -> SysResult {
+        self.seat.meter().dismiss_worker();
+        self.pass(call)
     }
 
     /// Passes a call in which the thread may well be killed, or outlive the command.

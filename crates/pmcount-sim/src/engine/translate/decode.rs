@@ -138,7 +138,8 @@ impl GuestBlock {
         let available = guest::read_some(start, &mut self.bytes[..wanted]);
 
         (self.start, self.line_fetched, self.mapping) = (start, line_fetched, region.mapping);
-        self.changeable = region.is_changeable() || next.is_some_and(|(_, next)| next.is_changeable());
+        self.changeable =
+            space.is_all_writable || region.is_changeable() || next.is_some_and(|(_, next)| next.is_changeable());
         match self.decode(space, available) {
             Err(_) if !self.steps.is_empty() => {}
             Err(Some(obstacle)) => return Err(obstacle),
