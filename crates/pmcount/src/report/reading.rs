@@ -17,8 +17,8 @@ pub fn from_json<T: DeserializeOwned + Send>(json: &[u8]) -> serde_json::Result<
         T::deserialize(&mut parser).and_then(|parsed| parser.end().map(|()| parsed))
     };
     match depth(json) {
-        ..=SHALLOW => parse(),
-        ..=DEEPEST => std::thread::scope(|scope| {
+        ..SHALLOW => parse(),
+        SHALLOW..=DEEPEST => std::thread::scope(|scope| {
             let parser = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, parse);
             parser.map_err(Error::custom)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         }),
