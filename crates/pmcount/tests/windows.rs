@@ -29,7 +29,7 @@ fn hardware_events_count_or_say_why_not_and_time_always_counts() {
     let span = counters.begin();
     assert!(pmcount::cpu::run_instructions(2_000_000));
     let counts = span.end();
-    assert!(counts.value("time").unwrap() > 0 && counts.value("task-clock").is_some());
+    assert!(counts.value("time").unwrap() > 0 && counts.value("task-clock") != Some(0));
     match counts.value("instructions") {
         Some(instructions) => assert!(instructions > 1_900_000, "{instructions}"),
         None => assert!(counts.get("instructions").unwrap().reason.unwrap().contains("; "), "a cause and a cure"),

@@ -5,8 +5,7 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use perf_event_open_sys::{ioctls, perf_event_open};
-
+use super::abi::{ioctls, perf_event_open};
 use super::{bindings, perf_event_attr};
 use crate::reading::{Reading, Unreadable};
 

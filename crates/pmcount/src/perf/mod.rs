@@ -1,5 +1,8 @@
 //! Linux's `perf_event` interface: opening events, explaining refusals, and counting for other threads and CPUs.
 
+#[cfg(any(target_arch = "arm", test))]
+#[cfg_attr(test, allow(dead_code))]
+mod abi_arm;
 mod descriptor;
 mod refusal;
 mod seccomp;
@@ -7,8 +10,12 @@ mod watch;
 
 use std::io;
 
+pub use abi::bindings::{self, perf_event_attr};
+#[cfg(target_arch = "arm")]
+use abi_arm as abi;
 pub use descriptor::{Descriptor, Target, lift_descriptor_budget};
-pub use perf_event_open_sys::bindings::{self, perf_event_attr};
+#[cfg(not(target_arch = "arm"))]
+use perf_event_open_sys as abi;
 pub use refusal::{Access, explain, never_scheduled};
 pub use watch::{Following, Snapshot, Watch, threads_of};
 

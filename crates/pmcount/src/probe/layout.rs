@@ -115,6 +115,9 @@ impl Layout {
         };
         let value = match self.feeds[slot] {
             Feed::Time => time()?,
+            Feed::CpuTime if blank.status == Status::Estimated && cpu_time()? == 0 => {
+                return Err(Absence::not_counted("it is below the scheduler's tick; measure for longer"));
+            }
             Feed::CpuTime => cpu_time()?,
             Feed::WaitTime => time()? - cpu_time()?,
             Feed::Faults => unless(measured.accounting_lost).map(|()| tallies.faults)?,

@@ -1,0 +1,109 @@
+//! The part of the kernel's interface that the library uses, for 32-bit ARM, which `perf-event-open-sys` lacks. It has
+//! that crate's names, and the test compares the two.
+#![allow(non_camel_case_types, non_snake_case, missing_docs, reason = "the kernel's names")]
+
+/// # Safety
+/// `attr` points to live attributes.
+pub unsafe fn perf_event_open(
+    attr: *mut bindings::perf_event_attr,
+    thread: i32,
+    cpu: i32,
+    leader: i32,
+    flags: libc::c_ulong,
+) -> i32 {
+    // SAFETY: the caller's promise.
+    unsafe { libc::syscall(libc::SYS_perf_event_open, attr, thread, cpu, leader, flags) as i32 }
+}
+
+pub mod ioctls {
+    macro_rules! requests {
+        ($($name:ident($argument:ty) = $request:expr;)*) => {$(
+            /// # Safety
+            /// The argument is what the request expects.
+            pub unsafe fn $name(fd: i32, argument: $argument) -> i32 {
+                // SAFETY: the caller's promise.
+                unsafe { libc::ioctl(fd, $request, argument) }
+            }
+        )*};
+    }
+
+    requests! {
+        ENABLE(u32) = libc::_IO(b'$'.into(), 0);
+        REFRESH(i32) = libc::_IO(b'$'.into(), 2);
+        ID(*mut u64) = libc::_IOR::<*mut u64>(b'$'.into(), 7);
+    }
+}
+
+pub mod bindings {
+    pub const PERF_TYPE_HARDWARE: u32 = 0;
+    pub const PERF_COUNT_HW_INSTRUCTIONS: u32 = 1;
+    pub const PERF_FORMAT_TOTAL_TIME_ENABLED: u32 = 1;
+    pub const PERF_FORMAT_TOTAL_TIME_RUNNING: u32 = 2;
+    pub const PERF_FORMAT_GROUP: u32 = 8;
+    pub const PERF_FLAG_FD_CLOEXEC: u32 = 8;
+
+    #[derive(Clone, Copy, Default)]
+    #[repr(C)]
+    pub struct perf_event_attr {
+        pub type_: u32,
+        pub size: u32,
+        pub config: u64,
+        pub sample_period: u64,
+        pub sample_type: u64,
+        pub read_format: u64,
+        pub flags: u64,
+        pub wakeup_and_breakpoint: u64,
+        pub config1: u64,
+        pub config2: u64,
+        pub sampling_details: [u64; 7],
+        pub config3: u64,
+    }
+
+    macro_rules! flags {
+        ($($setter:ident = $bit:literal,)*) => {
+            impl perf_event_attr {$(
+                pub fn $setter(&mut self, on: u64) {
+                    self.flags = self.flags & !(1 << $bit) | on << $bit;
+                }
+            )*}
+
+            #[cfg(all(test, target_arch = "x86_64"))]
+            #[test]
+            fn the_layout_is_that_of_the_generated_bindings() {
+                use perf_event_open_sys::bindings as generated;
+                $({
+                    let mut own = perf_event_attr { config: 1, read_format: 2, config3: 3, ..Default::default() };
+                    let mut theirs = generated::perf_event_attr { config: 1, read_format: 2, config3: 3, ..Default::default() };
+                    (own.sample_period, own.config1, own.config2) = (4, 5, 6);
+                    (theirs.sample_period, theirs.config1, theirs.config2) = (4, 5, 6);
+                    own.$setter(1);
+                    theirs.$setter(1);
+                    // SAFETY: both are plain integers without padding, and theirs is no shorter.
+                    unsafe { assert_eq!(std::mem::transmute_copy::<_, [u64; 17]>(&own), std::mem::transmute_copy::<_, [u64; 17]>(&theirs)) };
+                })*
+                assert_eq!(std::mem::offset_of!(perf_event_mmap_page, lock), std::mem::offset_of!(generated::perf_event_mmap_page, lock));
+                assert_eq!(std::mem::offset_of!(perf_event_mmap_page, data_head), std::mem::offset_of!(generated::perf_event_mmap_page, data_head));
+            }
+        };
+    }
+
+    flags! {
+        set_disabled = 0,
+        set_inherit = 1,
+        set_pinned = 2,
+        set_exclude_user = 4,
+        set_exclude_kernel = 5,
+        set_exclude_hv = 6,
+        set_enable_on_exec = 12,
+        set_exclude_guest = 20,
+        set_inherit_thread = 35,
+    }
+
+    #[repr(C)]
+    pub struct perf_event_mmap_page {
+        pub versions: [u32; 2],
+        pub lock: u32,
+        pub counter_and_times: [u32; 253],
+        pub data_head: u64,
+    }
+}
