@@ -162,6 +162,8 @@ impl Powercap {
         if !labels.is_empty() {
             let followed = Arc::downgrade(&zones);
             let follow = move || {
+                // Opening has just read them.
+                std::thread::sleep(POLLING);
                 while followed.upgrade().map(|zones| poll(&zones)).is_some() {
                     std::thread::sleep(POLLING);
                 }
