@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{DIRECT, Readings};
-use crate::once::Once;
+use crate::once::OnceList;
 use crate::probe::late::Pending;
 use crate::probe::{Feed, Figure, Layout, Measured, Tallies};
 use crate::reading::{Reading, Unreadable, fill};
@@ -26,16 +26,8 @@ pub(super) struct Description {
 impl Description {
     /// A copy that lives for ever, so that ending a span touches no reference count. Equal ones are kept once.
     pub fn interned(&self) -> &'static Self {
-        struct Link(Description, Once<Link>);
-        static FIRST: Once<Link> = Once::new();
-        let mut place = &FIRST;
-        loop {
-            let Link(known, next) = place.get_or_init(|| Link(self.clone(), Once::new()));
-            if known == self {
-                return known;
-            }
-            place = next;
-        }
+        static ALL: OnceList<Description> = OnceList::new();
+        ALL.find_or_push(|known| known == self, || self.clone())
     }
 }
 
