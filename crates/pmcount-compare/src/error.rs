@@ -5,6 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 
 /// Why there is no comparison. The text names the cause and the cure.
+///
+/// ```
+/// let refusal = pmcount_compare::Script::split("app > log").unwrap_err();
+/// assert!(refusal.to_string().contains("add --shell"));
+/// ```
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A command cannot be split into words.

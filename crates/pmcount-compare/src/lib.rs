@@ -1,16 +1,6 @@
-//! Compares commands: whether one is slower, why, and on which line.
+//! Compares commands: whether one is slower, why, and on which line. Start at [`compare`].
 //!
 //! A program that lets this crate simulate must call [`pmcount_sim::enter`] first in `main`.
-//!
-//! ```no_run
-//! use pmcount_compare::{Contender, Plan, Script};
-//!
-//! let contender = |text| Script::split(text).map(Contender::new);
-//! let plan = Plan::new(vec![contender("./old input")?, contender("./new input")?])?;
-//! let report = pmcount_compare::compare(&plan, &mut |_| {})?;
-//! print!("{}", pmcount_compare::output::Terminal(&report));
-//! # Ok::<(), pmcount_compare::Error>(())
-//! ```
 
 mod diagnose;
 mod error;
@@ -32,6 +22,13 @@ use locate::Locator;
 use measure::Series;
 
 /// Runs the plan's commands, and compares each with the first. `progress` is told of each step.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// assert_eq!(report.comparisons[0].verdict, Verdict::Slower);
+/// print!("{}", output::Terminal(&report));
+/// # Ok::<(), Error>(())
+/// ```
 pub fn compare(plan: &Plan, progress: &mut dyn FnMut(Step)) -> Result<Report, Error> {
     if let Some(setup) = &plan.setup {
         progress(Step::Other("setting up"));

@@ -9,6 +9,14 @@ use pmcount_sim::model::Geometry;
 use crate::{Error, Script};
 
 /// One of the commands that are compared.
+///
+/// ```
+/// use pmcount_compare::{Contender, Script};
+///
+/// let clean = Contender { prepare: Some(Script::split("make clean")?), ..Contender::new(Script::split("make")?) };
+/// assert_eq!(clean.script.text(), "make");
+/// # Ok::<(), pmcount_compare::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Contender {
     /// What is measured.
@@ -25,6 +33,13 @@ impl Contender {
 }
 
 /// Where the counts of instructions, branches and misses come from.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// let instructions = report.commands[0].counts.iter().find(|it| it.count.event == "instructions").unwrap();
+/// assert_ne!(instructions.count.source, pmcount::Source::Simulated);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Counters {
     /// The PMU if there is one, and else the simulator.
@@ -37,6 +52,17 @@ pub enum Counters {
 }
 
 /// What to compare, and how.
+///
+/// ```
+/// use pmcount_compare::{Contender, Plan, Script};
+///
+/// let (old, new) = (Contender::new(Script::split("./old")?), Contender::new(Script::split("./new")?));
+/// assert!(Plan::new(vec![old.clone()]).is_err());
+/// let mut plan = Plan::new(vec![old, new])?;
+/// plan.events = pmcount::event::parse("instructions,branch-misses")?;
+/// plan.rounds = Some(30);
+/// # Ok::<(), pmcount_compare::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) contenders: Vec<Contender>,
@@ -91,6 +117,15 @@ impl Plan {
 }
 
 /// What a comparison is about to do.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// plan.rounds = Some(2);
+/// let mut rounds = Vec::new();
+/// compare(&plan, &mut |step| if let Step::Round { number, .. } = step { rounds.push(number) })?;
+/// assert_eq!(rounds, [1, 2]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub enum Step<'a> {
     /// A timed run of each command.

@@ -8,6 +8,12 @@ use crate::measure::{Series, Timing};
 use crate::{Contender, Kind};
 
 /// The result of a comparison.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// assert_eq!((report.commands.len(), report.comparisons.len()), (2, 1));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     /// In the order given.
@@ -21,6 +27,13 @@ pub struct Report {
 }
 
 /// One command's counts.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// let Measured { label, command, .. } = &report.commands[1];
+/// assert_eq!(format!("{label}: {command}"), "B: sleep 0.1");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Measured {
     /// What the sentences call it: A, B and so on.
@@ -34,6 +47,13 @@ pub struct Measured {
 }
 
 /// A count, which is the mean of its runs.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// let time = &report.commands[1].counts[0];
+/// assert!(time.spread.unwrap().min > 100e6);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Measurement {
     /// The mean, or why there is none.
@@ -45,6 +65,14 @@ pub struct Measurement {
 }
 
 /// One command against the baseline.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// let comparison = &report.comparisons[0];
+/// assert!(comparison.ratio > 1.0);
+/// assert_eq!(comparison.sides(), Some([0, 1]));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Comparison {
     /// A position in [`Report::commands`].
@@ -71,6 +99,13 @@ pub struct Comparison {
 }
 
 /// How one count differs.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// let change = &report.comparisons[0].changes[0];
+/// assert!(change.event == "time" && change.differs);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Change {
     /// As in the counts.
@@ -86,6 +121,13 @@ pub struct Change {
 }
 
 /// A reason for a gap in time.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// let cause = &report.comparisons[0].causes[0];
+/// assert_eq!((cause.kind, cause.event.as_str()), (Kind::Waiting, "wait-time"));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Cause {
     /// The event that shows it, named as in the counts.
@@ -110,6 +152,13 @@ pub struct Cause {
 }
 
 /// Where in the slower command something arises.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// let whereabouts = &report.comparisons[0].causes[0].whereabouts;
+/// assert!(!whereabouts.location_method.is_empty());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Whereabouts {
     /// Strongest first.
@@ -125,6 +174,15 @@ pub struct Whereabouts {
 }
 
 /// A line of the user's code.
+///
+/// ```
+#[doc = include_str!("example.md")]
+/// for Location { function, extra, count, .. } in &report.comparisons[0].causes[0].whereabouts.locations {
+///     println!("{function} waits {extra} ns longer");
+///     assert!(extra <= count);
+/// }
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Location {
     /// The function that the line is written in.

@@ -1,47 +1,62 @@
 //! A command as the user wrote it, and the words that it stands for.
 
+use std::ffi::{OsStr, OsString};
 use std::process::Command;
+
+use bstr::{ByteSlice, ByteVec};
 
 use crate::Error;
 
 /// These join or redirect commands. Passed on as arguments, they would time something else than was meant.
-const OPERATORS: &str = "|&;<>";
+const OPERATORS: &[u8] = b"|&;<>";
 /// A shell would expand words with these. Programs also take them literally.
-const EXPANSIONS: &str = "$`*";
+const EXPANSIONS: &[u8] = b"$`*";
 
 /// One command line.
+///
+/// ```
+/// use pmcount_compare::Script;
+///
+/// assert_eq!(Script::split("LEVEL=3 './my app' input")?.text(), "LEVEL=3 './my app' input");
+/// assert!(Script::split("sort input | uniq").is_err());
+/// assert!(Script::in_shell("sort input | uniq", "sh").is_ok());
+/// # Ok::<(), pmcount_compare::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Script {
     text: String,
-    environment: Vec<(String, String)>,
-    program: String,
-    arguments: Vec<String>,
-    has_shell: bool,
+    environment: Vec<(OsString, OsString)>,
+    program: OsString,
+    arguments: Vec<OsString>,
+    /// What a shell is given after its arguments.
+    shell_line: Option<OsString>,
 }
 
 impl Script {
-    /// Splits `text` as a shell would, with its quotes and leading `NAME=value` words, but expands nothing. On
+    /// Splits `line` as a shell would, with its quotes and leading `NAME=value` words, but expands nothing. On
     /// Windows a backslash is an ordinary character.
-    pub fn split(text: &str) -> Result<Self, Error> {
-        let refuse = |problem: String| Error::Syntax { command: text.into(), problem };
-        let trimmed = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+    pub fn split(line: impl AsRef<OsStr>) -> Result<Self, Error> {
+        let text = line.as_ref().to_string_lossy().into_owned();
+        let refuse = |problem: String| Error::Syntax { command: text.clone(), problem };
+        let bytes = Vec::from_os_str_lossy(line.as_ref());
+        let trimmed = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_with(|end| "\r\n".contains(end));
         let escaped = if cfg!(windows) { escape_backslashes(trimmed) } else { trimmed.into() };
-        let mut words = shell_words::split(&escaped).map_err(|error| refuse(error.to_string()))?.into_iter().peekable();
-        if let Some(operator) = unquoted(&escaped).find(|&letter| OPERATORS.contains(letter)) {
+        let words = shlex::bytes::split(&escaped);
+        let words = words.ok_or_else(|| refuse("it ends inside quotes, or after a backslash".into()))?;
+        if let Some(operator) = first_unquoted(&escaped, OPERATORS) {
             return Err(refuse(format!("'{operator}' needs a shell; add --shell, or put it in quotes")));
         }
-        let mut environment = Vec::new();
-        while let Some(variable) = words.peek().and_then(|word| assignment(word)) {
-            environment.push(variable);
-            words.next();
-        }
+        let environment: Vec<_> = words.iter().map_while(|word| assignment(word)).collect();
+        let mut words = words[environment.len()..].iter().map(|word| word.to_os_str_lossy().into_owned());
         let program = words.next().ok_or_else(|| refuse("it names no program".into()))?;
-        Ok(Self { text: text.into(), environment, program, arguments: words.collect(), has_shell: false })
+        Ok(Self { text, environment, program, arguments: words.collect(), shell_line: None })
     }
 
-    /// Hands `text` to `shell`, which may have options of its own.
-    pub fn in_shell(text: &str, shell: &str) -> Result<Self, Error> {
-        let mut script = Self { text: text.into(), has_shell: true, ..Self::split(shell)? };
+    /// Hands `line` to `shell`, which may have options of its own.
+    pub fn in_shell(line: impl AsRef<OsStr>, shell: impl AsRef<OsStr>) -> Result<Self, Error> {
+        let line = line.as_ref();
+        let mut script =
+            Self { text: line.to_string_lossy().into(), shell_line: Some(line.into()), ..Self::split(shell)? };
         script.arguments.push(if script.is_cmd() { "/C" } else { "-c" }.into());
         Ok(script)
     }
@@ -56,7 +71,7 @@ impl Script {
     }
 
     pub(crate) fn warning(&self) -> Option<String> {
-        let letter = unquoted(&self.text).find(|&letter| EXPANSIONS.contains(letter)).filter(|_| !self.has_shell)?;
+        let letter = first_unquoted(self.text.as_bytes(), EXPANSIONS).filter(|_| self.shell_line.is_none())?;
         Some(format!("the '{letter}' in '{}' was passed on as it is; --shell would expand it", self.text))
     }
 
@@ -64,43 +79,48 @@ impl Script {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).envs(self.environment.iter().cloned());
         #[cfg(windows)]
-        if self.has_shell && self.is_cmd() {
+        if let Some(line) = self.shell_line.as_deref().filter(|_| self.is_cmd()) {
             // cmd does not undo the quoting that other programs expect.
-            std::os::windows::process::CommandExt::raw_arg(&mut command, format!("\"{}\"", self.text));
+            std::os::windows::process::CommandExt::raw_arg(
+                &mut command,
+                ["".as_ref(), line, "".as_ref()].join(OsStr::new("\"")),
+            );
             return command;
         }
-        command.args(self.has_shell.then_some(&self.text));
+        command.args(&self.shell_line);
         command
     }
 }
 
-fn assignment(word: &str) -> Option<(String, String)> {
-    let (name, value) = word.split_once('=')?;
-    let is_name = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-    (is_name && name.starts_with(|first: char| !first.is_ascii_digit())).then(|| (name.into(), value.into()))
+fn assignment(word: &[u8]) -> Option<(OsString, OsString)> {
+    let (name, value) = word.split_once_str("=")?;
+    let is_name = name.iter().all(|&letter| letter.is_ascii_alphanumeric() || letter == b'_');
+    (is_name && !name.first()?.is_ascii_digit())
+        .then(|| (name.to_os_str_lossy().into(), value.to_os_str_lossy().into()))
 }
 
-/// Each character with the quote that it stands in. One that a backslash `escapes` stands in that.
-fn quoting(text: &str, escapes: bool) -> impl Iterator<Item = (char, Option<char>)> {
-    text.chars().scan((None, false), move |(quote, is_escaped), letter| {
-        let within = if *is_escaped { Some('\\') } else { *quote };
-        *is_escaped = escapes && letter == '\\' && matches!(within, None | Some('"'));
+/// Each byte with the quote that it stands in. One that a backslash `escapes` stands in that.
+fn quoting(text: &[u8], escapes: bool) -> impl Iterator<Item = (u8, Option<u8>)> {
+    text.iter().scan((None, false), move |(quote, is_escaped), &letter| {
+        let within = if *is_escaped { Some(b'\\') } else { *quote };
+        *is_escaped = escapes && letter == b'\\' && matches!(within, None | Some(b'"'));
         match within {
-            None if matches!(letter, '\'' | '"') => *quote = Some(letter),
-            Some(open) if open == letter && open != '\\' => *quote = None,
+            None if matches!(letter, b'\'' | b'"') => *quote = Some(letter),
+            Some(open) if open == letter && open != b'\\' => *quote = None,
             _ => {}
         }
         Some((letter, within))
     })
 }
 
-fn unquoted(text: &str) -> impl Iterator<Item = char> {
-    quoting(text, true).filter(|(_, within)| within.is_none()).map(|(letter, _)| letter)
+fn first_unquoted(text: &[u8], wanted: &[u8]) -> Option<char> {
+    let found = quoting(text, true).find(|(letter, within)| within.is_none() && wanted.contains(letter));
+    found.map(|(letter, _)| letter.into())
 }
 
-fn escape_backslashes(text: &str) -> String {
+fn escape_backslashes(text: &[u8]) -> Vec<u8> {
     let copies =
-        |(letter, within)| std::iter::repeat_n(letter, 1 + usize::from(letter == '\\' && within != Some('\'')));
+        |(letter, within)| std::iter::repeat_n(letter, 1 + usize::from(letter == b'\\' && within != Some(b'\'')));
     quoting(text, false).flat_map(copies).collect()
 }
 
@@ -113,8 +133,8 @@ mod tests {
         let script = Script::split("\u{feff} LEVEL=3 './my app' \"a > b\" '' x=y\r\n").unwrap();
         assert_eq!(script.environment, [("LEVEL".into(), "3".into())]);
         assert_eq!(
-            (script.program.as_str(), script.arguments),
-            ("./my app", vec!["a > b".into(), "".into(), "x=y".into()])
+            (script.program, script.arguments),
+            ("./my app".into(), vec!["a > b".into(), "".into(), "x=y".into()])
         );
     }
 
@@ -130,7 +150,31 @@ mod tests {
 
     #[test]
     fn windows_paths_keep_their_backslashes() {
-        let words = shell_words::split(&escape_backslashes(r#"C:\bin\a.exe "D:\my files\" '\\host\b'"#)).unwrap();
-        assert_eq!(words, [r"C:\bin\a.exe", r"D:\my files\", r"\\host\b"]);
+        let words = shlex::bytes::split(&escape_backslashes(br#"C:\bin\a.exe "D:\my files\" '\\host\b'"#)).unwrap();
+        assert_eq!(words, [r"C:\bin\a.exe", r"D:\my files\", r"\\host\b"].map(str::as_bytes));
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn any_bytes_are_split_as_sh_splits_them() {
+        use std::os::unix::ffi::OsStringExt;
+
+        let mut random = fastrand::Rng::with_seed(9);
+        let mut line = || {
+            [
+                b"x ".to_vec(),
+                (0..random.usize(..10)).map(|_| *random.choice(b"a  \t'\"\\;=#\xff\x1b").unwrap()).collect(),
+            ]
+            .concat()
+        };
+        let lines = (0..3000).map(|_| OsString::from_vec(line()));
+        let (mut program, mut expected) = (OsString::new(), Vec::new());
+        for (script, line) in lines.filter_map(|line| Some((Script::split(&line).ok()?, line))) {
+            program.extend(["printf '%s\\n' ".as_ref(), line.as_os_str(), "\n".as_ref()]);
+            let words = [script.program].into_iter().chain(script.arguments);
+            expected.extend(words.flat_map(|word| word.into_vec().into_iter().chain([b'\n'])));
+        }
+        assert!(expected.len() > 3000);
+        assert_eq!(Command::new("sh").arg("-c").arg(program).output().unwrap().stdout.as_bstr(), expected.as_bstr());
     }
 }

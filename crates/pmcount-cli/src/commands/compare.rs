@@ -1,5 +1,6 @@
 //! `pmcount compare`: whether one command is slower than another, why, and on which line.
 
+use std::ffi::{OsStr, OsString};
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -36,16 +37,16 @@ pub struct Arguments {
     warmup: u32,
     /// Run this once, before all else
     #[arg(short, long, value_name = "COMMAND")]
-    setup: Option<String>,
+    setup: Option<OsString>,
     /// Run this before every run; give it once, or once for each command
     #[arg(short, long, value_name = "COMMAND")]
-    prepare: Vec<String>,
+    prepare: Vec<OsString>,
     /// Give every run this file as its standard input
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// Run all commands in a shell [default: sh, or cmd on Windows]
     #[arg(short = 'S', long, value_name = "SHELL", num_args = 0..=1, require_equals = true)]
-    shell: Option<Option<String>>,
+    shell: Option<Option<OsString>>,
     /// Accept any exit code from the compared commands
     #[arg(short, long)]
     ignore_failure: bool,
@@ -71,7 +72,7 @@ pub struct Arguments {
     simulation: crate::simulation::Options,
     /// Two commands or more, each in quotes. The first is the baseline
     #[arg(value_name = "COMMAND", required = true)]
-    commands: Vec<String>,
+    commands: Vec<OsString>,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -80,20 +81,22 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     duration.filter(|duration| !duration.is_zero()).ok_or("give a number of seconds above 0")
 }
 
-fn is_shell(word: &str) -> bool {
+fn is_shell(word: &OsStr) -> bool {
     const SHELLS: [&str; 9] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "cmd", "pwsh", "powershell"];
     let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    !word.contains(' ') && SHELLS.contains(&name.trim_end_matches(".exe"))
+    !word.as_encoded_bytes().contains(&b' ') && SHELLS.contains(&name.trim_end_matches(".exe"))
 }
 
 impl Arguments {
     fn plan(&self) -> Result<Plan> {
         let (shell, commands) = match (&self.shell, &self.commands[..]) {
             // `--shell bash A B` does not mean to time bash.
-            (Some(None), [shell, commands @ ..]) if is_shell(shell) => (Some(shell.as_str()), commands),
-            (shell, commands) => (shell.as_ref().map(|shell| shell.as_deref().unwrap_or(USUAL_SHELL)), commands),
+            (Some(None), [shell, commands @ ..]) if is_shell(shell) => (Some(shell.as_os_str()), commands),
+            (shell, commands) => {
+                (shell.as_ref().map(|shell| shell.as_deref().unwrap_or(USUAL_SHELL.as_ref())), commands)
+            }
         };
-        let script = |text: &String| shell.map_or_else(|| Script::split(text), |shell| Script::in_shell(text, shell));
+        let script = |text: &OsString| shell.map_or_else(|| Script::split(text), |shell| Script::in_shell(text, shell));
         if self.prepare.len() > 1 && self.prepare.len() != commands.len() {
             bail!("give --prepare once, or once for each of the {} commands", commands.len());
         }

@@ -3,6 +3,12 @@
 use serde::Serialize;
 
 /// A reason for being slow.
+///
+/// ```
+/// let kind = pmcount_compare::Kind::CacheMisses;
+/// assert_eq!(kind.title(), "Cache misses");
+/// assert!(kind.explanation().contains("memory"));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[allow(missing_docs, reason = "`title` and `explanation` say what each is")]

@@ -17,6 +17,12 @@ const STRIP: f64 = 44.0;
 const MOST_DOTS: usize = 500;
 
 /// The report as a page.
+///
+/// ```
+#[doc = include_str!("../example.md")]
+/// assert!(output::Html(&report).to_string().contains("<svg"));
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Html<'a>(pub &'a Report);
 
 fn class(tone: Tone) -> &'static str {

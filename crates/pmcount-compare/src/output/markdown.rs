@@ -8,6 +8,12 @@ use super::wording::{METHOD, UNCOUNTED_CAUSES, UNEXPLAINED};
 use crate::{Comparison, Report, Whereabouts};
 
 /// The report as Markdown.
+///
+/// ```
+#[doc = include_str!("../example.md")]
+/// assert!(output::Markdown(&report).to_string().contains("| time |"));
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Markdown<'a>(pub &'a Report);
 
 /// Text in code style, between more backticks than it holds in a row.

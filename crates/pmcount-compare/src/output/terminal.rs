@@ -10,6 +10,12 @@ use crate::{Comparison, Report, Whereabouts};
 const WIDTH: usize = 100;
 
 /// The report as text. `{:#}` adds colour.
+///
+/// ```
+#[doc = include_str!("../example.md")]
+/// assert!(output::Terminal(&report).to_string().contains("B is slower than A"));
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Terminal<'a>(pub &'a Report);
 
 /// Writes one paragraph, broken at spaces.
