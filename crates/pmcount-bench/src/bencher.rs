@@ -14,6 +14,30 @@ type InputCounter<I> = Box<dyn Fn(&I) -> (usize, u64)>;
 ///
 /// That code runs on the calling thread, so the `local` methods are the same as the others. What it returns counts as
 /// used, and is dropped outside the measurement.
+///
+/// ```
+/// use pmcount_bench::{Bencher, black_box};
+///
+/// #[pmcount_bench::bench]
+/// fn parse(bencher: Bencher) {
+///     let text = "7".repeat(15); // not measured
+///     bencher.counter(text.len()).bench(|| black_box(&text).parse::<u64>());
+/// }
+///
+/// #[pmcount_bench::bench]
+/// fn square_root(bencher: Bencher) {
+///     bencher.latency().bench_local(|| black_box(2f64).sqrt());
+/// }
+///
+/// #[pmcount_bench::bench]
+/// fn sort(bencher: Bencher) {
+///     bencher.with_inputs(|| vec![3, 1, 2]).bench_refs(|numbers| numbers.sort());
+/// }
+///
+/// fn main() {
+///     pmcount_bench::main();
+/// }
+/// ```
 #[must_use = "a benchmark measures nothing until one of the `bench` methods is called"]
 pub struct Bencher<'a, 'b, C = ()> {
     options: Options,
@@ -22,6 +46,16 @@ pub struct Bencher<'a, 'b, C = ()> {
 }
 
 /// A [`Bencher`]'s source of inputs.
+///
+/// ```
+/// use pmcount_bench::{Options, measure};
+///
+/// let upper = measure("upper", "time", Options::default(), |bencher| {
+///     bencher.with_inputs(|| String::from("text")).bench_values(|text| text.to_uppercase());
+/// })?;
+/// assert!(upper.timing.samples >= 5);
+/// # Ok::<(), pmcount_bench::Error>(())
+/// ```
 pub struct Inputs<I, G> {
     generate: G,
     counters: Vec<InputCounter<I>>,
@@ -73,12 +107,31 @@ impl<'a, 'b> Bencher<'a, 'b> {
 
 impl<I, G: FnMut() -> I> Bencher<'_, '_, Inputs<I, G>> {
     /// How much a call processes, where that depends on its input.
+    ///
+    /// ```
+    /// # use pmcount_bench::{Bencher, counter::BytesCount};
+    /// #[pmcount_bench::bench]
+    /// fn upper(bencher: Bencher) {
+    ///     let texts = bencher.with_inputs(|| "a".repeat(fastrand::usize(..100)));
+    ///     texts.input_counter(BytesCount::of_str).bench_refs(|text| text.make_ascii_uppercase());
+    /// }
+    /// # fn main() { pmcount_bench::main() }
+    /// ```
     pub fn input_counter<C: IntoCounter>(mut self, count: impl Fn(&I) -> C + 'static) -> Self {
         self.inputs.counters.push(Box::new(move |input| count(input).into_amount()));
         self
     }
 
     /// Each input is itself the number of bytes, characters, cycles or items that its call processes.
+    ///
+    /// ```
+    /// # use pmcount_bench::{Bencher, counter::BytesCount};
+    /// #[pmcount_bench::bench]
+    /// fn allocate(bencher: Bencher) {
+    ///     bencher.with_inputs(|| 4096usize).count_inputs_as::<BytesCount>().bench_values(|size| vec![1u8; size]);
+    /// }
+    /// # fn main() { pmcount_bench::main() }
+    /// ```
     pub fn count_inputs_as<C: IntoCounter + From<I>>(self) -> Self
     where
         I: Copy,
@@ -87,12 +140,28 @@ impl<I, G: FnMut() -> I> Bencher<'_, '_, Inputs<I, G>> {
     }
 
     /// Measures `body`, which owns its input. Dropping that is measured, unless `body` returns it.
+    ///
+    /// ```
+    /// #[pmcount_bench::bench]
+    /// fn shrink(bencher: pmcount_bench::Bencher) {
+    ///     bencher.with_inputs(|| Vec::<u8>::with_capacity(100)).bench_values(Vec::into_boxed_slice);
+    /// }
+    /// # fn main() { pmcount_bench::main() }
+    /// ```
     pub fn bench_values<O, B: FnMut(I) -> O>(self, mut body: B) {
         // SAFETY: `Batches` passes each input to the body at most once, and the input is never dropped in its slot.
         self.measure(ManuallyDrop::new, move |input| body(unsafe { ManuallyDrop::take(input) }));
     }
 
     /// The same as [`bench_values`](Self::bench_values).
+    ///
+    /// ```
+    /// #[pmcount_bench::bench]
+    /// fn free(bencher: pmcount_bench::Bencher) {
+    ///     bencher.with_inputs(|| std::rc::Rc::new(7)).bench_local_values(drop);
+    /// }
+    /// # fn main() { pmcount_bench::main() }
+    /// ```
     pub fn bench_local_values<O, B: FnMut(I) -> O>(self, body: B) {
         self.bench_values(body);
     }
@@ -103,6 +172,14 @@ impl<I, G: FnMut() -> I> Bencher<'_, '_, Inputs<I, G>> {
     }
 
     /// The same as [`bench_refs`](Self::bench_refs).
+    ///
+    /// ```
+    /// #[pmcount_bench::bench]
+    /// fn share(bencher: pmcount_bench::Bencher) {
+    ///     bencher.with_inputs(|| std::rc::Rc::new(7)).bench_local_refs(|shared| shared.clone());
+    /// }
+    /// # fn main() { pmcount_bench::main() }
+    /// ```
     pub fn bench_local_refs<O, B: FnMut(&mut I) -> O>(self, body: B) {
         self.bench_refs(body);
     }

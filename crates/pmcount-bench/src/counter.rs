@@ -9,6 +9,16 @@ pub(crate) const UNITS: [&str; 4] = ["byte", "char", "cycle", "item"];
 pub(crate) type Amounts = [Option<f64>; UNITS.len()];
 
 /// A number of bytes, characters, cycles or items. A plain integer counts items.
+///
+/// ```
+/// use pmcount_bench::{Options, measure};
+///
+/// let sum = measure("sum", "time", Options::default().counter(1000), |bencher| {
+///     bencher.bench(|| (0..1000).map(pmcount_bench::black_box).sum::<u32>());
+/// })?;
+/// assert_eq!(sum.throughput[0].event, "items/s");
+/// # Ok::<(), pmcount_bench::Error>(())
+/// ```
 pub trait IntoCounter {
     /// The index of its unit, and the number.
     #[doc(hidden)]
@@ -50,12 +60,39 @@ macro_rules! counters {
 
 counters! {
     /// Bytes in one call.
+    ///
+    /// ```
+    /// use pmcount_bench::counter::BytesCount;
+    ///
+    /// let eight = BytesCount::new(8);
+    /// assert_eq!([BytesCount::of::<u64>(), BytesCount::of_many::<u16>(4), BytesCount::of_val(&1.5f64)], [eight; 3]);
+    /// assert_eq!([BytesCount::of_str("pmcount!"), BytesCount::of_slice(&[1u32, 2]), BytesCount::of_iter(0..8u8)], [eight; 3]);
+    /// ```
     BytesCount = 0,
     /// Characters in one call.
+    ///
+    /// ```
+    /// use pmcount_bench::counter::CharsCount;
+    ///
+    /// assert_eq!(CharsCount::of_str("größe"), CharsCount::new(5));
+    /// ```
     CharsCount = 1,
     /// Turns of something periodic in one call, such as an emulated processor's cycles.
+    ///
+    /// ```
+    /// use pmcount_bench::counter::CyclesCount;
+    ///
+    /// let frame = CyclesCount::new(70_224);
+    /// assert_eq!(frame, (154 * 456).into());
+    /// ```
     CyclesCount = 2,
     /// Items in one call.
+    ///
+    /// ```
+    /// use pmcount_bench::counter::ItemsCount;
+    ///
+    /// assert_eq!(ItemsCount::of_iter("a b c".split(' ')), ItemsCount::new(3));
+    /// ```
     ItemsCount = 3,
 }
 
@@ -68,6 +105,11 @@ impl<N: TryInto<u64, Error: Debug>> IntoCounter for N {
 macro_rules! bytes_of_numbers {
     ($($number:ident)*) => {$(
         #[doc = concat!("The size of so many `", stringify!($number), "`s.")]
+        ///
+        /// ```
+        /// # use pmcount_bench::counter::BytesCount;
+        #[doc = concat!("assert_eq!(BytesCount::", stringify!($number), "(2), BytesCount::of::<[", stringify!($number), "; 2]>());")]
+        /// ```
         pub const fn $number(count: usize) -> Self {
             Self::of_many::<$number>(count)
         }

@@ -4,6 +4,13 @@ use std::io;
 use std::path::PathBuf;
 
 /// A failure of the harness or the gate. A regression is not one: see [`Check`](crate::gate::Check).
+///
+/// ```
+/// use pmcount_bench::{Error, Options, measure};
+///
+/// let forgetful = measure("forgetful", "time", Options::default(), |_bencher| {});
+/// assert!(matches!(forgetful, Err(Error::BencherUnused(_))));
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it is")]

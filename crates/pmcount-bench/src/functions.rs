@@ -11,6 +11,13 @@ use pmcount_sim::{Location, Profile, Row};
 use serde::{Deserialize, Serialize};
 
 /// What one function did itself, with the code that was inlined into it.
+///
+/// ```
+/// let json = r#"{"name": "lex", "counts": {"instructions": 900}}"#; // as a baseline has it
+/// let function: pmcount_bench::functions::Function = serde_json::from_str(json)?;
+/// assert_eq!(function.counts["instructions"], 900.0);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     /// Its name or, for code without a symbol, its file's in brackets.
@@ -27,6 +34,22 @@ struct Symbol {
 }
 
 /// Names code, and remembers the symbol tables that it has read.
+///
+/// ```standalone_crate
+/// use pmcount_sim::{Attribution, Simulation};
+///
+/// pmcount_sim::enter();
+/// # if !pmcount_sim::AVAILABLE { return Ok(()); }
+/// let events = pmcount::event::parse("instructions")?;
+/// let simulation = Simulation::new(&events).attribution(Attribution::Instruction);
+/// let (mut command, run) = simulation.prepare("sh", ["-c", ":"], std::env::vars_os())?;
+/// command.status()?;
+///
+/// let mut names = pmcount_bench::functions::Names::demangling(str::to_owned);
+/// let functions = names.functions(&run.finish()?.profiles, &events);
+/// assert!(functions.iter().any(|function| function.name.contains("malloc")));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Names {
     tables: HashMap<Box<Path>, Vec<Symbol>>,
     demangle: fn(&str) -> String,

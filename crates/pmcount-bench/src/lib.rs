@@ -1,7 +1,7 @@
 //! Benchmarks of a piece of code: time, cycles, instructions and misses per call, on machines with or without a PMU,
 //! and a [regression gate](gate) on counts that do not vary.
 //!
-//! ```no_run
+//! ```
 //! use pmcount_bench::{Bencher, black_box};
 //!
 //! fn main() {
@@ -43,33 +43,40 @@ pub use bencher::{Bencher, Inputs};
 pub use error::Error;
 pub use measure::{Benchmark, DEFAULT_EVENTS, Timing, distinct_events, measure};
 pub use options::{IntoDuration, Options};
-/// Its function takes nothing and is measured whole, or takes a [`Bencher`].
-///
-/// | Option | Meaning |
-/// |---|---|
-/// | `name = "text"` | Replaces the function's name |
-/// | `args = [..]` | One case for each item of any `IntoIterator`, passed as the last parameter |
-/// | `types = [..]`, `consts = [..]` | One case for each value of the function's type or const parameter |
-/// | `counters = [..]` | Calls [`Options::counter`] for each |
-/// | `crate = path` | Where this crate is, if it was renamed |
-/// | Any method of [`Options`] | `sample_count = 1000`, `max_time = 0.5`, `latency`, `ignore` |
 pub use pmcount_bench_macros::bench;
-/// It takes `name`, `crate` and the methods of [`Options`], as [`bench`](macro@bench) does.
 pub use pmcount_bench_macros::bench_group;
 
 /// Runs the benchmarks as the command line says, and exits with a failure if the gate does not pass.
 ///
 /// Call it first in `main`. The executable runs itself again for each simulated count.
+///
+/// ```
+/// fn main() {
+///     pmcount_bench::main(); // without `--bench`, which `cargo bench` passes, it runs each benchmark once
+/// }
+/// ```
 pub fn main() {
     main_with(Options::default());
 }
 
 /// As [`main`], with `defaults` for what attributes and the command line leave open.
+///
+/// ```
+/// fn main() {
+///     pmcount_bench::main_with(pmcount_bench::Options::default().sample_count(1000));
+/// }
+/// ```
 pub fn main_with(defaults: Options) {
     harness::main(&defaults);
 }
 
 /// Drops a value that the compiler must assume to be used.
+///
+/// ```
+/// let shared = std::rc::Rc::new(7);
+/// pmcount_bench::black_box_drop(shared.clone()); // the count really goes up and down
+/// assert_eq!(std::rc::Rc::strong_count(&shared), 1);
+/// ```
 #[inline]
 pub fn black_box_drop<T>(value: T) {
     black_box(value);

@@ -5,6 +5,12 @@ use std::time::Duration;
 use crate::counter::{Amounts, BytesCount, CharsCount, CyclesCount, IntoCounter, ItemsCount};
 
 /// A `Duration`, or a number of seconds.
+///
+/// ```
+/// use pmcount_bench::IntoDuration;
+///
+/// assert_eq!(0.5.into_duration(), std::time::Duration::from_millis(500));
+/// ```
 pub trait IntoDuration {
     /// As a `Duration`.
     fn into_duration(self) -> Duration;
@@ -32,6 +38,20 @@ impl IntoDuration for f64 {
 ///
 /// The command line overrides a function's attribute, which overrides its groups' and then
 /// [`main_with`](crate::main_with).
+///
+/// ```
+/// use pmcount_bench::{Options, black_box, measure};
+///
+/// let fixed = Options::default().sample_count(20).sample_size(1000).latency(true).ignore(false);
+/// let root = measure("root", "time", fixed, |bencher| bencher.bench(|| black_box(2f64).sqrt()))?;
+/// assert_eq!((root.timing.calls_per_sample, root.timing.latency), (1000, true));
+///
+/// let timed = Options::default().min_time(0.01).max_time(0.1).skip_ext_time(true);
+/// let sized = timed.bytes_count(7).chars_count(5).cycles_count(1).items_count(2).counter(1);
+/// let upper = measure("upper", "time", sized, |bencher| bencher.bench(|| black_box("größe").to_uppercase()))?;
+/// assert!(upper.throughput.iter().map(|rate| &rate.event).eq(["bytes/s", "chars/s", "cycles/s", "items/s"]));
+/// # Ok::<(), pmcount_bench::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {

@@ -6,13 +6,24 @@ use pmcount::Count;
 use serde::Serialize;
 
 use super::results::Subject;
-use super::{BaselineName, Limit, Results};
+use super::{BaselineName, Limit, Limits, Results};
 use crate::Error;
 
 /// How many functions a regression names.
 const FUNCTIONS: usize = 5;
 
 /// What a check found. `{}` shows it as text and `{:#}` in colour.
+///
+/// ```
+/// # use pmcount_bench::gate::*;
+/// # let stat = |lex: u64| Results::from_document(serde_json::json!({"format": 1,
+/// #     "counts": [{"event": "instructions", "value": lex, "source": "simulated", "status": "counted", "mode": "user"}],
+/// #     "functions": [{"name": "lex", "counts": {"instructions": lex}}]}), "stat");
+/// let check = Check::new(&"main".parse()?, &stat(1000)?, &stat(1010)?, &Limits::default())?;
+/// assert!(!check.passed);
+/// assert!(check.markdown().starts_with("### Failed against baseline main"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Serialize)]
 pub struct Check {
     /// What the results were checked against.
@@ -30,6 +41,16 @@ pub struct Check {
 }
 
 /// What became of one gated count.
+///
+/// ```
+/// # use pmcount_bench::gate::*;
+/// # let stat = |lex: u64| Results::from_document(serde_json::json!({"format": 1,
+/// #     "counts": [{"event": "instructions", "value": lex, "source": "simulated", "status": "counted", "mode": "user"}],
+/// #     "functions": [{"name": "lex", "counts": {"instructions": lex}}]}), "stat");
+/// let check = Check::new(&"main".parse()?, &stat(1000)?, &stat(1010)?, &Limits::default())?;
+/// assert_eq!(check.changes[0].outcome, Outcome::Regressed);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
@@ -44,6 +65,18 @@ pub enum Outcome {
 }
 
 /// One gated count, then and now.
+///
+/// ```
+/// # use pmcount_bench::gate::*;
+/// # let stat = |lex: u64| Results::from_document(serde_json::json!({"format": 1,
+/// #     "counts": [{"event": "instructions", "value": lex, "source": "simulated", "status": "counted", "mode": "user"}],
+/// #     "functions": [{"name": "lex", "counts": {"instructions": lex}}]}), "stat");
+/// let check = Check::new(&"main".parse()?, &stat(1000)?, &stat(1010)?, &Limits::default())?;
+/// let change = &check.changes[0];
+/// assert_eq!((change.name.as_str(), change.values()), ("the command", Some((1000.0, 1010.0))));
+/// assert!(change.fails());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Serialize)]
 pub struct Change {
     /// The benchmark, the command or the region.
@@ -65,6 +98,17 @@ pub struct Change {
 }
 
 /// One function's own part of a count, then and now.
+///
+/// ```
+/// # use pmcount_bench::gate::*;
+/// # let stat = |lex: u64| Results::from_document(serde_json::json!({"format": 1,
+/// #     "counts": [{"event": "instructions", "value": lex, "source": "simulated", "status": "counted", "mode": "user"}],
+/// #     "functions": [{"name": "lex", "counts": {"instructions": lex}}]}), "stat");
+/// let check = Check::new(&"main".parse()?, &stat(1000)?, &stat(1010)?, &Limits::default())?;
+/// let worst = &check.changes[0].functions[0];
+/// assert_eq!((worst.function.as_str(), worst.current - worst.baseline), ("lex", 10.0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Serialize)]
 pub struct FunctionChange {
     /// Its name.
@@ -77,11 +121,11 @@ pub struct FunctionChange {
 
 impl Check {
     /// Compares the gated events. It refuses counts that differ in source, mode, model or unit.
-    pub fn new(name: &BaselineName, baseline: &Results, current: &Results, limits: &[Limit]) -> Result<Self, Error> {
+    pub fn new(name: &BaselineName, baseline: &Results, current: &Results, limits: &Limits) -> Result<Self, Error> {
         let mut changes = Vec::new();
-        let pairs: Vec<_> = current.subjects.iter().filter_map(|now| Some((baseline.counterpart(now)?, now))).collect();
-        for limit in limits {
-            let of_pair = |&(then, now): &(&Subject, &Subject)| Change::new(then, now, limit);
+        let pairs: Vec<_> = current.matched(baseline).filter_map(|(now, then)| Some((then?, now))).collect();
+        for limit in limits.iter() {
+            let of_pair = |&(then, now): &(&Subject, &Subject)| Change::new(current.name(now), then, now, limit);
             let mut of_event = pairs.iter().map(of_pair).collect::<Result<Vec<_>, _>>()?;
             // Regions have no counts by function, so the command's explain them.
             let in_regions = of_event.iter().zip(&pairs).filter(|(_, (_, now))| now.is_region());
@@ -96,12 +140,12 @@ impl Check {
             changes.extend(of_event);
         }
         let only_in = |these: &Results, others: &Results| {
-            these.subjects.iter().filter(|subject| others.counterpart(subject).is_none()).map(Subject::name).collect()
+            these.matched(others).filter(|(_, other)| other.is_none()).map(|(subject, _)| these.name(subject)).collect()
         };
         Ok(Self {
             baseline: name.clone(),
             passed: !changes.is_empty() && !changes.iter().any(Change::fails),
-            limits: limits.to_vec(),
+            limits: limits.iter().cloned().collect(),
             changes,
             added: only_in(current, baseline),
             removed: only_in(baseline, current),
@@ -110,10 +154,10 @@ impl Check {
 }
 
 impl Change {
-    fn new(then: &Subject, now: &Subject, limit: &Limit) -> Result<Self, Error> {
+    fn new(name: String, then: &Subject, now: &Subject, limit: &Limit) -> Result<Self, Error> {
         let (before, after) = (then.counted(&limit.event), now.counted(&limit.event));
         let mut change = Self {
-            name: now.name(),
+            name,
             event: limit.event.clone(),
             outcome: Outcome::Absent,
             baseline: before.clone().ok().cloned(),

@@ -1,7 +1,6 @@
 //! How much an event's count may grow.
 
 use std::fmt;
-use std::ops::Deref;
 use std::str::FromStr;
 
 use serde::Serialize;
@@ -12,6 +11,12 @@ const DEFAULT: &str = "instructions=0.5%";
 const ROUNDING: f64 = 1e-12;
 
 /// `EVENT=2%`, `EVENT=+10` or `EVENT=2%+10`: a share of the baseline's count, and a number on top of it.
+///
+/// ```
+/// let limit: pmcount_bench::gate::Limit = "cache-misses=5%+100".parse()?;
+/// assert_eq!(limit.allowance(1000.0).round(), 150.0);
+/// # Ok::<(), String>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Limit {
     /// The event that is gated.
@@ -59,25 +64,50 @@ impl fmt::Display for Limit {
     }
 }
 
-/// The events that are gated.
+/// The events that are gated, as `--limit` gives them.
+///
+/// ```
+/// let limits: pmcount_bench::gate::Limits = "instructions=1%, cpu/event=0xc0,umask=0/=+10".parse()?;
+/// assert!(limits.iter().map(|limit| &limit.event).eq(["instructions", "cpu/event=0xc0,umask=0/"]));
+/// # Ok::<(), String>(())
+/// ```
 #[derive(Clone, Debug, clap::Args)]
 pub struct Limits {
     /// Gate these events, each as EVENT=2%, EVENT=+10 or EVENT=2%+10
-    #[arg(long = "limit", value_name = "LIMITS", value_delimiter = ',', env = "PMCOUNT_LIMIT", default_value = DEFAULT)]
-    pub limits: Vec<Limit>,
+    #[arg(long = "limit", value_name = "LIMITS", value_parser = list, env = "PMCOUNT_LIMIT", default_value = DEFAULT)]
+    lists: Vec<List>,
+}
+
+type List = Vec<Limit>;
+
+/// A comma between a PMU's slashes belongs to the event.
+fn list(text: &str) -> Result<List, String> {
+    let mut is_in_terms = false;
+    let is_separator = |letter| {
+        is_in_terms ^= letter == '/';
+        letter == ',' && !is_in_terms
+    };
+    text.split(is_separator).map(str::parse).collect()
+}
+
+impl Limits {
+    /// In the order given.
+    pub fn iter(&self) -> impl Iterator<Item = &Limit> {
+        self.lists.iter().flatten()
+    }
+}
+
+impl FromStr for Limits {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self { lists: vec![list(text)?] })
+    }
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { limits: DEFAULT.parse().into_iter().collect() }
-    }
-}
-
-impl Deref for Limits {
-    type Target = [Limit];
-
-    fn deref(&self) -> &[Limit] {
-        &self.limits
+        DEFAULT.parse().expect("the default is a limit")
     }
 }
 
@@ -93,5 +123,15 @@ mod tests {
         for bad in ["instructions", "a=", "=1%", "a=1", "a=-1%", "a=nan%", "a=inf%", "a=1%2", "a=1%+"] {
             assert_eq!(read(bad), None, "{bad}");
         }
+    }
+
+    #[test]
+    fn whatever_is_read_is_read_again_from_how_it_is_shown() {
+        const PIECES: [&str; 14] = ["a", "a=", "=", "%", "1%", "+", "+2", "0", ",", "/", " ", "e9", "é", "-"];
+        let mut random = fastrand::Rng::with_seed(9);
+        let mut text = || (0..random.usize(..7)).map(|_| random.choice(PIECES).unwrap()).collect::<String>();
+        let limits: Vec<Limit> = (0..50_000).flat_map(|_| list(&text())).flatten().collect();
+        assert!(limits.len() > 100);
+        limits.iter().for_each(|limit| assert_eq!(limit.to_string().parse().as_ref(), Ok(limit)));
     }
 }

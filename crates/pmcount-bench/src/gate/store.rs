@@ -8,9 +8,17 @@ use std::{fmt, fs};
 use serde::Serialize;
 
 use super::Results;
+use super::json::with_deep_stack;
 use crate::Error;
 
 /// What a baseline is called: anything that a branch usually is.
+///
+/// ```
+/// use pmcount_bench::gate::BaselineName;
+///
+/// assert!("release/1.2".parse::<BaselineName>().is_ok());
+/// assert!("../outside".parse::<BaselineName>().is_err());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct BaselineName(String);
 
@@ -35,6 +43,17 @@ impl fmt::Display for BaselineName {
 
 /// The folder of baselines. Each is a folder in it, with a file for each suite of benchmarks and one for any other
 /// result.
+///
+/// ```
+/// use pmcount_bench::gate::{Results, Store};
+///
+/// let folder = tempfile::tempdir()?;
+/// let (store, name) = (Store { baseline_dir: folder.path().into() }, "main".parse()?);
+/// let results = Results::read(r#"{"format": 1, "regions": []}"#.as_bytes(), "the report")?;
+/// assert_eq!(store.save(&name, None, &results)?, store.path(&name, None));
+/// assert_eq!(store.load(&name, None)?.document(), results.document());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, clap::Args)]
 pub struct Store {
     /// Where baselines are kept
@@ -56,8 +75,8 @@ impl Store {
     pub fn load(&self, name: &BaselineName, suite: Option<&str>) -> Result<Results, Error> {
         let path = self.path(name, suite);
         let origin = format!("the baseline {}", path.display());
-        match fs::read(&path) {
-            Ok(json) => Results::parse(&json, &origin),
+        match fs::File::open(&path) {
+            Ok(file) => Results::read(file, &origin),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::file("read", path)(error)),
             Err(_) if suite.is_some() && self.has_suites(name) => {
                 Results::from_document(serde_json::json!({"format": pmcount::FORMAT, "benchmarks": []}), &origin)
@@ -86,7 +105,7 @@ fn replace(folder: &Path, path: &Path, results: &Results) -> io::Result<()> {
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     let mut file = builder.suffix(".part").tempfile_in(folder)?;
-    file.write_all(format!("{:#}\n", results.document()).as_bytes())?;
+    file.write_all(with_deep_stack(|| format!("{:#}\n", results.document()))?.as_bytes())?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())

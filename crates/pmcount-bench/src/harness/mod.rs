@@ -26,7 +26,8 @@ pub fn main(defaults: &Options) {
     pmcount_sim::enter();
     let mut words = std::env::args_os().skip(1);
     if words.next().is_some_and(|word| word == guest::FLAG) {
-        let answered = guest::answer(&words.next().unwrap_or_default().to_string_lossy(), defaults);
+        let [request, reply] = [(); 2].map(|()| words.next().unwrap_or_default());
+        let answered = guest::answer(&request.to_string_lossy(), reply.as_ref(), defaults);
         std::process::exit(answered.map_or_else(|error| fail(&error), |()| 0));
     }
     let arguments = Arguments::try_parse().unwrap_or_else(|error| {

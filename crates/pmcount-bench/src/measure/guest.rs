@@ -1,7 +1,7 @@
 //! The benchmark's executable as the simulator's guest: it counts one case and hands in the result.
 
 use std::hint::black_box;
-use std::path::PathBuf;
+use std::path::Path;
 
 use pmcount::{Count, Counters, Counts};
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Options;
 use crate::workload::{Pass, Workload};
 
-/// The first argument of a guest. The second is its [`Request`].
+/// The first argument of a guest. The second is its [`Request`], and the third the file for its [`Reply`].
 pub const FLAG: &str = "--pmcount-bench-guest";
 /// What ran in calls from the function of this name is what was counted.
 pub const MARKER: &str = "pmcount_counted_pass";
@@ -31,7 +31,6 @@ pub struct Request {
     pub events: String,
     /// A baseline's number, so that a body with state does the same work again.
     pub calls: Option<usize>,
-    pub reply: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +41,7 @@ pub struct Reply {
 }
 
 /// Answers the request. Failures go to standard error, where the parent looks for them.
-pub fn answer(request: &str, defaults: &Options) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+pub fn answer(request: &str, file: &Path, defaults: &Options) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let request: Request = serde_json::from_str(request)?;
     // One line for the parent to quote, and no backtrace, which takes long to simulate.
     std::panic::set_hook(Box::new(|panic| eprintln!("{}", panic.to_string().replace('\n', " "))));
@@ -60,7 +59,7 @@ pub fn answer(request: &str, defaults: &Options) -> Result<(), Box<dyn std::erro
         std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work).map(|thread| thread.join())
     });
     let reply = reply?.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    Ok(std::fs::write(&request.reply, serde_json::to_vec(&reply)?)?)
+    Ok(std::fs::write(file, serde_json::to_vec(&reply)?)?)
 }
 
 /// The calls that come before the counted ones depend on the number of those alone.

@@ -38,6 +38,12 @@ pub fn measure(name: &str, events: &str, options: Options, function: impl FnOnce
 }
 
 /// The events of several lists, each once however it is spelled.
+///
+/// ```
+/// let events = pmcount_bench::distinct_events(["branches,time", "branch-instructions"])?;
+/// assert_eq!(events.len(), 2);
+/// # Ok::<(), pmcount_bench::Error>(())
+/// ```
 pub fn distinct_events<'a>(lists: impl IntoIterator<Item = &'a str>) -> Result<Vec<Event>, Error> {
     let mut events: Vec<Event> = Vec::new();
     for list in lists {
@@ -51,6 +57,15 @@ pub fn distinct_events<'a>(lists: impl IntoIterator<Item = &'a str>) -> Result<V
 }
 
 /// One benchmark's result. All counts are per call. `{}` shows it as a table.
+///
+/// ```
+/// use pmcount_bench::{Options, measure};
+///
+/// let spawn = measure("spawn", "time", Options::default(), |bencher| bencher.bench(|| std::thread::spawn(|| ()).join()))?;
+/// assert!(spawn.count("time").and_then(|time| time.real()) > Some(100.0));
+/// assert!(spawn.to_string().contains("spawn"));
+/// # Ok::<(), pmcount_bench::Error>(())
+/// ```
 #[derive(Debug, Serialize)]
 pub struct Benchmark {
     /// Its path, with its type, constant and argument.
@@ -73,6 +88,15 @@ pub struct Benchmark {
 }
 
 /// How the time was found. Times are in nanoseconds per call.
+///
+/// ```
+/// use pmcount_bench::{Options, black_box, measure};
+///
+/// let root = measure("root", "time", Options::default(), |bencher| bencher.bench(|| black_box(2f64).sqrt()))?;
+/// let timing = root.timing;
+/// assert_eq!(timing.raw_samples.len(), timing.samples - timing.set_aside);
+/// # Ok::<(), pmcount_bench::Error>(())
+/// ```
 #[derive(Debug, Default, Serialize)]
 pub struct Timing {
     /// Whether each call finished before the next started.

@@ -60,11 +60,11 @@ impl Simulator<'_> {
             name: job.benchmark.name.clone(),
             events: ["instructions"].into_iter().chain(names).collect::<Vec<_>>().join(","),
             calls: job.calls,
-            reply: std::path::absolute(folder.path().join("reply"))?,
         };
         let attribution = if self.by_function { Attribution::CallPath } else { Attribution::Off };
         let simulation = Simulation::new(self.events.iter().map(|(_, event)| *event));
-        let arguments = [guest::FLAG, &serde_json::to_string(&request)?];
+        let reply = std::path::absolute(folder.path().join("reply"))?;
+        let arguments = [guest::FLAG.into(), serde_json::to_string(&request)?.into(), reply.into_os_string()];
         let (mut command, run) = (simulation.repeatable(true).attribution(attribution)).prepare(
             std::env::current_exe()?,
             arguments,

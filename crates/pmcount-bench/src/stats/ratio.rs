@@ -16,6 +16,13 @@ use super::TrimmedMean;
 const PRIORS: [(f64, f64); 2] = [(0.1, 0.012), (6.0, 0.038)];
 
 /// What is said of the other series.
+///
+/// ```
+/// use pmcount_bench::stats::{Ratio, Verdict};
+///
+/// assert_eq!(Ratio { ratio: 1.01, interval: Some([1.005, 1.015]) }.verdict(), Verdict::Same);
+/// assert_eq!(Ratio { ratio: 1.50, interval: Some([0.900, 2.500]) }.verdict(), Verdict::Unclear);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {

@@ -48,6 +48,11 @@ impl Summary {
 /// The mean of a series without about a fifth at each end.
 ///
 /// It ignores interruptions as a median does, but also sees between the steps of a coarse clock.
+///
+/// ```
+/// let centre = pmcount_bench::stats::TrimmedMean::of(&[10.0, 20.0, 10.0, 20.0, 10.0, 20.0, 10.0, 9000.0]).unwrap();
+/// assert_eq!((centre.mean, centre.kept), (15.0, 6));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TrimmedMean {
     /// The mean of the values that were kept.

@@ -1,7 +1,7 @@
 //! `pmcount baseline`: the regression gate for commands, and for results that are already in a file.
 
 use std::ffi::OsString;
-use std::io::Read;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
@@ -109,14 +109,12 @@ impl Input {
     }
 
     fn read(path: &Path) -> Result<Results> {
-        let mut json = Vec::new();
-        let read = if path == Path::new("-") {
-            std::io::stdin().read_to_end(&mut json).map(drop)
-        } else {
-            std::fs::read(path).map(|bytes| json = bytes)
-        };
-        read.with_context(|| format!("cannot read {} (a command goes after --)", path.display()))?;
-        Ok(Results::parse(&json, &path.display().to_string())?)
+        if path == Path::new("-") {
+            return Ok(Results::read(std::io::stdin(), "standard input")?);
+        }
+        let file =
+            File::open(path).with_context(|| format!("cannot read {} (a command goes after --)", path.display()));
+        Ok(Results::read(file?, &path.display().to_string())?)
     }
 
     fn count_command(&self) -> Result<Results> {

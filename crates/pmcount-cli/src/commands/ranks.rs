@@ -151,8 +151,8 @@ impl Merged {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut whole = Part::default();
         for (path, place) in paths.iter().zip(0..) {
-            let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let file: ResultFile = pmcount::report::from_json(&bytes)
+            let source = std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let file: ResultFile = pmcount_bench::gate::read_json(source)
                 .with_context(|| format!("{} is no result of `stat --json` or PMCOUNT_OUTPUT", path.display()))?;
             ensure!(
                 file.format == FORMAT,
