@@ -69,6 +69,59 @@ fn numbered_pmus_add_up_with_their_scale() {
 }
 
 #[test]
+fn a_name_that_looks_like_a_raw_code_is_the_name() {
+    let (_root, resolver) = machine(&[
+        ("uncore_imc_free_running_0/type", "30"),
+        ("uncore_imc_free_running_0/cpumask", "0"),
+        ("uncore_imc_free_running_0/events/read", "config=0x20ff"),
+    ]);
+    let read = (30, 0x20ff, 0);
+    assert_eq!(encoded(&resolver, "uncore_imc_free_running/read/,read,rbad"), [read, read, (4, 0xbad, 0)]);
+}
+
+#[test]
+fn instances_that_are_named_by_their_address_add_up() {
+    let (_root, resolver) = machine(&[("smmuv3_pmcg_ff88840/type", "30"), ("smmuv3_pmcg_ff98840/type", "31")]);
+    assert_eq!(encoded(&resolver, "smmuv3_pmcg/config=1/"), [(30, 1, 0), (31, 1, 0)]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_level_is_never_subtracted_from_itself() {
+    let (_root, resolver) =
+        machine(&[("msr/type", "1"), ("msr/events/margin", "config=0"), ("msr/events/margin.snapshot", "1")]);
+    let counters = pmcount::Counters::of(&resolver.parse("msr/margin/").unwrap(), pmcount::Scope::Thread);
+    assert!(counters.begin().end().all()[0].reason.as_ref().unwrap().contains("a level"));
+}
+
+#[cfg(unix)]
+#[test]
+fn an_endless_file_is_as_good_as_none() {
+    let (root, resolver) = machine(SERVER);
+    std::os::unix::fs::symlink("/dev/zero", root.path().join("bus/event_source/devices/cpu/events/endless")).unwrap();
+    assert!(resolver.parse("endless").unwrap_err().to_string().contains("unknown event"));
+}
+
+/// `FUZZ_ROUNDS` makes it longer.
+#[test]
+fn damaged_files_never_panic() {
+    let pieces =
+        ["config", "config1", ":", "0", "63", "64", "-", ",", "=", "event", "?", "'", "0x", "é", "1e999", "\r\n"];
+    let (root, _) = machine(SERVER);
+    let (mut random, mut resolved) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..std::env::var("FUZZ_ROUNDS").map_or(300, |rounds| rounds.parse().unwrap()) {
+        let (path, sound) = random.choice(SERVER).unwrap();
+        let path = root.path().join("bus/event_source/devices").join(path);
+        let noise: String = (0..random.usize(..5)).map(|_| random.choice(pieces).unwrap()).collect();
+        fs::write(&path, [&sound[..random.usize(..=sound.len())], &noise].concat()).unwrap();
+        let list = "cpu/event=0xfff,umask=1,edge/,mem-loads,imc/cas_count_read/,cycles";
+        resolved += usize::from(Resolver::at(root.path()).parse(list).is_ok());
+        fs::write(&path, sound).unwrap();
+    }
+    assert!(resolved > 50, "{resolved}");
+}
+
+#[test]
 fn a_generic_event_opens_on_every_kind_of_core() {
     let (_root, resolver) = machine(&[
         ("cpu_core/type", "4"),

@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use pmcount::cpu::run_instructions;
-use pmcount::perf::{Descriptor, Target, attributes};
+use pmcount::perf::{Descriptor, Following, Target, Watch, attributes};
 use pmcount::{Count, Counters, Counts, Mode, Region, Status, find_count, region};
 use support::alone;
 use support::linux::*;
@@ -186,6 +186,37 @@ fn an_evicted_counter_is_lost_not_frozen() {
     let _held = hold_counters(free);
     std::thread::sleep(Duration::from_millis(5));
     assert_eq!(span.end().get("instructions").unwrap().status, Status::Lost);
+}
+
+#[test]
+#[ignore = "needs a PMU"]
+fn an_evicted_group_is_lost_with_all_its_members() {
+    let (free, group) = (free_counters(), pmcount::event::parse("{instructions,instructions:uk}:D").unwrap());
+    let evicting = || {
+        let _held = hold_counters(free);
+        std::thread::sleep(Duration::from_millis(5));
+    };
+    let counters = Counters::of(&group, pmcount::Scope::Thread);
+    let span = counters.begin();
+    evicting();
+    let own = span.end().all();
+    let watch = Watch::open(&group, &[Target::THIS_THREAD], Following::Nobody, Mode::User);
+    let before = watch.snapshot();
+    assert!(before.time_enabled().is_some());
+    evicting();
+    for count in own.iter().chain(&watch.between(&before, &watch.snapshot())) {
+        assert_eq!(count.status, Status::Lost, "{count:?}");
+    }
+}
+
+/// As on a machine with several kinds of core.
+#[test]
+#[ignore = "needs a PMU"]
+fn a_generic_event_that_names_its_pmu_opens_on_any_kernel() {
+    let (resolver, mut events) = (pmcount::event::Resolver::new(), pmcount::event::parse("instructions").unwrap());
+    let core = resolver.pmus().iter().find(|pmu| pmu.is_core()).unwrap();
+    events[0].definition.encodings[0].config |= u64::from(core.kind) << 32;
+    assert_reads(count_loop(&Counters::of(&events, pmcount::Scope::Thread), 1000).all().first(), 1000, 20);
 }
 
 #[cfg(target_arch = "aarch64")]

@@ -12,14 +12,17 @@ mod names;
 mod pmu;
 mod resolve;
 mod syntax;
+mod sysfs;
 
 pub use handover::Handover;
 pub use names::{
     Generic, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT, generic, generics, nearest,
 };
-pub use pmu::{Alias, Encoding, Pmu, Reach, folder_names, parse_list, parse_number, read_line};
+pub use pmu::{Alias, Encoding, Pmu, Reach};
 pub use resolve::{NameSource, Resolver, install_names};
 pub use syntax::{Modifiers, Term, parse_terms};
+#[doc(hidden)]
+pub use sysfs::{folder_names, parse_list, parse_number, read_line};
 
 use serde::{Deserialize, Serialize};
 

@@ -1,13 +1,13 @@
 //! A PMU as sysfs describes it, and the encoding of terms for it.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
 use super::names::{TYPE_RAW, nearest};
 use super::syntax::{Term, parse_terms};
+use super::sysfs::{entry, folder_names, parse_list, parse_number, read_line};
 use crate::Error;
 
 /// What `perf_event_open` needs to count an event on one PMU.
@@ -84,45 +84,9 @@ const X86_FORMAT: [(&str, &str); 10] = [
     ("frontend", "config1:0-23"),
 ];
 
-/// The highest CPU number that is read, far above any kernel's.
-const HIGHEST_CPU: u32 = 1 << 16;
-
-/// Reads the kernel's list format, `0-3,8`. `None` if it is malformed.
-pub fn parse_list(text: &str) -> Option<Vec<u32>> {
-    let mut numbers = Vec::new();
-    for range in text.split(',').map(str::trim).filter(|range| !range.is_empty()) {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last): (u32, u32) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-        if first > last || last > HIGHEST_CPU || numbers.len() > HIGHEST_CPU as usize {
-            return None;
-        }
-        numbers.extend(first..=last);
-    }
-    numbers.sort_unstable();
-    numbers.dedup();
-    Some(numbers)
-}
-
-/// A one-line file of sysfs or procfs.
-pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
-}
-
-/// The names in a folder, sorted. None if it cannot be read.
-pub fn folder_names(folder: impl AsRef<Path>) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    names.sort();
-    names
-}
-
-/// The entry of `folder` called `name`, whatever its letter case.
-pub(super) fn entry(folder: &Path, name: &str) -> Option<PathBuf> {
-    let exact = folder.join(name);
-    if exact.exists() {
-        return Some(exact);
-    }
-    folder_names(folder).into_iter().find(|entry| entry.eq_ignore_ascii_case(name)).map(|entry| folder.join(entry))
+/// Whether a file among a PMU's events describes another, and is none itself.
+fn is_attribute(name: &str) -> bool {
+    [".scale", ".unit", ".per-pkg", ".snapshot"].iter().any(|end| name.ends_with(end))
 }
 
 impl Pmu {
@@ -155,8 +119,10 @@ impl Pmu {
 
     /// Whether `name` means this PMU: its own name or, for `uncore_imc_0`, also `uncore_imc` and `imc`.
     pub fn answers_to(&self, name: &str) -> bool {
+        // An instance has a number or, as with Arm's SMMUs, an address. `cpum_cf` has neither.
+        let is_instance = |suffix: &str| u64::from_str_radix(suffix, if suffix.len() > 2 { 16 } else { 10 }).is_ok();
         let family = match self.name.rsplit_once('_') {
-            Some((family, number)) if number.bytes().all(|digit| digit.is_ascii_digit()) => family,
+            Some((family, suffix)) if is_instance(suffix) => family,
             _ => &self.name,
         };
         let short = |name: &str| name.strip_prefix("uncore_").unwrap_or(name).to_lowercase();
@@ -165,18 +131,16 @@ impl Pmu {
 
     /// The names of its events.
     pub fn alias_names(&self) -> Vec<String> {
-        let is_attribute =
-            |name: &str| [".scale", ".unit", ".per-pkg", ".snapshot"].iter().any(|end| name.ends_with(end));
         self.names_in("events").into_iter().filter(|name| !is_attribute(name)).collect()
     }
 
     /// The event of this name, if it has one.
     pub fn alias(&self, name: &str) -> Option<Alias> {
-        let path = entry(&self.folder.as_ref()?.join("events"), name)?;
+        let path = entry(&self.folder.as_ref()?.join("events"), name).filter(|_| !is_attribute(name))?;
         let attribute = |ending| read_line(path.with_added_extension(ending));
         Some(Alias {
             terms: parse_terms(&read_line(&path)?).ok()?,
-            scale: attribute("scale").and_then(|scale| scale.parse().ok()),
+            scale: attribute("scale").and_then(|scale| scale.parse().ok()).filter(|scale: &f64| scale.is_finite()),
             unit: attribute("unit"),
             snapshot: attribute("snapshot").is_some_and(|flag| flag != "0"),
         })
@@ -249,13 +213,5 @@ impl Pmu {
         );
         let nearest = nearest(name, terms.into_iter().chain(self.alias_names()));
         Error::UnknownName { what: "term", name: name.into(), nearest, cure }
-    }
-}
-
-/// A decimal number, or a hexadecimal one after `0x`.
-pub fn parse_number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-        Some(hex) => u64::from_str_radix(hex, 16).ok(),
-        None => text.parse().ok(),
     }
 }

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::names::{Generic, TYPE_SOFTWARE, TYPE_TRACEPOINT, generic, generics, nearest};
-use super::pmu::{Encoding, Pmu, Reach, entry, folder_names, parse_list, read_line};
+use super::pmu::{Encoding, Pmu, Reach};
 use super::syntax::{Form, Term, Written, parse};
+use super::sysfs::{entry, folder_names, parse_list, read_line};
 use super::{Definition, Event};
 use crate::once::Once;
 use crate::{Absence, Error};
@@ -144,10 +145,10 @@ impl Resolver {
         if let Some(definition) = crate::etw::define(name) {
             return Ok(definition);
         }
-        if let Some(config) = raw_code(name) {
+        let pmus: Vec<&Pmu> = self.pmus().iter().collect();
+        if let Some(config) = raw_code(name, &pmus) {
             return Ok(Definition::of(self.cores().iter().map(|pmu| pmu.raw(config)).collect()));
         }
-        let pmus: Vec<&Pmu> = self.pmus().iter().collect();
         self.named_on(text, name, &[], &pmus).unwrap_or_else(|| Err(self.unknown_event(name)))
     }
 
@@ -196,7 +197,7 @@ impl Resolver {
             if let Some(generic) = generic.filter(|_| first.is_core() && first.alias(&name).is_none()) {
                 return Ok(self.generic_on(generic, Some(&pmus)));
             }
-            terms.push(match raw_code(&name) {
+            terms.push(match raw_code(&name, &pmus) {
                 Some(config) => Term { name: "config".into(), value: Some(config.to_string()) },
                 None => match self.named_on(text, &name, &terms, &pmus) {
                     Some(found) => return found,
@@ -275,8 +276,9 @@ fn tracefs_denied() -> Absence {
     Absence::denied("only root may read /sys/kernel/tracing; run as root")
 }
 
-/// The code of `r1a8` or `r0x1a8`.
-fn raw_code(name: &str) -> Option<u64> {
+/// The code of `r1a8` or `r0x1a8`, unless it is a word that one of `pmus` has as a name, as Intel's `read` is.
+fn raw_code(name: &str, pmus: &[&Pmu]) -> Option<u64> {
     let digits = name.strip_prefix('r')?;
-    u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()
+    let is_alias = || name.bytes().all(|c| c.is_ascii_alphabetic()) && pmus.iter().any(|pmu| pmu.alias(name).is_some());
+    u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok().filter(|_| !is_alias())
 }

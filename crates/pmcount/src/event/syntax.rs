@@ -75,18 +75,20 @@ pub(super) fn is_blank(c: char) -> bool {
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Written>, Error> {
+    read(text, Parser::list)
+}
+
+fn read<'a, T>(text: &'a str, rule: fn(&mut Parser<'a>) -> Result<T, String>) -> Result<T, Error> {
     if text.len() > LONGEST_LIST {
         let text = text.chars().take(40).chain(['…']).collect();
         return Err(Error::Syntax { text, problem: format!("a list may have at most {LONGEST_LIST} bytes") });
     }
-    Parser { rest: text }.list().map_err(|problem| Error::Syntax { text: text.into(), problem })
+    rule(&mut Parser { rest: text }).map_err(|problem| Error::Syntax { text: text.into(), problem })
 }
 
 /// Reads a term list such as `event=0xc5,umask=0,edge`, as sysfs and vendors' tables give it.
 pub fn parse_terms(text: &str) -> Result<Vec<Term>, Error> {
-    let mut parser = Parser { rest: text };
-    let terms = parser.terms().and_then(|terms| parser.end("',' between terms").map(|()| terms));
-    terms.map_err(|problem| Error::Syntax { text: text.into(), problem })
+    read(text, |parser| parser.terms().and_then(|terms| parser.end("',' between terms").map(|()| terms)))
 }
 
 struct Parser<'a> {

@@ -99,6 +99,12 @@ pub mod bindings {
         set_inherit_thread = 35,
     }
 
+    impl perf_event_attr {
+        pub fn exclude_guest(&self) -> u64 {
+            self.flags >> 20 & 1
+        }
+    }
+
     #[repr(C)]
     pub struct perf_event_mmap_page {
         pub versions: [u32; 2],

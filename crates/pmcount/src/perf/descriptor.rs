@@ -5,8 +5,12 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use smallvec::SmallVec;
+
 use super::abi::{ioctls, perf_event_open};
+use super::fallback::after_refusal;
 use super::{bindings, perf_event_attr};
+use crate::event::Resolver;
 use crate::reading::{Reading, Unreadable};
 
 /// Whose events are counted.
@@ -36,7 +40,8 @@ impl Target {
 static HELD: AtomicU64 = AtomicU64::new(0);
 static UNBUDGETED: AtomicBool = AtomicBool::new(false);
 
-/// Lets pmcount use every descriptor that the process may open. As a guest in a program it keeps to a quarter.
+/// Lets pmcount use every descriptor that the process may open, and trust that nobody else closes them. As a guest in
+/// a program it keeps to a quarter, and checks each before it reads.
 pub fn lift_descriptor_budget() {
     UNBUDGETED.store(true, Relaxed);
 }
@@ -69,7 +74,7 @@ impl Drop for Allowance {
 }
 
 pub(super) fn open_fd(attr: &perf_event_attr, target: Target, leader: RawFd) -> io::Result<OwnedFd> {
-    if super::seccomp::is_fatal() {
+    if super::opening_is_fatal() {
         return Err(io::Error::from_raw_os_error(libc::EPERM));
     }
     let (mut attr, flags) = (*attr, bindings::PERF_FLAG_FD_CLOEXEC.into());
@@ -121,7 +126,12 @@ impl Descriptor {
         target: Target,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
-        let fd = open_fd(attr, target, leader.map_or(-1, |leader| leader.fd.as_raw_fd()))?;
+        let open = |attr: &_| open_fd(attr, target, leader.map_or(-1, |leader| leader.fd.as_raw_fd()));
+        let fd = open(attr).or_else(|refusal| {
+            let resolver = Resolver::new();
+            let other = refusal.raw_os_error().and_then(|errno| after_refusal(*attr, errno, || resolver.pmus()));
+            other.and_then(|attr| open(&attr).ok()).ok_or(refusal)
+        })?;
         Ok(Self { id: id_of(fd.as_raw_fd())?, fd: ManuallyDrop::new(fd), _allowance: allowance })
     }
 
@@ -132,7 +142,8 @@ impl Descriptor {
 
     fn still_ours(&self) -> Result<RawFd, Unreadable> {
         let fd = self.fd.as_raw_fd();
-        if id_of(fd).is_ok_and(|id| id == self.id) { Ok(fd) } else { Err(Unreadable::Closed) }
+        let is_ours = UNBUDGETED.load(Relaxed) || id_of(fd).is_ok_and(|id| id == self.id);
+        if is_ours { Ok(fd) } else { Err(Unreadable::Closed) }
     }
 
     /// The count and both times, of an event opened with [`attributes`](super::attributes).
@@ -150,19 +161,19 @@ impl Descriptor {
 
     /// The readings of a group of `size` events, whose leader this is and was opened with `PERF_FORMAT_GROUP`.
     /// A CPU that goes offline breaks its groups up, and then there is only the leader's.
-    pub(super) fn read_group(&self, size: usize) -> Result<impl Iterator<Item = Reading>, Unreadable> {
-        let mut words = vec![0u64; 3 + size];
+    pub(super) fn read_group(&self, size: usize, mut each: impl FnMut(usize, Reading)) -> Result<(), Unreadable> {
+        let mut words = SmallVec::<[u64; 16]>::from_elem(0, 3 + size);
         let bytes = size_of_val(&words[..]);
         // SAFETY: the buffer has the size that is passed.
-        match unsafe { libc::read(self.still_ours()?, words.as_mut_ptr().cast(), bytes) } {
-            0 => Err(Unreadable::Evicted),
-            read @ 32.. => {
-                words.truncate(if read == bytes as isize { 3 + size } else { 4 });
-                let (enabled, running) = (words[1], words[2]);
-                Ok(words.into_iter().skip(3).map(move |value| Reading { value, enabled, running }))
-            }
-            _ => Err(Unreadable::Closed),
-        }
+        let values = match unsafe { libc::read(self.still_ours()?, words.as_mut_ptr().cast(), bytes) } {
+            0 => return Err(Unreadable::Evicted),
+            read if read == bytes as isize => &words[3..],
+            32.. => &words[3..4],
+            _ => return Err(Unreadable::Closed),
+        };
+        let (enabled, running) = (words[1], words[2]);
+        values.iter().enumerate().for_each(|(member, &value)| each(member, Reading { value, enabled, running }));
+        Ok(())
     }
 
     /// Enables an event that was opened disabled.

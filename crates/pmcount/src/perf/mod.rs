@@ -4,6 +4,7 @@
 #[cfg_attr(test, allow(dead_code))]
 mod abi_arm;
 mod descriptor;
+mod fallback;
 mod refusal;
 mod seccomp;
 mod watch;
@@ -17,6 +18,8 @@ pub use descriptor::{Descriptor, Target, lift_descriptor_budget};
 #[cfg(not(target_arch = "arm"))]
 use perf_event_open_sys as abi;
 pub use refusal::{Access, explain, never_scheduled};
+#[doc(hidden)]
+pub use seccomp::opening_is_fatal;
 pub use watch::{Following, Snapshot, Watch, threads_of};
 
 use crate::event::{Encoding, Event, Reach, TYPE_SOFTWARE, TYPE_TRACEPOINT};

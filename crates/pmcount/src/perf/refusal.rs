@@ -4,7 +4,7 @@ use std::io;
 
 use super::Target;
 use crate::cpu::Cpu;
-use crate::event::{Event, Resolver, read_line};
+use crate::event::{Encoding, Event, Reach, Resolver, TYPE_RAW, read_line};
 pub use crate::reading::never_scheduled;
 use crate::{Absence, Mode};
 
@@ -49,6 +49,7 @@ impl Access {
         let needed_level = match (target.thread, mode) {
             _ if event.is_machine_wide() => 0,
             (-1, _) => 0,
+            _ if event.definition.encodings.iter().any(counts_both_threads) => 0,
             (_, Mode::User) => 2,
             _ => 1,
         };
@@ -78,7 +79,16 @@ impl Access {
             _ if super::is_simulated() => {
                 Absence::unsupported("the simulator does not model it; `pmcount list` shows what it does")
             }
-            (libc::EINVAL, _) if event.group.is_some() => {
+            (libc::ENODEV, _) if target.cpu >= 0 => Absence::not_counted(format!("CPU {} is offline", target.cpu)),
+            (libc::EINVAL, _) if mode != Mode::All && !event.needs_pmu() => {
+                Absence::unsupported("its PMU cannot tell user from kernel mode; leave out the modifier")
+            }
+            (libc::EINVAL, _) if event.group.is_none() && event.definition.encodings.iter().any(is_part_of_slots) => {
+                Absence::unsupported(
+                    "it opens only behind `slots`, as in '{slots,topdown-retiring}'; or use -M topdown",
+                )
+            }
+            (libc::EINVAL | libc::E2BIG, _) if event.group.is_some() => {
                 Absence::unsupported("the PMU refuses it in this group; try a smaller group")
             }
             _ => Absence::unsupported(format!(
@@ -86,6 +96,20 @@ impl Access {
             )),
         }
     }
+}
+
+fn is_raw_x86(encoding: &Encoding) -> bool {
+    cfg!(target_arch = "x86_64") && matches!(encoding.reach, Reach::Core(_)) && encoding.kind >= TYPE_RAW
+}
+
+/// Intel's `any` bit adds the core's other thread, which takes the right to count a whole CPU.
+fn counts_both_threads(encoding: &Encoding) -> bool {
+    is_raw_x86(encoding) && encoding.config & 1 << 21 != 0
+}
+
+/// Intel's top-down shares, which have event code 0 and a mask from 0x80.
+fn is_part_of_slots(encoding: &Encoding) -> bool {
+    is_raw_x86(encoding) && encoding.config & 0x80ff == 0x8000
 }
 
 fn descriptors_spent() -> Absence {
@@ -125,6 +149,16 @@ mod tests {
             let absence = refusal(&access, libc::EACCES, mode, target);
             assert_eq!(absence.status, Status::Denied);
             assert!(absence.reason.contains("is 4") && absence.reason.contains(&format!("paranoid={level}")));
+        }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[test]
+    fn intels_special_events_name_their_own_cure() {
+        let access = Access { paranoid: Some(2), core_pmu: true, ..Access::default() };
+        for (code, errno, cure) in [("r20003c", libc::EACCES, "paranoid=0"), ("r8000", libc::EINVAL, "{slots,")] {
+            let (event, error) = (&crate::event::parse(code).unwrap()[0], io::Error::from_raw_os_error(errno));
+            assert!(access.explain(&error, event, Mode::User, Target::THIS_THREAD).reason.contains(cure));
         }
     }
 

@@ -13,7 +13,7 @@ pub(super) fn is_filtered() -> bool {
 }
 
 /// Whether the calling thread would die of `perf_event_open`.
-pub(super) fn is_fatal() -> bool {
+pub fn opening_is_fatal() -> bool {
     static KILLS: Once<bool> = Once::new();
     is_filtered() && *KILLS.get_or_init(kills_a_child)
 }

@@ -1,6 +1,6 @@
 //! Events counted for any set of threads or CPUs, and read with `read(2)`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io;
 
 use super::{Descriptor, Target, attributes, open_in_allowed_mode};
@@ -38,9 +38,16 @@ pub enum Following {
 pub struct Watch {
     events: Vec<Watched>,
     descriptors: Vec<Descriptor>,
-    /// The members of each CPU's groups, by their leader, which comes first. Reading another CPU's event interrupts
-    /// it, so a group is read at once.
-    batches: BTreeMap<usize, Vec<usize>>,
+    groups: Vec<Group>,
+}
+
+/// Descriptors that are on one PMU at the same time.
+#[derive(Debug)]
+struct Group {
+    /// The leader comes first.
+    members: Vec<usize>,
+    /// Reading another CPU's event interrupts it, so a CPU's group is read at once.
+    is_batched: bool,
 }
 
 #[derive(Debug)]
@@ -96,25 +103,25 @@ fn placements<'a>(event: &'a Event, targets: &[Target]) -> Vec<(Target, Vec<&'a 
     placements
 }
 
-/// The first descriptor of each group, by group number, PMU, thread and CPU.
-type Leaders = HashMap<(usize, String, i32, i32), usize>;
+/// The index of each [`Group`], by its number in the list, PMU, thread and CPU.
+type GroupIndex = HashMap<(usize, String, i32, i32), usize>;
 
 impl Watch {
     /// Starts counting. An event without a modifier is counted in the `preferred` mode if that is allowed. One that
     /// cannot be opened is absent from the results, with its reason.
     pub fn open(events: &[Event], targets: &[Target], following: Following, preferred: Mode) -> Self {
-        let mut watch = Self { events: Vec::new(), descriptors: Vec::new(), batches: BTreeMap::new() };
-        let mut leaders = Leaders::new();
+        let mut watch = Self { events: Vec::new(), descriptors: Vec::new(), groups: Vec::new() };
+        let mut index = GroupIndex::new();
         for event in events {
             let placements = placements(event, targets);
             let first_target = placements.first().map_or(Target::THIS_THREAD, |(target, _)| *target);
             let (mode, tallies) = open_in_allowed_mode(event, preferred, first_target, |mode| {
                 let known = watch.descriptors.len();
-                watch.open_event(event, &placements, following, mode, &mut leaders).inspect_err(|_| {
+                watch.open_event(event, &placements, following, mode, &mut index).inspect_err(|_| {
                     watch.descriptors.truncate(known);
-                    leaders.retain(|_, leader| *leader < known);
-                    watch.batches.split_off(&known);
-                    watch.batches.values_mut().for_each(|members| members.retain(|&member| member < known));
+                    watch.groups.iter_mut().for_each(|group| group.members.retain(|&member| member < known));
+                    watch.groups.retain(|group| !group.members.is_empty());
+                    index.retain(|_, group| *group < watch.groups.len());
                 })
             });
             let (blank, tallies) = match tallies {
@@ -125,7 +132,9 @@ impl Watch {
             watch.events.push(Watched { blank, scale: definition.scale, snapshot: definition.snapshot, tallies });
         }
         // A failure shows when the group is read.
-        watch.batches.keys().for_each(|&leader| _ = watch.descriptors[leader].enable());
+        for group in watch.groups.iter().filter(|group| group.is_batched) {
+            _ = watch.descriptors[group.members[0]].enable();
+        }
         watch
     }
 
@@ -157,7 +166,7 @@ impl Watch {
         placements: &[(Target, Vec<&Encoding>)],
         following: Following,
         mode: Mode,
-        leaders: &mut Leaders,
+        index: &mut GroupIndex,
     ) -> io::Result<Vec<Tally>> {
         let mut tallies = Vec::new();
         for (target, encodings) in placements {
@@ -172,14 +181,18 @@ impl Watch {
                 };
                 let is_batched = of_cpu && group.is_some();
                 let key = group.map(|(group, pmu)| (group, pmu, target.thread, target.cpu));
-                let leader = key.as_ref().and_then(|key| leaders.get(key)).map(|&index| &self.descriptors[index]);
+                let group = key.as_ref().and_then(|key| index.get(key));
+                let leader = group.map(|&group| &self.descriptors[self.groups[group].members[0]]);
                 let mut attr = attributes(encoding, mode);
                 attr.set_pinned((event.modifiers.pinned && leader.is_none()).into());
                 if is_batched && leader.is_none() {
                     attr.read_format |= u64::from(super::bindings::PERF_FORMAT_GROUP);
                     attr.set_disabled(1);
                 }
-                if target.thread >= 0 {
+                if target.thread < 0 {
+                    // A CPU's load includes its virtual machines, so its counts must too.
+                    attr.set_exclude_guest(0);
+                } else {
                     attr.set_inherit((following != Following::Nobody).into());
                     attr.set_inherit_thread((following == Following::Threads).into());
                     attr.set_disabled((following == Following::Commands).into());
@@ -188,10 +201,11 @@ impl Watch {
                 match Descriptor::open(&attr, *target, leader) {
                     Ok(descriptor) => {
                         if let Some(key) = key {
-                            let leader = *leaders.entry(key).or_insert(self.descriptors.len());
-                            if is_batched {
-                                self.batches.entry(leader).or_default().push(self.descriptors.len());
-                            }
+                            let group = *index.entry(key).or_insert_with(|| {
+                                self.groups.push(Group { members: Vec::new(), is_batched });
+                                self.groups.len() - 1
+                            });
+                            self.groups[group].members.push(self.descriptors.len());
                         }
                         self.descriptors.push(descriptor);
                     }
@@ -216,22 +230,20 @@ impl Watch {
 
     /// Reads every counter.
     pub fn snapshot(&self) -> Snapshot {
-        let mut batched = vec![None; self.descriptors.len()];
-        for (&leader, members) in &self.batches {
-            match self.descriptors[leader].read_group(members.len()) {
-                Ok(readings) => {
-                    members.iter().zip(readings).for_each(|(&member, read)| batched[member] = Some(Ok(read)))
-                }
-                Err(cause) => members.iter().for_each(|&member| batched[member] = Some(Err(cause))),
+        let mut readings = vec![None; self.descriptors.len()];
+        for Group { members, is_batched } in &self.groups {
+            let leader = &self.descriptors[members[0]];
+            let outcome = match is_batched {
+                true => leader.read_group(members.len(), |member, read| readings[members[member]] = Some(Ok(read))),
+                false => leader.read().map(|read| readings[members[0]] = Some(Ok(read))),
+            };
+            // Only the leader of a pinned group tells that it was evicted. The others just stand still.
+            if let Err(cause) = outcome {
+                members.iter().for_each(|&member| readings[member] = Some(Err(cause)));
             }
         }
-        Snapshot(
-            batched
-                .into_iter()
-                .zip(&self.descriptors)
-                .map(|(read, alone)| read.unwrap_or_else(|| alone.read()))
-                .collect(),
-        )
+        let or_alone = |(read, alone): (Option<_>, &Descriptor)| read.unwrap_or_else(|| alone.read());
+        Snapshot(readings.into_iter().zip(&self.descriptors).map(or_alone).collect())
     }
 
     /// The first event's targets as if they were one counter.

@@ -7,7 +7,7 @@ use std::rc::{Rc, Weak};
 use super::Opened;
 use super::page::{Page, generation, load};
 use super::register::{self, Direct};
-use crate::event::{Encoding, Event, Reach};
+use crate::event::{Encoding, Event, Reach, Resolver};
 use crate::perf::{Descriptor, Following, Target, Watch, attributes, open_in_allowed_mode};
 use crate::reading::{Reading, Unreadable};
 use crate::{Absence, Mode};
@@ -21,7 +21,7 @@ pub(crate) struct Counter {
 enum Kind {
     /// Always counting, on one part for each kind of core.
     Pinned(Vec<Part>),
-    /// Taking turns with other events, so each read needs the kernel's times.
+    /// Taking turns with other events, or missing on some kind of core, so each read needs the kernel's times.
     Flexible(Vec<Part>),
     /// For other threads too.
     Watched(Watch),
@@ -36,9 +36,14 @@ struct Part {
     descriptor: Descriptor,
     page: Option<Page>,
     direct: Option<Direct>,
-    /// The page's lock and the count, when the kernel was last asked.
-    asked: Cell<Option<(u32, u64)>>,
+    /// The counter that leads its group, and the part of it.
+    leader: Option<(Rc<Counter>, usize)>,
+    /// The count when the kernel was last asked, and the stay that the thread was then in.
+    asked: Cell<Option<(Stay, u64)>>,
 }
+
+/// A thread's unbroken time on one core: the part that counts there, and its page's lock.
+type Stay = (usize, u32);
 
 /// A pinned counter that others on its thread may read too, since nobody ever resets it.
 struct Shared {
@@ -52,7 +57,7 @@ thread_local! {
 }
 
 impl Counter {
-    pub(super) fn for_thread(event: &Event, pinned: bool, leader: Option<&Self>) -> Opened {
+    pub(super) fn for_thread(event: &Event, pinned: bool, leader: Option<&Rc<Self>>) -> Opened {
         if let Some(shared) = Self::shared(event) {
             return (Mode::All, shared);
         }
@@ -68,7 +73,7 @@ impl Counter {
                 .iter()
                 .map(|encoding| Part::open(encoding, mode, pinned, leader))
                 .collect::<io::Result<_>>()?;
-            let kind = if pinned { Kind::Pinned(parts) } else { Kind::Flexible(parts) };
+            let kind = if pinned && is_on_every_core(encodings) { Kind::Pinned(parts) } else { Kind::Flexible(parts) };
             let counter = Rc::new(Self { kind, generation: generation() });
             if pinned && event.group.is_none() {
                 let shared = Shared { encodings: encodings.clone(), mode, counter: Rc::downgrade(&counter) };
@@ -78,8 +83,11 @@ impl Counter {
         })
     }
 
-    /// The counter of an event that is the same for every thread.
+    /// The counter of an event that is the same for every thread, or why no thread has one.
     fn shared(event: &Event) -> Option<Result<Rc<Self>, Absence>> {
+        if event.definition.snapshot {
+            return Some(Err(Absence::unsupported("it is a level, not a count; `pmcount monitor -e` shows it")));
+        }
         let kind = match event.is_machine_wide().then(|| super::machine_wide::watch(event)) {
             Some(watch) => watch.blanks().find_map(crate::Count::absence).map_or(Ok(Kind::Machine(watch)), Err),
             None if event.is("wall-time") => Ok(Kind::WallTime),
@@ -108,7 +116,7 @@ impl Counter {
 
     /// False for a pinned event that found no free counter.
     pub(super) fn is_placed(&self) -> bool {
-        self.parts().iter().all(|part| part.descriptor.read().is_ok())
+        self.parts().iter().all(|part| part.ask().is_ok())
     }
 
     pub fn is_readable_here(&self) -> bool {
@@ -150,19 +158,26 @@ impl Counter {
                 let running = parts.iter().enumerate().find_map(|(index, part)| Some((index, part.read_register()?)));
                 let value = |(index, part): (usize, &Part)| match running {
                     Some((running, value)) if running == index => Ok(value),
-                    Some(_) => part.read_resting(),
-                    None => part.descriptor.read().map(|reading| reading.value),
+                    Some((running, _)) => part.read_resting((running, parts[running].lock())),
+                    None => part.ask().map(|reading| reading.value),
                 };
                 parts.iter().enumerate().map(value).sum::<Result<u64, _>>().map(Reading::of)
             }
-            Kind::Flexible(parts) => parts
-                .iter()
-                .try_fold(Reading::default(), |joined, part| Ok(joined.alternating_with(part.descriptor.read()?))),
+            Kind::Flexible(parts) => {
+                parts.iter().try_fold(Reading::default(), |joined, part| Ok(joined.alternating_with(part.ask()?)))
+            }
             Kind::Watched(watch) => watch.pooled_reading(),
             Kind::Machine(watch) => watch.pooled_reading(),
             Kind::WallTime => Ok(Reading::of(crate::clock::os_nanoseconds())),
         }
     }
+}
+
+/// An event that some kind of core lacks stands still while the thread is there.
+fn is_on_every_core(encodings: &[Encoding]) -> bool {
+    let kinds_of_core = || Resolver::new().pmus().iter().filter(|pmu| pmu.is_core()).count();
+    !encodings.iter().any(|encoding| matches!(encoding.reach, Reach::Core(Some(_))))
+        || encodings.len() >= kinds_of_core()
 }
 
 fn find_shared(encodings: &[Encoding], mode: Mode) -> Option<Rc<Counter>> {
@@ -177,15 +192,17 @@ fn find_shared(encodings: &[Encoding], mode: Mode) -> Option<Rc<Counter>> {
 }
 
 impl Part {
-    fn open(encoding: &Encoding, mode: Mode, pinned: bool, leader: Option<&Counter>) -> io::Result<Self> {
-        let leader = leader.and_then(|leader| leader.parts().iter().find(|part| part.pmu == encoding.pmu));
+    fn open(encoding: &Encoding, mode: Mode, pinned: bool, leader: Option<&Rc<Counter>>) -> io::Result<Self> {
+        let leader = leader.and_then(|leader| {
+            Some((Rc::clone(leader), leader.parts().iter().position(|part| part.pmu == encoding.pmu)?))
+        });
+        let leading = leader.as_ref().map(|(leader, part)| &leader.parts()[*part].descriptor);
         let mut outcome = Err(io::ErrorKind::Unsupported.into());
         for (config1, readable) in register::requests(encoding) {
             let mut attr = attributes(encoding, mode);
             attr.config1 = config1;
             attr.set_pinned((pinned && leader.is_none()).into());
-            outcome = Descriptor::open(&attr, Target::THIS_THREAD, leader.map(|part| &part.descriptor))
-                .map(|fd| (fd, readable));
+            outcome = Descriptor::open(&attr, Target::THIS_THREAD, leading).map(|fd| (fd, readable));
             if outcome.is_ok() {
                 break;
             }
@@ -197,7 +214,7 @@ impl Part {
         let page = wants_page.then(|| Page::map(&descriptor, 0).ok()).flatten();
         // SAFETY: the page has just been mapped.
         let direct = page.as_ref().and_then(|page| unsafe { Direct::new(page.header()) });
-        Ok(Self { pmu: encoding.pmu.clone(), descriptor, page, direct, asked: Cell::new(None) })
+        Ok(Self { pmu: encoding.pmu.clone(), descriptor, page, direct, leader, asked: Cell::new(None) })
     }
 
     fn read_register(&self) -> Option<u64> {
@@ -205,15 +222,27 @@ impl Part {
         self.direct.and_then(|direct| unsafe { direct.read() })
     }
 
-    /// The count of a part whose kind of core the thread is not on. It stands still until the page moves.
-    fn read_resting(&self) -> Result<u64, Unreadable> {
+    /// Only the leader of a pinned group tells that it was evicted. The others just stand still.
+    fn ask(&self) -> Result<Reading, Unreadable> {
+        if let Some((leader, part)) = &self.leader {
+            leader.parts()[*part].descriptor.read()?;
+        }
+        self.descriptor.read()
+    }
+
+    fn lock(&self) -> u32 {
         // SAFETY: `self` keeps the page mapped.
-        let lock = self.page.as_ref().map(|page| unsafe { load!(page.header(), lock) });
-        if let Some((_, value)) = self.asked.get().filter(|&(then, _)| Some(then) == lock) {
+        self.page.as_ref().map_or(0, |page| unsafe { load!(page.header(), lock) })
+    }
+
+    /// The count of a part whose kind of core the thread is not on. Its own page would not show that it found no
+    /// counter there, so the kernel is asked once in each `stay` elsewhere.
+    fn read_resting(&self, stay: Stay) -> Result<u64, Unreadable> {
+        if let Some((_, value)) = self.asked.get().filter(|&(then, _)| then == stay) {
             return Ok(value);
         }
-        let value = self.descriptor.read()?.value;
-        self.asked.set(lock.map(|lock| (lock, value)));
+        let value = self.ask()?.value;
+        self.asked.set(Some((stay, value)));
         Ok(value)
     }
 }

@@ -72,7 +72,7 @@ fn open_for_thread(events: &[(usize, &Event)], choice: Choice) -> Vec<Opened> {
             let mut earlier = events.iter().zip(&opened);
             let leader = earlier.find_map(|((_, other), (_, counter))| {
                 counter
-                    .as_deref()
+                    .as_ref()
                     .ok()
                     .filter(|_| event.group.is_some() && other.group == event.group && other.needs_pmu())
             });
