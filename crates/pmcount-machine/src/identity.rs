@@ -8,6 +8,9 @@ use pmcount::event::{Pmu, Reach, Resolver, read_line};
 
 use crate::Error;
 
+/// The most bytes in a compiled key: repetitions can make a short one huge.
+const LARGEST_PATTERN: usize = 32 << 10;
+
 /// A processor's model, written as perf's `PERF_CPUID` is: `GenuineIntel-6-55-4`, or Arm's `0x410fd0c0`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CpuId {
@@ -81,7 +84,7 @@ impl CpuId {
         if !key.contains(['[', '(', '+', '*', '|', '.']) {
             return spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(key));
         }
-        let pattern = regex_lite::Regex::new(&format!("(?i)^(?:{key})$"));
+        let pattern = regex_lite::RegexBuilder::new(&format!("(?i)^(?:{key})$")).size_limit(LARGEST_PATTERN).build();
         pattern.is_ok_and(|pattern| spellings.iter().any(|spelling| pattern.is_match(spelling)))
     }
 }

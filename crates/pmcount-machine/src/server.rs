@@ -1,15 +1,17 @@
 //! A page for Prometheus to scrape.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// A client that is slower than this is dropped.
+/// A client that takes longer than this to ask, or to take the answer, is dropped.
 const PATIENCE: Duration = Duration::from_secs(5);
-const LONGEST_REQUEST: u64 = 16 * 1024;
+const LONGEST_REQUEST: usize = 16 * 1024;
+const MOST_HEADERS: usize = 100;
 const MOST_CLIENTS: usize = 32;
+const TOO_LARGE: &str = "431 Request Header Fields Too Large";
 
 /// Serves what `page` gives at `/metrics`, from a thread of its own, until the process ends. Gives the address.
 ///
@@ -46,29 +48,66 @@ fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
 /// A client whose time runs out, however it spreads its bytes.
 struct Hurried<'a>(&'a TcpStream, Instant);
 
+impl Hurried<'_> {
+    /// A time-out of zero is refused, which ends the exchange too.
+    fn time_left(&self) -> Option<Duration> {
+        Some(PATIENCE.saturating_sub(self.1.elapsed()))
+    }
+}
+
 impl Read for Hurried<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // A time-out of zero is refused, which ends the request too.
-        self.0.set_read_timeout(Some(PATIENCE.saturating_sub(self.1.elapsed())))?;
+        self.0.set_read_timeout(self.time_left())?;
         self.0.read(buffer)
     }
 }
 
-fn answer(mut client: &TcpStream, page: &dyn Fn() -> String) -> io::Result<()> {
-    client.set_write_timeout(Some(PATIENCE))?;
-    let lines = BufReader::new(Hurried(client, Instant::now()).take(LONGEST_REQUEST)).lines();
-    let head: Vec<String> =
-        lines.take_while(|line| !line.as_ref().is_ok_and(String::is_empty)).collect::<Result<_, _>>()?;
-    let mut request = head.first().map_or("", String::as_str).split([' ', '?']);
-    let (status, body) = match (request.next(), request.next()) {
-        (Some("GET"), Some("/metrics" | "/")) => ("200 OK", page()),
-        (Some("GET"), _) => ("404 Not Found", "The figures are at /metrics.\n".into()),
-        _ => ("405 Method Not Allowed", String::new()),
+impl Write for Hurried<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.set_write_timeout(self.time_left())?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Reads a request, and gives the status that it deserves if that is not 200.
+fn refusal(mut client: impl Read) -> io::Result<Option<&'static str>> {
+    let (mut head, mut length) = (vec![0; LONGEST_REQUEST], 0);
+    loop {
+        let more = client.read(&mut head[length..])?;
+        length += more;
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        let parsed = request.parse(&head[..length]);
+        let path = request.path.and_then(|path| path.split('?').next());
+        return Ok(match parsed.map(|status| status.is_complete()) {
+            Ok(false) if length == LONGEST_REQUEST => Some(TOO_LARGE),
+            Ok(false) if more > 0 => continue,
+            Ok(true) if request.method != Some("GET") => Some("405 Method Not Allowed"),
+            Ok(true) if matches!(path, Some("/metrics" | "/")) => None,
+            Ok(true) => Some("404 Not Found"),
+            Err(httparse::Error::TooManyHeaders) => Some(TOO_LARGE),
+            Ok(false) | Err(_) => Some("400 Bad Request"),
+        });
+    }
+}
+
+fn answer(client: &TcpStream, page: &dyn Fn() -> String) -> io::Result<()> {
+    let (status, body) = match refusal(Hurried(client, Instant::now()))? {
+        None => ("200 OK", page()),
+        Some(status) => {
+            (status, format!("The figures are at GET /metrics, in a request of up to {LONGEST_REQUEST} bytes.\n"))
+        }
     };
     let kind = "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\nX-Content-Type-Options: nosniff";
     let length = body.len();
-    let reply = format!("HTTP/1.1 {status}\r\n{kind}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}");
-    client.write_all(reply.as_bytes())
+    let reply = format!(
+        "HTTP/1.1 {status}\r\nAllow: GET\r\n{kind}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
+    );
+    Hurried(client, Instant::now()).write_all(reply.as_bytes())
 }
 
 #[cfg(test)]
@@ -79,6 +118,26 @@ mod tests {
     fn a_bare_port_is_on_loopback() {
         for address in ["9857", " :9857 ", "127.0.0.1:9857"] {
             assert_eq!(resolve(address).unwrap(), [SocketAddr::from(([127, 0, 0, 1], 9857))]);
+        }
+    }
+
+    #[test]
+    fn an_endless_request_is_refused() {
+        let start = &b"GET /metrics HTTP/1.1\r\nHost: "[..];
+        assert_eq!(refusal(start.chain(io::repeat(b'a'))).unwrap(), Some(TOO_LARGE));
+        assert_eq!(refusal(io::repeat(0)).unwrap(), Some("400 Bad Request"));
+    }
+
+    /// `FUZZ_ROUNDS` makes it longer.
+    #[test]
+    fn a_damaged_request_is_served_only_if_it_still_asks_for_the_page() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..std::env::var("FUZZ_ROUNDS").map_or(2000, |rounds| rounds.parse().unwrap()) {
+            let mut request = b"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n".to_vec();
+            let (damaged, split) = (random.usize(..request.len()), random.usize(..request.len()));
+            request[damaged] = random.u8(..);
+            let (first, rest) = request.split_at(split);
+            assert!(refusal(first.chain(rest)).unwrap().is_some() || request.starts_with(b"GET /"));
         }
     }
 

@@ -1,10 +1,12 @@
 //! `pmcount events`: the vendors' event tables.
 
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use pmcount::text::Tone;
+use pmcount_machine::tables::LARGEST_TABLE;
 use pmcount_machine::{CpuId, Tables};
 
 use crate::output::Output;
@@ -74,20 +76,36 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// curl writes the HTTP status after the body.
+const STATUS_DIGITS: usize = 3;
+
 /// Linux, macOS and Windows all ship curl, which knows the user's proxies and certificates.
 fn download(url: &str) -> Result<Option<String>, String> {
-    let finished = Command::new("curl")
+    let mut curl = Command::new("curl")
         .args(["--silent", "--show-error", "--globoff", "--location", "--proto", "=http,https"])
-        .args(["--proto-redir", "=https", "--max-filesize", "67108864", "--connect-timeout", "20", "--max-time", "300"])
+        .args(["--proto-redir", "=https", "--max-redirs", "10", "--connect-timeout", "20", "--max-time", "300"])
         .args(["--write-out", "%{http_code}", "--url", url])
         .stdin(Stdio::null())
-        .output()
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
         .map_err(|error| format!("curl cannot be run ({error}), so install it"))?;
+    // Before version 8.4, curl's own limit believes the length that the server declares.
+    let (mut body, longest) = (Vec::new(), LARGEST_TABLE + STATUS_DIGITS as u64);
+    let read = curl.stdout.take().map_or(Ok(0), |pipe| pipe.take(longest + 1).read_to_end(&mut body));
+    let is_too_long = body.len() as u64 > longest;
+    if is_too_long {
+        let _ = curl.kill();
+    }
+    let finished = curl.wait_with_output().and_then(|finished| read.map(|_| finished));
+    let finished = finished.map_err(|error: io::Error| error.to_string())?;
+    if is_too_long {
+        return Err(format!("a table may have at most {} MiB", LARGEST_TABLE >> 20));
+    }
     if !finished.status.success() {
         return Err(String::from_utf8_lossy(&finished.stderr).trim().into());
     }
-    let mut body = finished.stdout;
-    let status = body.split_off(body.len().saturating_sub(3));
+    let status = body.split_off(body.len().saturating_sub(STATUS_DIGITS));
     match &status[..] {
         b"200" => String::from_utf8(body).map(Some).map_err(|_| "it is not text".into()),
         b"404" => Ok(None),

@@ -95,27 +95,31 @@ struct Part {
     children: Vec<Part>,
     #[serde(skip)]
     places: HashMap<String, usize>,
+    /// Where the counts are that came under one name, and that many times after others of the name in their list.
+    #[serde(skip)]
+    namesakes: HashMap<(String, usize), Vec<usize>>,
 }
 
 impl Part {
     fn add(&mut self, counts: impl IntoIterator<Item = Count>, children: Vec<RegionReport>, rank: u32) {
         self.ranks += 1;
-        let mut taken = Vec::new();
+        let mut repeats = HashMap::new();
         for count in counts {
+            let repeat = *repeats.entry(count.event.clone()).and_modify(|repeat| *repeat += 1).or_insert(0);
+            let namesakes = self.namesakes.entry((count.event.clone(), repeat)).or_default();
             // Counts of other modes or sources are not the same figure.
             let is_same = |known: &Count| {
                 let alike = (known.mode, known.source) == (count.mode, count.source);
-                known.event == count.event && (alike || known.value.is_none() || count.value.is_none())
+                alike || known.value.is_none() || count.value.is_none()
             };
-            let known =
-                (0..self.counts.len()).find(|index| is_same(&self.counts[*index].count) && !taken.contains(index));
+            let known = namesakes.iter().copied().find(|&index| is_same(&self.counts[index].count));
             let index = known.unwrap_or_else(|| {
                 let (min, mean, max, min_rank, max_rank) = Default::default();
                 let count = count.clone();
+                namesakes.push(self.counts.len());
                 self.counts.push(Spread { count, ranks: 0, min, mean, max, min_rank, max_rank, sum: 0.0 });
                 self.counts.len() - 1
             });
-            taken.push(index);
             self.counts[index].add(count, rank);
         }
         for RegionReport { name, calls, counts, ratios, children, .. } in children {

@@ -3,10 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::file::holds_events;
+use super::file::{LARGEST_TABLE, holds_events, make_room};
 use super::index::{ARM_CPUS, MAPFILE, listings};
-use super::record::parse;
+use super::json::parse;
 use crate::{CpuId, Error};
+
+/// The most files in one of the kernel's folders, which have about a dozen.
+const MOST_FILES: usize = 100;
 
 /// Who publishes a processor's tables.
 struct Publisher {
@@ -51,15 +54,19 @@ pub fn fetch(
     let listed = listings(publisher.index, &index, cpu).map_err(|problem| failed(publisher.index, problem))?;
     let mut files = Vec::new();
     for listing in listed {
-        let mut paths = vec![listing.path.clone()];
+        let (mut paths, mut room) = (vec![listing.path.clone()], LARGEST_TABLE);
         if listing.is_folder() {
             let path = format!("{}/", listing.path);
             let page = download(&path)?.ok_or_else(|| missing(&path))?;
-            paths = linked_tables(&page).into_iter().map(|name| format!("{path}{name}")).collect();
+            let names = linked_tables(&page);
+            if names.len() > MOST_FILES {
+                return Err(failed(&path, format!("a table may have at most {MOST_FILES} files")));
+            }
+            paths = names.into_iter().map(|name| format!("{path}{name}")).collect();
         }
         for path in paths {
             match download(&path)? {
-                Some(text) => match parse(&text, "cpu") {
+                Some(text) => match make_room(&mut room, text.len()).and_then(|()| parse(&text, "cpu")) {
                     Ok(_) => files.push((path, text)),
                     Err(problem) => return Err(failed(&path, format!("it is no event table ({problem})"))),
                 },

@@ -11,6 +11,10 @@ pub const MAPFILE: &str = "mapfile.csv";
 /// Arm's index.
 pub const ARM_CPUS: &str = "cpus.json";
 
+/// The published indexes have under 40 KiB, and up to five tables for a processor.
+const LARGEST_INDEX: usize = 256 << 10;
+const MOST_TABLES: usize = 16;
+
 /// A table that an index names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
@@ -38,31 +42,40 @@ impl Listing {
 /// What the index called `name` lists for `cpu`, core tables first.
 pub fn listings(name: &str, text: &str, cpu: &CpuId) -> Result<Vec<Listing>, String> {
     let text = text.trim_start_matches('\u{feff}');
-    if name == ARM_CPUS { from_arm_cpus(text, cpu) } else { Ok(from_mapfile(text, cpu)) }
+    if text.len() > LARGEST_INDEX {
+        return Err(format!("an index may have at most {} KiB", LARGEST_INDEX >> 10));
+    }
+    if name == ARM_CPUS { from_arm_cpus(text, cpu) } else { from_mapfile(text, cpu) }
 }
 
-fn from_mapfile(text: &str, cpu: &CpuId) -> Vec<Listing> {
-    let rows = text.lines().map(|line| line.split(',').map(str::trim).collect::<Vec<_>>());
-    let mut chosen_key = None;
-    let mut found = Vec::new();
+fn from_mapfile(text: &str, cpu: &CpuId) -> Result<Vec<Listing>, String> {
+    let mut dialect = csv::ReaderBuilder::new();
+    dialect.has_headers(false).flexible(true).comment(Some(b'#')).trim(csv::Trim::All);
+    let rows = dialect.from_reader(text.as_bytes()).into_records().flatten().filter(|row| row.len() >= 4);
+    let mut rows = rows.peekable();
+    rows.peek().ok_or("it has no row of CPU, version, path and kind, separated by commas")?;
+    let (mut chosen_key, mut found) = (None::<String>, Vec::new());
     for row in rows {
-        let [key, _version, path, kind, ref hybrid @ ..] = row[..] else { continue };
         // The kernel's later rows are catch-alls, so the first key that matches is the only one.
-        if !chosen_key.map_or_else(|| cpu.matches(key), |chosen| chosen == key) {
+        if !chosen_key.as_ref().map_or_else(|| cpu.matches(&row[0]), |chosen| chosen.eq_ignore_ascii_case(&row[0])) {
             continue;
         }
-        chosen_key = Some(key);
-        found.extend(match (kind, hybrid.get(2).copied()) {
+        chosen_key = Some(row[0].into());
+        let (path, kind, role) = (&row[2], row[3].to_lowercase(), row.get(6).unwrap_or_default().to_lowercase());
+        found.extend(match (kind.as_str(), role.as_str()) {
             ("core", _) => Listing::new(path, None, false),
-            ("hybridcore", Some("Core")) => Listing::new(path, Some("cpu_core"), false),
-            ("hybridcore", Some("Atom")) => Listing::new(path, Some("cpu_atom"), false),
-            ("hybridcore", Some("LowPower_Atom")) => Listing::new(path, Some("cpu_lowpower"), false),
+            ("hybridcore", "core") => Listing::new(path, Some("cpu_core"), false),
+            ("hybridcore", "atom") => Listing::new(path, Some("cpu_atom"), false),
+            ("hybridcore", "lowpower_atom") => Listing::new(path, Some("cpu_lowpower"), false),
             ("uncore" | "uncore experimental", _) => Listing::new(path, None, true),
             _ => None,
         });
     }
+    if found.len() > MOST_TABLES {
+        return Err(format!("a processor may have at most {MOST_TABLES} tables"));
+    }
     found.sort_by_key(|listing| (listing.uncore, listing.core_pmu != Some("cpu_core")));
-    found
+    Ok(found)
 }
 
 fn from_arm_cpus(text: &str, cpu: &CpuId) -> Result<Vec<Listing>, String> {
@@ -95,6 +108,13 @@ mod tests {
         let mapfile = "\u{feff}AuthenticAMD-25-2[0-9],v1,older,core\r\nAuthenticAMD-25-[[:xdigit:]]+,v1,newer,core\r\n";
         assert_eq!(paths(mapfile, "AuthenticAMD-25-21-0"), ["older"]);
         assert_eq!(paths(mapfile, "AuthenticAMD-25-61-0"), ["newer"]);
+    }
+
+    #[test]
+    fn a_spreadsheets_quotes_change_nothing_and_its_semicolons_are_named() {
+        assert_eq!(paths(r#""GenuineIntel-6-5E","V1","/a.json","Core""#, "GenuineIntel-6-5E-3"), ["a.json"]);
+        let cpu = "GenuineIntel-6-5E-3".parse().unwrap();
+        assert!(listings(MAPFILE, "GenuineIntel-6-5E;V1;/a.json;core", &cpu).unwrap_err().contains("commas"));
     }
 
     #[test]

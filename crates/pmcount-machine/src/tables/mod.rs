@@ -9,6 +9,7 @@
 mod fetch;
 mod file;
 mod index;
+mod json;
 mod record;
 
 use std::env;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use fetch::fetch;
+pub use file::LARGEST_TABLE;
 use file::{Damage, Table};
 use pmcount::Absence;
 use pmcount::event::{Definition, NameSource, Pmu, Resolver, Term, install_names, parse_terms};
@@ -136,13 +138,18 @@ fn is_privileged() -> bool {
 
 impl VendorEvent {
     /// Whether `pmu` is one of those that count it.
-    pub fn is_counted_by(&self, pmu: &Pmu) -> bool {
+    fn is_counted_by(&self, pmu: &Pmu) -> bool {
         match self.pmu.as_str() {
             "cpu" => pmu.is_core(),
             // With its small cores switched off, a hybrid processor has one PMU under the old name.
             "cpu_core" => pmu.name == "cpu_core" || pmu.name == "cpu",
             // Meteor Lake renamed it.
             "uncore_clock" => pmu.answers_to("clock") || pmu.answers_to("cncu"),
+            // HiSilicon's `hisi_sccl,ddrc` stands for `hisi_sccl1_ddrc0` and its like.
+            name if name.contains(',') => {
+                pmu.name.replace(char::is_numeric, "")
+                    == name.trim_start_matches("uncore_").replace(char::is_numeric, "").replace(',', "_")
+            }
             name => pmu.answers_to(name),
         }
     }

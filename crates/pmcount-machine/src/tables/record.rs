@@ -1,10 +1,13 @@
 //! One event as Intel, the kernel or Arm writes it, and its translation to perf's terms.
 
-use std::borrow::Cow;
 use std::fmt::Write;
 
-use pmcount::event::parse_number;
 use serde::Deserialize;
+
+use super::json::Field;
+
+/// The most characters that the number in a `ScaleUnit` has.
+const LONGEST_SCALE: usize = 40;
 
 /// An event of a vendor's table.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,102 +27,83 @@ pub struct VendorEvent {
 /// The union of the three formats. Intel and the kernel write numbers as text.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Record<'a> {
-    #[serde(alias = "name")]
-    event_name: Option<&'a str>,
-    arch_std_event: Option<&'a str>,
-    #[serde(borrow, alias = "description")]
-    brief_description: Cow<'a, str>,
+pub struct Record<'a> {
+    #[serde(borrow, alias = "name")]
+    event_name: Field<'a>,
+    arch_std_event: Field<'a>,
+    #[serde(alias = "description")]
+    brief_description: Field<'a>,
     #[serde(rename = "code")]
     arm_code: Option<u64>,
-    config_code: Option<&'a str>,
-    event_code: Option<&'a str>,
-    ext_sel: Option<&'a str>,
-    u_mask: Option<&'a str>,
-    u_mask_ext: Option<&'a str>,
-    counter_mask: Option<&'a str>,
-    invert: Option<&'a str>,
-    any_thread: Option<&'a str>,
-    edge_detect: Option<&'a str>,
-    equal: Option<&'a str>,
+    config_code: Field<'a>,
+    event_code: Field<'a>,
+    ext_sel: Field<'a>,
+    u_mask: Field<'a>,
+    u_mask_ext: Field<'a>,
+    counter_mask: Field<'a>,
+    invert: Field<'a>,
+    any_thread: Field<'a>,
+    edge_detect: Field<'a>,
+    equal: Field<'a>,
     #[serde(rename = "MSRIndex")]
-    msr_index: Option<&'a str>,
+    msr_index: Field<'a>,
     #[serde(rename = "MSRValue")]
-    msr_value: Option<&'a str>,
-    unit: Option<&'a str>,
-    counter: Option<&'a str>,
-    counter_type: Option<&'a str>,
-    port_mask: Option<&'a str>,
+    msr_value: Field<'a>,
+    unit: Field<'a>,
+    counter: Field<'a>,
+    counter_type: Field<'a>,
+    port_mask: Field<'a>,
     #[serde(rename = "FCMask")]
-    fc_mask: Option<&'a str>,
-    filter: Option<&'a str>,
+    fc_mask: Field<'a>,
+    filter: Field<'a>,
     #[serde(rename = "FILTER_VALUE")]
-    filter_value: Option<&'a str>,
-    rd_wr_mask: Option<&'a str>,
-    en_all_cores: Option<&'a str>,
-    en_all_slices: Option<&'a str>,
-    slice_id: Option<&'a str>,
-    thread_mask: Option<&'a str>,
-    scale_unit: Option<&'a str>,
-}
-
-/// The events of one JSON file. Those without a unit belong to `core_pmu`.
-pub fn parse(text: &str, core_pmu: &str) -> Result<Vec<VendorEvent>, String> {
-    #[derive(Deserialize)]
-    struct WithHeader<'a> {
-        #[serde(borrow, alias = "Events")]
-        events: Vec<Record<'a>>,
-    }
-    let text = text.trim_start_matches('\u{feff}').trim_start();
-    let records = match text.starts_with('[') {
-        true => serde_json::from_str(text),
-        false => serde_json::from_str(text).map(|table: WithHeader<'_>| table.events),
-    };
-    let records = records.map_err(|error| error.to_string())?;
-    records.iter().filter_map(|record| record.event(core_pmu).transpose()).collect()
-}
-
-/// A field's number, or 0 if it is left out. Of two, either would do: the kernel picks the free register.
-fn number(field: Option<&str>) -> Result<u64, String> {
-    let text = field.and_then(|text| text.split(',').next()).unwrap_or_default().trim();
-    if text.is_empty() { Ok(0) } else { parse_number(text).ok_or_else(|| format!("'{text}' is not a number")) }
+    filter_value: Field<'a>,
+    rd_wr_mask: Field<'a>,
+    en_all_cores: Field<'a>,
+    en_all_slices: Field<'a>,
+    slice_id: Field<'a>,
+    thread_mask: Field<'a>,
+    scale_unit: Field<'a>,
 }
 
 impl Record<'_> {
-    /// `None` for metrics and other records that are no events.
-    fn event(&self, core_pmu: &str) -> Result<Option<VendorEvent>, String> {
-        let Some(name) = self.event_name.or(self.arch_std_event).map(typeable) else { return Ok(None) };
-        let unit = self.unit.map_or_else(|| core_pmu.into(), pmu_of_unit);
+    /// `None` for metrics and other records that are no events. Without a unit, its PMU is left empty.
+    pub fn event(&self) -> Result<Option<VendorEvent>, String> {
+        let Some(name) = self.event_name.text().or(self.arch_std_event.text()).and_then(typeable) else {
+            return Ok(None);
+        };
+        let unit = self.unit.text().map(pmu_of_unit).unwrap_or_default();
         let (pmu, terms) = match self.arm_code {
             Some(code) => (unit, format!("config={code:#x}")),
-            None if self.arch_std_event.is_some() => (unit, String::new()),
-            None if self.counter_type == Some("FREERUN") => match free_running(&name, &unit) {
+            None if self.arch_std_event.text().is_some() => (unit, String::new()),
+            None if self.counter_type.text() == Some("FREERUN") => match free_running(&name, &unit) {
                 Some(found) => found,
                 None => return Ok(None),
             },
-            None if self.unit.is_some() && self.counter.is_some_and(|counter| counter == "FIXED") => {
-                (unit, "event=0xff".into())
-            }
+            None if !unit.is_empty() && self.counter.text() == Some("FIXED") => (unit, "event=0xff".into()),
             None => (unit, self.terms(&name).map_err(|problem| format!("in {name}, {problem}"))?),
         };
-        let scale = self.scale_unit.and_then(|text| {
-            (1..=text.len()).rev().find_map(|end| Some((text.get(..end)?.parse().ok()?, text[end..].to_owned())))
+        let scale = self.scale_unit.text().and_then(|text| {
+            (1..=text.len().min(LONGEST_SCALE))
+                .rev()
+                .find_map(|end| Some((text.get(..end)?.parse().ok()?, text[end..].to_owned())))
         });
-        Ok(Some(VendorEvent { name, description: self.brief_description.trim().into(), pmu, terms, scale }))
+        let description = self.brief_description.text().unwrap_or_default().into();
+        Ok(Some(VendorEvent { name, description, pmu, terms, scale }))
     }
 
     fn terms(&self, name: &str) -> Result<String, String> {
-        let (ports, flow_classes) = (number(self.port_mask)?, number(self.fc_mask)?);
+        let (ports, flow_classes) = (self.port_mask.number()?, self.fc_mask.number()?);
         // Where an event has those masks, Intel repeats them in the extension.
-        let extension = if ports | flow_classes == 0 { number(self.u_mask_ext)? } else { 0 };
+        let extension = if ports | flow_classes == 0 { self.u_mask_ext.number()? } else { 0 };
         let (event, umask) = match name {
             // The tables give these by their fixed counter, and the kernel wants their architectural code.
             "inst_retired.any" => (0xc0, 0),
             "cpu_clk_unhalted.thread" | "cpu_clk_unhalted.core" | "cpu_clk_unhalted.thread_any" => (0x3c, 0),
             "cpu_clk_unhalted.ref" => (0, 3),
-            _ => (number(self.event_code)? | number(self.ext_sel)? << 8, number(self.u_mask)? | extension << 8),
+            _ => (self.event_code.number()? | self.ext_sel.number()? << 8, self.u_mask.number()? | extension << 8),
         };
-        let extra_register = match number(self.msr_index)? {
+        let extra_register = match self.msr_index.number()? {
             0x3f6 => "ldlat",
             0x3f7 => "frontend",
             0x1a6 | 0x1a7 => "offcore_rsp",
@@ -127,23 +111,23 @@ impl Record<'_> {
         };
         let fields = [
             ("umask", umask),
-            ("cmask", number(self.counter_mask)?),
-            ("inv", number(self.invert)?),
-            ("any", number(self.any_thread)?),
-            ("edge", number(self.edge_detect)?),
-            ("eq", number(self.equal)?),
-            (extra_register, number(self.msr_value)?),
+            ("cmask", self.counter_mask.number()?),
+            ("inv", self.invert.number()?),
+            ("any", self.any_thread.number()?),
+            ("edge", self.edge_detect.number()?),
+            ("eq", self.equal.number()?),
+            (extra_register, self.msr_value.number()?),
             ("ch_mask", ports),
             ("fc_mask", flow_classes),
-            ("config1", if self.filter == Some("Filter1") { number(self.filter_value)? << 32 } else { 0 }),
-            ("rdwrmask", number(self.rd_wr_mask)?),
-            ("enallcores", number(self.en_all_cores)?),
-            ("enallslices", number(self.en_all_slices)?),
-            ("sliceid", number(self.slice_id)?),
-            ("threadmask", number(self.thread_mask)?),
+            ("config1", if self.filter.text() == Some("Filter1") { self.filter_value.number()? << 32 } else { 0 }),
+            ("rdwrmask", self.rd_wr_mask.number()?),
+            ("enallcores", self.en_all_cores.number()?),
+            ("enallslices", self.en_all_slices.number()?),
+            ("sliceid", self.slice_id.number()?),
+            ("threadmask", self.thread_mask.number()?),
         ];
-        let mut terms = match self.config_code {
-            Some(_) => format!("config={:#x}", number(self.config_code)?),
+        let mut terms = match self.config_code.text() {
+            Some(_) => format!("config={:#x}", self.config_code.number()?),
             None => format!("event={event:#x}"),
         };
         // Writing to a string cannot fail.
@@ -151,17 +135,19 @@ impl Record<'_> {
             let _ = write!(terms, ",{term}={value:#x}");
         }
         // The kernel's filters are terms. Intel's only name a register that the user may set.
-        if let Some(filter) = self.filter.filter(|filter| filter.contains('=')) {
+        if let Some(filter) = self.filter.text().filter(|filter| filter.contains('=')) {
             let _ = write!(terms, ",{filter}");
         }
         Ok(terms)
     }
 }
 
-/// In lower case, and with dots where Intel has `:request=` and `:response=`, as perf spells them.
-fn typeable(name: &str) -> String {
+/// In lower case, and with dots where Intel has `:request=` and `:response=`, as perf spells them. `None` for a name
+/// that no event list could hold.
+fn typeable(name: &str) -> Option<String> {
     let name = name.to_lowercase();
-    if name.contains(':') { name.replace(":request=", ".").replace(":response=", ".") } else { name }
+    let name = if name.contains(':') { name.replace(":request=", ".").replace(":response=", ".") } else { name };
+    name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | '.')).then_some(name)
 }
 
 /// Linux's name for the PMU of a table's `Unit`.
@@ -201,7 +187,7 @@ fn free_running(name: &str, unit: &str) -> Option<(String, String)> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::super::json::parse;
 
     fn resolved(fields: &str) -> String {
         let event = parse(&format!("[{{{fields}}}]"), "cpu").unwrap().remove(0);

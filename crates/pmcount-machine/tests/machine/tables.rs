@@ -96,6 +96,43 @@ fn the_kernels_arm_tables_take_standard_events_from_the_architecture_for_each_ki
 }
 
 #[test]
+fn tables_beyond_a_limit_are_refused_with_it() {
+    let refusal = |tree: &Tree| invented_tables(tree).events().unwrap_err().to_string();
+    let tree = invented();
+    std::fs::remove_file(tree.path("tables/intel/X/small.json")).unwrap();
+    std::os::unix::fs::symlink("/dev/zero", tree.path("tables/intel/X/small.json")).unwrap();
+    assert!(refusal(&tree).contains("at most 16 MiB"));
+    for (rows, limit) in [(6, "at most 16 tables"), (2000, "at most 256 KiB")] {
+        assert!(refusal(tree.write("tables/intel/mapfile.csv", [MAPFILE, "\n"].concat().repeat(rows))).contains(limit));
+    }
+    let page: String = (0..101).map(|number| format!("{number}.json ")).collect();
+    let get =
+        |url: &str| Ok(Some(if url.ends_with('/') { page.clone() } else { "AuthenticAMD-25-1,v1,zen,core".into() }));
+    let error = fetch(&"AuthenticAMD-25-1".parse().unwrap(), &tree.path("fetched"), Some("mirror"), get).unwrap_err();
+    assert!(error.to_string().contains("at most 100 files") && !tree.path("fetched").exists());
+}
+
+/// `FUZZ_ROUNDS` makes it longer.
+#[test]
+fn damaged_tables_and_indexes_never_panic() {
+    let table = r#"[{"EventName": "BOTH.A", "EventCode": "0x11,0x12", "UMaskExt": "1", "ScaleUnit": "1e-3MiB", "Filter": "edge=1"},
+        {"EventName": "UNC_MC1_RDCAS.PART2", "Unit": "iMC", "CounterType": "FREERUN"}, {"ArchStdEvent": "WALK"}]"#;
+    let pieces =
+        ["", "\"", ",", "[", "{", "(", "*", "/", "..", "\\", "é", "\n", "ffffffffffffffff", "9", "=", ":", "{999}"];
+    let (tree, mut random, mut resolved) = (invented(), fastrand::Rng::with_seed(1), 0);
+    tree.write("tables/intel/common-and-microarch.json", "[]").write("tables/intel/recommended.json", "[]");
+    for _ in 0..std::env::var("FUZZ_ROUNDS").map_or(300, |rounds| rounds.parse().unwrap()) {
+        for (path, sound) in [("tables/intel/mapfile.csv", MAPFILE), ("tables/intel/X/large.json", table)] {
+            let start = random.usize(..sound.len() - 3);
+            let end = start + random.usize(..4);
+            tree.write(path, [&sound[..start], random.choice(pieces).unwrap(), &sound[end..]].concat());
+        }
+        resolved += usize::from(tree.resolver_with(invented_tables(&tree)).parse("both.a").is_ok());
+    }
+    assert!(resolved > 30, "{resolved}");
+}
+
+#[test]
 fn a_failed_download_leaves_the_old_tables_as_they_were() {
     let tree = invented();
     let get = |url: &str| match url.rsplit('/').next().unwrap() {

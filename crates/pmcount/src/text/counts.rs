@@ -1,5 +1,6 @@
 //! A list of counts as a table, as footnotes and as CSV.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use super::{Cell, Table, Tone};
@@ -45,13 +46,17 @@ pub(crate) fn labels(count: &Count) -> String {
 /// Each reason, note and model once, after the events that it applies to.
 pub fn footnotes<'a>(counts: impl IntoIterator<Item = &'a Count>) -> Vec<String> {
     let mut notes: Vec<(&str, Vec<&str>)> = Vec::new();
+    // The note of each remark, and of each remark with an event that is already in it.
+    let mut places: HashMap<(&str, Option<&str>), usize> = HashMap::new();
     for count in counts {
         let about_value = [&count.note, &count.model].into_iter().flatten().filter(|_| count.value.is_some());
         for remark in count.reason.iter().chain(about_value) {
-            match notes.iter_mut().find(|(known, _)| known == remark) {
-                Some((_, events)) if events.contains(&count.event.as_str()) => {}
-                Some((_, events)) => events.push(&count.event),
-                None => notes.push((remark, vec![&count.event])),
+            let place = *places.entry((remark, None)).or_insert(notes.len());
+            if place == notes.len() {
+                notes.push((remark, Vec::new()));
+            }
+            if places.insert((remark, Some(&count.event)), place).is_none() {
+                notes[place].1.push(&count.event);
             }
         }
     }

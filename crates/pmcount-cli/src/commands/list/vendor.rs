@@ -26,11 +26,14 @@ impl<'a> VendorEvents<'a> {
         let has_tables = !events.is_empty();
         events.retain(|event| pattern.matches(&event.name, &event.description));
         let mut trials = BTreeMap::new();
-        for event in &events {
-            if !trials.contains_key(event.pmu.as_str())
-                && let Ok(parsed) = resolver.parse(&event.name)
+        for kinds in events.chunk_by(|one, other| one.name == other.name) {
+            if kinds.iter().any(|event| !trials.contains_key(event.pmu.as_str()))
+                && let Ok(parsed) = resolver.parse(&kinds[0].name)
             {
-                trials.insert(event.pmu.as_str(), Count { event: event.pmu.clone(), ..try_opening(&parsed[0])? });
+                let trial = try_opening(&parsed[0])?;
+                for VendorEvent { pmu, .. } in kinds {
+                    trials.entry(pmu.as_str()).or_insert_with(|| Count { event: pmu.clone(), ..trial.clone() });
+                }
             }
         }
         Ok(Self { events, trials, has_tables })
