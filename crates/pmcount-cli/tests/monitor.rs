@@ -86,6 +86,12 @@ fn csv_and_text_cover_a_machine_of_384_cpus() {
 }
 
 #[test]
+fn a_users_metric_named_busy_is_shown_as_the_number_that_it_is() {
+    let (table, _) = ended(pmcount().args(["monitor", "-I10", "-n1", "-M", "busy = 7, frequency = 9"]), 0);
+    assert_eq!(table.lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>(), ["machine", "7", "9"]);
+}
+
+#[test]
 fn mistakes_are_refused_before_anything_is_counted() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     for (arguments, complaint) in [
@@ -190,6 +196,20 @@ fn fetched_tables_of_each_publisher_are_found_by_list() {
             .1
             .contains("no event table")
     );
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_download_without_end_is_cut_off() {
+    let (listener, folder) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut client, _) = listener.accept().unwrap();
+        let mut answer = std::io::Read::chain(&b"HTTP/1.0 200 OK\r\n\r\n"[..], std::io::repeat(b' '));
+        std::io::copy(&mut answer, &mut client)
+    });
+    let (_, error) = ended(pmcount().args(["events", "fetch", "--from", &url, "--tables"]).arg(folder.path()), 125);
+    assert!(error.contains("at most 16 MiB"), "{error}");
 }
 
 #[test]

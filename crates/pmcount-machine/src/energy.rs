@@ -106,7 +106,8 @@ impl Zone {
     fn poll(&mut self) -> (u64, u64) {
         match self.gauge.read() {
             Some(now) => {
-                self.total += now.checked_sub(self.last).unwrap_or(self.range.saturating_sub(self.last) + now);
+                let wrapped = || self.range.saturating_sub(self.last).saturating_add(now);
+                self.total = self.total.wrapping_add(now.checked_sub(self.last).unwrap_or_else(wrapped));
                 self.last = now;
             }
             None => self.failures += 1,
@@ -121,6 +122,9 @@ fn zones_of(sysfs: &Path, event: &str) -> Vec<(Gauge, Place)> {
     let bare = event.to_lowercase();
     let bare = bare.trim_start_matches("power/").trim_end_matches('/');
     let Some([.., wanted]) = DOMAINS.into_iter().find(|names| names[..2].contains(&bare)) else { return Vec::new() };
+    if wanted == "core" && has_energy_for_each_core(sysfs) {
+        return Vec::new();
+    }
     let class = sysfs.join("class/powercap");
     let locate = |zone: String| {
         let top = zone.strip_prefix("intel-rapl:")?.split(':').next()?;
@@ -138,6 +142,12 @@ fn zones_of(sysfs: &Path, event: &str) -> Vec<(Gauge, Place)> {
     }
     zones.truncate(if wanted == "psys" { 1 } else { zones.len() });
     zones
+}
+
+/// On AMD's and Hygon's processors, powercap's `core` zone is that of one core, not of all.
+fn has_energy_for_each_core(sysfs: &Path) -> bool {
+    let model = read_line(sysfs.join("devices/system/cpu/modalias")).unwrap_or_default();
+    ["x86,ven0002", "x86,ven0009"].iter().any(|vendor| model.contains(vendor))
 }
 
 impl Powercap {

@@ -15,8 +15,8 @@ pub enum Error {
         "'{0}' names no CPU; write VENDOR-FAMILY-MODEL-STEPPING as in GenuineIntel-6-55-4, or Arm's MIDR as in 0x410fd0c0"
     )]
     CpuId(String),
-    /// Two different events were given one name.
-    #[error("two events are named '{0}'; give one of them another name")]
+    /// An event was given the name of another, or of a figure that a machine always has.
+    #[error("two figures are named '{0}'; give the event another name")]
     SameName(String),
     /// A file of event tables is damaged.
     #[error("cannot read the event table {path}: {problem}; `pmcount events fetch` downloads a new one")]

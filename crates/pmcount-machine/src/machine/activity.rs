@@ -5,7 +5,7 @@ use std::time::Duration;
 use pmcount::{Absence, Count, Mode, Source, Status, Value, find_count};
 use serde::Serialize;
 
-use super::{Location, Place};
+use super::{Location, PACE, Place};
 use crate::frequency::{self, AVERAGE, BUSY, FREQUENCY, MPERF};
 use crate::metric::{Metrics, named};
 
@@ -144,6 +144,11 @@ impl Ingredients<'_> {
         counts.extend(lacking);
         counts.extend(self.times(&counts[0], cpus.len()));
         counts.extend(self.metrics.of(&counts));
+        for (figure, _) in PACE[..self.pace()].iter().enumerate().rev().filter(|(_, name)| self.metrics.defines(name)) {
+            let parts =
+                cpus.iter_mut().map(|cpu| &mut cpu.counts).chain(sockets.iter_mut().map(|each| &mut each.counts));
+            parts.chain([&mut counts]).for_each(|counts| drop(counts.remove(figure)));
+        }
         Activity { cpus, sockets, counts }
     }
 

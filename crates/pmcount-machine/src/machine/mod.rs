@@ -9,6 +9,7 @@ pub(crate) mod system;
 #[cfg(target_os = "linux")]
 mod ticks;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -20,11 +21,16 @@ use system::{Sensors, Snapshot};
 
 use crate::Error;
 use crate::frequency::{AVERAGE, BUSY, FREQUENCY};
-use crate::metric::{Metrics, Planner};
+use crate::metric::{Metrics, Planner, name_is_taken};
 
 /// What [`Machine::new`] measures beside load.
 pub const STANDARD_METRICS: &str =
     "frequency,ipc,cache-mpki,branch-mpki,memory-read-bandwidth,memory-write-bandwidth,energy";
+
+/// The figures that start each list of counts, unless a user's metric has taken the name.
+const PACE: [&str; 3] = [BUSY, FREQUENCY, AVERAGE];
+/// Elapsed and busy time, which are known without an event.
+const TIMES: [&str; 2] = ["time", "task-clock"];
 
 /// Where a [`Machine`] looks, and what it may do.
 #[derive(Clone, Debug)]
@@ -113,36 +119,32 @@ impl Machine {
     /// it is absent from [`Activity::counts`], with the reason.
     pub fn with(settings: &Settings, events: &str, metrics: &str) -> Result<Self, Error> {
         let resolver = Resolver::new().rooted_at(&settings.sysfs);
-        let mut events = if events.trim().is_empty() { Vec::new() } else { resolver.parse(events)? };
-        // Counts of one name are added up as parts of one event.
-        for index in (0..events.len()).rev() {
-            let meaning = |event: &Event| (event.modifiers, event.definition.clone());
-            match events[..index].iter().find(|earlier| earlier.name == events[index].name) {
-                Some(earlier) if meaning(earlier) == meaning(&events[index]) => drop(events.remove(index)),
-                Some(earlier) => return Err(Error::SameName(earlier.name.clone())),
-                None => {}
-            }
-        }
+        let mut events = if events.trim().is_empty() { Vec::new() } else { distinct(resolver.parse(events)?)? };
         let trial = |events: &[Event]| Sensors::trial(events, settings);
         let planner = Planner::with(resolver, None).trying(&trial);
         let mut metrics =
             if metrics.trim().is_empty() { Metrics::default() } else { planner.plan(metrics, &mut events)? };
-        let with_frequency = metrics.has(FREQUENCY) || metrics.has(AVERAGE);
-        metrics.retain(|name| ![FREQUENCY, BUSY, AVERAGE].contains(&name));
-        // Elapsed and busy time are known without an event.
-        events.retain(|event| !["time", "task-clock"].contains(&event.name.as_str()));
+        if let Some(time) = TIMES.into_iter().find(|time| metrics.has(time)) {
+            return Err(name_is_taken(time));
+        }
+        let is_misnamed = |event: &&Event| PACE.iter().chain(&TIMES).any(|&name| event.name == name && !event.is(name));
+        if let Some(event) = events.iter().find(is_misnamed) {
+            return Err(Error::SameName(event.name.clone()));
+        }
+        let with_frequency = [FREQUENCY, AVERAGE].iter().any(|name| metrics.has(name) && !metrics.defines(name));
+        metrics.remove_builtins(&PACE);
+        events.retain(|event| !TIMES.contains(&event.name.as_str()));
 
-        let mut refused = Vec::new();
-        for event in events.clone() {
+        let (mut opening, mut refused) = (Vec::<Event>::new(), Vec::new());
+        for event in events {
             // A member may open only behind its group's leader.
-            let leader = events.iter().find(|other| other.group.is_some() && other.group == event.group);
-            let attempt: Vec<Event> =
-                leader.filter(|leader| **leader != event).into_iter().chain([&event]).cloned().collect();
-            if let Err(absence) = trial(&attempt) {
-                refused.push(event.blank(Mode::All).absent(absence));
-                events.retain(|other| *other != event);
+            let leader = event.group.and_then(|group| opening.iter().find(|other| other.group == Some(group)));
+            match trial(&leader.into_iter().chain([&event]).cloned().collect::<Vec<_>>()) {
+                Ok(()) => opening.push(event),
+                Err(absence) => refused.push(event.blank(Mode::All).absent(absence)),
             }
         }
+        let events = opening;
         let sensors = Sensors::open(&events, settings);
         let counts_cycles = events.iter().any(|event| event.name == "cycles" || event.name == crate::frequency::MPERF);
         let probe = (with_frequency && !counts_cycles && !sensors.has_frequency()).then(|| Probe::new(settings));
@@ -159,10 +161,16 @@ impl Machine {
         self.events.iter().map(|event| event.name.as_str()).chain(self.refused.iter().map(|count| count.event.as_str()))
     }
 
-    /// Leaves the absent figures of these names out of later activities.
+    /// Whether the list of metrics gave this name a formula of its own. It then takes the place of `busy`,
+    /// `frequency` or any other built-in figure of that name.
+    pub fn defines(&self, name: &str) -> bool {
+        self.metrics.defines(name)
+    }
+
+    /// Leaves the absent events and built-in metrics of these names out of later activities.
     pub fn forget(&mut self, absent: &[&str]) {
         self.refused.retain(|count| !absent.contains(&count.event.as_str()));
-        self.metrics.retain(|name| !absent.contains(&name));
+        self.metrics.remove_builtins(absent);
     }
 
     /// Reads everything.
@@ -194,4 +202,17 @@ impl Machine {
         };
         ingredients.assemble(self.sensors.between(&earlier.snapshot, &later.snapshot))
     }
+}
+
+/// Each event once, since counts of one name are added up as parts of one event.
+fn distinct(events: Vec<Event>) -> Result<Vec<Event>, Error> {
+    let (mut distinct, mut places) = (Vec::<Event>::new(), HashMap::new());
+    for event in events {
+        match distinct.get(*places.entry(event.name.clone()).or_insert(distinct.len())) {
+            Some(earlier) if (earlier.modifiers, &earlier.definition) == (event.modifiers, &event.definition) => {}
+            Some(_) => return Err(Error::SameName(event.name)),
+            None => distinct.push(event),
+        }
+    }
+    Ok(distinct)
 }

@@ -9,6 +9,10 @@ use pmcount::{Absence, Count, Mode, Source};
 
 use crate::frequency::BUSY;
 
+/// The kernel allows 8,192 CPUs, whose lines take about a megabyte.
+const LARGEST_BUFFER: usize = 4 << 20;
+const HIGHEST_CPU: u32 = 1 << 16;
+
 /// Hundredths of a second since boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticks {
@@ -20,7 +24,7 @@ impl Ticks {
     /// The busy share since `earlier`. Time that the hypervisor took is not work.
     pub fn busy_since(self, earlier: Self) -> Count {
         let (busy, other) = (self.busy.saturating_sub(earlier.busy), self.other.saturating_sub(earlier.other));
-        match busy + other {
+        match busy.saturating_add(other) {
             0 => blank().absent(Absence::not_counted("the kernel accounts in steps of 10 ms; measure for longer")),
             all => blank().with_value(busy as f64 / all as f64),
         }
@@ -43,12 +47,13 @@ impl ProcStat {
         Self { file: File::open(procfs.join("stat")), buffer: vec![0; 4096] }
     }
 
-    /// In the order of the CPUs' numbers. Empty if the file cannot be read.
+    /// In the order of the CPUs' numbers. Empty if the file cannot be read, or has no end.
     pub fn read(&mut self) -> Vec<(u32, Ticks)> {
         let Ok(file) = &self.file else { return Vec::new() };
         loop {
             // The kernel gives all of it in one call, if there is room.
             match file.read_at(&mut self.buffer, 0).unwrap_or(0) {
+                LARGEST_BUFFER => return Vec::new(),
                 length if length == self.buffer.len() => self.buffer.resize(2 * length, 0),
                 length => return parse(&self.buffer[..length]),
             }
@@ -58,14 +63,22 @@ impl ProcStat {
 
 fn parse(text: &[u8]) -> Vec<(u32, Ticks)> {
     let one_cpu = |line: &[u8]| {
-        let line = str::from_utf8(line).ok().filter(|line| !line.starts_with(' '))?;
-        let mut fields = line.split_ascii_whitespace();
-        let cpu = fields.next()?;
-        let mut numbers = fields.map(|field| field.parse::<u64>().unwrap_or(0));
-        let [user, nice, system, idle, io_wait, irq, soft_irq, stolen] = [(); 8].map(|()| numbers.next().unwrap_or(0));
-        Some((cpu.parse().ok()?, Ticks { busy: user + nice + system + irq + soft_irq, other: idle + io_wait + stolen }))
+        let mut fields = line.split(|&byte| byte == b' ').map(number);
+        let cpu = fields.next()??.try_into().ok().filter(|&cpu| cpu <= HIGHEST_CPU)?;
+        let [user, nice, system, idle, io_wait, irq, soft_irq, stolen] =
+            [(); 8].map(|()| fields.next().flatten().unwrap_or(0));
+        Some((cpu, Ticks { busy: user + nice + system + irq + soft_irq, other: idle + io_wait + stolen }))
     };
-    text.split(|&byte| byte == b'\n').map_while(|line| line.strip_prefix(b"cpu")).filter_map(one_cpu).collect()
+    let lines = text.split(|&byte| byte == b'\n').map_while(|line| line.strip_prefix(b"cpu"));
+    let mut cpus: Vec<(u32, Ticks)> = lines.filter_map(one_cpu).collect();
+    cpus.dedup_by(|later, earlier| later.0 <= earlier.0);
+    cpus
+}
+
+/// Up to 18 digits, so that sums of a few cannot overflow.
+fn number(digits: &[u8]) -> Option<u64> {
+    let is_number = (1..=18).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
+    is_number.then(|| digits.iter().fold(0, |number, digit| 10 * number + u64::from(digit - b'0')))
 }
 
 #[cfg(test)]
@@ -79,5 +92,18 @@ mod tests {
         assert_eq!((after.len(), after[0].0), (1, 3));
         assert_eq!(after[0].1.busy_since(before[0].1).real(), Some(0.25));
         assert_eq!(after[0].1.busy_since(after[0].1).value, None);
+    }
+
+    /// `FUZZ_ROUNDS` makes it longer.
+    #[test]
+    fn any_text_gives_cpus_in_order_and_shares_of_one() {
+        let pieces = ["\ncpu", "\ncpu1 ", " ", "0", "7", "999999999", "-", "é"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..std::env::var("FUZZ_ROUNDS").map_or(2000, |rounds| rounds.parse().unwrap()) {
+            let noise: String = (0..30).map(|_| random.choice(pieces).unwrap()).collect();
+            let cpus = parse(format!("cpu0 1{noise}").as_bytes());
+            assert!(cpus.is_sorted_by(|earlier, later| earlier.0 < later.0));
+            assert!(cpus.iter().filter_map(|cpu| cpu.1.busy_since(cpus[0].1).real()).all(|share| share <= 1.0));
+        }
     }
 }

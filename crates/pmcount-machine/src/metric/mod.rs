@@ -20,6 +20,7 @@ mod plan;
 
 pub use builtin::{BUILTINS, Builtin};
 use expression::Expression;
+pub(crate) use plan::name_is_taken;
 pub use plan::{Planner, Trial};
 use pmcount::event::Event;
 use pmcount::{Absence, Count, Mode, RegionReport, Source, Status};
@@ -37,6 +38,8 @@ struct Metric {
     name: String,
     unit: &'static str,
     formula: Formula,
+    /// The user wrote its formula.
+    is_defined: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +59,11 @@ impl Metrics {
     /// Whether one of them has this name.
     pub fn has(&self, name: &str) -> bool {
         self.0.iter().any(|metric| metric.name == name)
+    }
+
+    /// Whether the list gave this name a formula of its own, as in `busy = a / b`.
+    pub fn defines(&self, name: &str) -> bool {
+        self.0.iter().any(|metric| metric.is_defined && metric.name == name)
     }
 
     /// Each metric of `counts`. It has the weakest status of its operands, and is absent if one of them is.
@@ -100,8 +108,8 @@ impl Metrics {
         self.0.iter().filter(has_operands).filter_map(|metric| metric.of(counts).ok())
     }
 
-    pub(crate) fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
-        self.0.retain(|metric| is_kept(&metric.name));
+    pub(crate) fn remove_builtins(&mut self, names: &[&str]) {
+        self.0.retain(|metric| metric.is_defined || !names.contains(&metric.name.as_str()));
     }
 }
 

@@ -1,5 +1,7 @@
 //! From a list of metrics to the events that this machine must count for them.
 
+use std::collections::HashSet;
+
 use pmcount::Absence;
 use pmcount::event::{Event, Resolver, nearest};
 
@@ -46,28 +48,40 @@ impl<'a> Planner<'a> {
     }
 
     /// Reads a list such as `ipc, topdown, mpki = 1000 * cache-misses / instructions` and adds what it needs to
-    /// `events`. A metric that this machine cannot give is no error: it will be absent, with the reason.
+    /// `events`. A metric that this machine cannot give is no error: it will be absent, with the reason. A
+    /// formula under a built-in metric's name takes that one's place.
     pub fn plan(&self, list: &str, events: &mut Vec<Event>) -> Result<Metrics, Error> {
         let mut metrics = Metrics::default();
-        for Item { name, is_bare, expression } in self.items(list)? {
+        let items = self.items(list)?;
+        let defined: HashSet<String> =
+            items.iter().filter(|item| !item.is_bare).map(|item| item.name.clone()).collect();
+        for Item { name, is_bare, expression } in items {
             if is_bare {
                 let builtins = Some(builtin::named(&name)).filter(|found| !found.is_empty());
                 for builtin in builtins.ok_or_else(|| unknown_metric(&name))? {
-                    if !metrics.has(builtin.name) {
+                    if !metrics.has(builtin.name) && !defined.contains(builtin.name) {
                         let formula = self.builtin(builtin, events);
-                        metrics.0.push(Metric { name: builtin.name.into(), unit: builtin.unit, formula });
+                        metrics.0.push(Metric {
+                            name: builtin.name.into(),
+                            unit: builtin.unit,
+                            formula,
+                            is_defined: false,
+                        });
                     }
                 }
                 continue;
             }
             let operands = self.operands(&expression).map_err(|error| hint_at_minus(error, &name))?;
-            if metrics.has(&name) || events.iter().chain(&operands).any(|event| event.name == name) {
-                return Err(Error::Metric { text: name, problem: "an event or another metric has that name".into() });
+            if metrics.has(&name) {
+                return Err(name_is_taken(&name));
             }
             let formula = self.arithmetic(&name, expression, operands, events);
-            metrics.0.push(Metric { name, unit: "", formula });
+            metrics.0.push(Metric { name, unit: "", formula, is_defined: true });
         }
-        Ok(metrics)
+        match events.iter().find(|event| defined.contains(&event.name)) {
+            Some(event) => Err(name_is_taken(&event.name)),
+            None => Ok(metrics),
+        }
     }
 
     fn items(&self, list: &str) -> Result<Vec<Item>, Error> {
@@ -124,6 +138,10 @@ impl<'a> Planner<'a> {
         formula.operands = grouping::add(name, operands, events, self.trial).split_off(leader.len());
         Formula::Arithmetic(formula)
     }
+}
+
+pub(crate) fn name_is_taken(name: &str) -> Error {
+    Error::Metric { text: name.into(), problem: "an event or another metric has that name".into() }
 }
 
 fn unknown_metric(name: &str) -> Error {

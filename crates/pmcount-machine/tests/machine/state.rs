@@ -77,6 +77,49 @@ fn energy_survives_wraps_and_no_zone_is_added_to_another() {
 }
 
 #[test]
+fn one_amd_cores_energy_does_not_pass_for_that_of_all() {
+    let tree = Tree::new();
+    zone(tree.ticks([(0, 0, 0)]), "intel-rapl:0", "package-0", 0);
+    zone(&tree, "intel-rapl:0:0", "core", 0);
+    for (vendor, joules) in [("0000", Some(0.0)), ("0002", None)] {
+        tree.write("sys/devices/system/cpu/modalias", format!("cpu:type:x86,ven{vendor}fam0019mod0001:feature:,0000"));
+        assert_eq!(during(&tree, "", "joules = energy-cores", || {}).value("joules"), joules);
+    }
+}
+
+#[test]
+fn a_users_metric_takes_the_place_of_a_built_in_figure() {
+    let tree = Tree::new();
+    for name in ["busy", "frequency", "average-frequency"] {
+        for also in ["", ",frequency"] {
+            let metrics = format!("{name} = 8 * task-clock / time{also}");
+            let activity = during(tree.ticks([(0, 0, 0)]), "", &metrics, || _ = tree.ticks([(0, 25, 75)]));
+            for (_, counts) in activity.places() {
+                let found: Vec<_> = counts.iter().filter(|count| count.event == name).map(Count::whole).collect();
+                assert_eq!(found, [Some(2)], "{metrics}");
+            }
+        }
+    }
+}
+
+#[test]
+fn no_name_stands_for_two_figures() {
+    let named = |name| format!("cpu/config=1,name={name}/");
+    for (events, metrics) in [("", "time = cs"), ("", "cycles = cs, ipc"), (&named("busy"), ""), (&named("time"), "")] {
+        let error = Machine::with(&Tree::new().settings(), events, metrics).err().unwrap();
+        assert!(error.to_string().contains("name"), "{error}");
+    }
+}
+
+#[test]
+fn an_endless_list_of_cpus_is_none() {
+    let tree = Tree::new();
+    std::fs::create_dir(tree.path("proc")).unwrap();
+    std::os::unix::fs::symlink("/dev/zero", tree.path("proc/stat")).unwrap();
+    assert!(during(&tree, "", "", || {}).cpus.is_empty());
+}
+
+#[test]
 fn energy_that_cannot_be_read_is_not_zero() {
     let tree = Tree::new();
     zone(tree.ticks([(0, 0, 0)]), "intel-rapl:0", "package-0", 5);

@@ -34,13 +34,24 @@ impl Exposition {
 
     /// A level or a rate, as `pmcount_SCOPE_busy_ratio`, `_frequency_hertz`, `_average_frequency_hertz` or `_metric`.
     pub fn gauge(&mut self, scope: &str, labels: &[(&str, &str)], count: &Count) {
-        let (name, help, label) = match count.event.as_str() {
-            "busy" => ("busy_ratio", "The share of the time in which there was work.", None),
-            "frequency" => ("frequency_hertz", "The clock rate while busy.", None),
-            "average-frequency" => ("average_frequency_hertz", "Cycles over elapsed time.", None),
-            _ => ("metric", "Figures worked out from events, by name.", Some("metric")),
+        let (name, help) = match count.event.as_str() {
+            "busy" => ("busy_ratio", "The share of the time in which there was work."),
+            "frequency" => ("frequency_hertz", "The clock rate while busy."),
+            "average-frequency" => ("average_frequency_hertz", "Cycles over elapsed time."),
+            _ => return self.metric(scope, labels, count),
         };
-        self.add_count((scope, name, help), labels, label, count, 1.0);
+        self.add_count((scope, name, help), labels, None, count, 1.0);
+    }
+
+    /// A level or a rate as `pmcount_SCOPE_metric`, whatever its name.
+    pub fn metric(&mut self, scope: &str, labels: &[(&str, &str)], count: &Count) {
+        self.add_count(
+            (scope, "metric", "Figures worked out from events, by name."),
+            labels,
+            Some("metric"),
+            count,
+            1.0,
+        );
     }
 
     fn add_count(

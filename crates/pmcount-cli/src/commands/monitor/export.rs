@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use pmcount::Count;
 use pmcount::text::Exposition;
+use pmcount_machine::frequency::{AVERAGE, BUSY, FREQUENCY};
 use pmcount_machine::{Activity, Machine, Place, add_count};
 
 use super::sheet::scope;
@@ -14,6 +15,8 @@ use crate::output::remark;
 pub struct Exporter {
     /// The counts that add up from one interval to the next.
     additive: Vec<String>,
+    /// The user's metrics that have the name of a figure with a series of its own.
+    redefined: Vec<&'static str>,
     figures: Mutex<Figures>,
 }
 
@@ -25,8 +28,10 @@ struct Figures {
 
 pub fn start(address: &str, machine: &Machine) -> Result<Arc<Exporter>> {
     let events = machine.events().iter().filter(|event| !event.definition.snapshot).map(|event| event.name.as_str());
-    let additive = events.chain(["time", "task-clock", "energy-package", "energy-dram"]).map(String::from).collect();
-    let exporter = Arc::new(Exporter { additive, figures: Mutex::default() });
+    let additive = events.chain(["time", "task-clock", "energy-package", "energy-dram"]);
+    let additive = additive.filter(|name| !machine.defines(name)).map(String::from).collect();
+    let redefined = [BUSY, FREQUENCY, AVERAGE].into_iter().filter(|name| machine.defines(name)).collect();
+    let exporter = Arc::new(Exporter { additive, redefined, figures: Mutex::default() });
     let served = Arc::clone(&exporter);
     let bound = pmcount_machine::serve(address, move || served.page())
         .with_context(|| format!("cannot listen on '{address}'; give a free PORT or HOST:PORT"))?;
@@ -58,7 +63,10 @@ impl Exporter {
             let labels = [(kind, number.as_str())];
             let labels = if place == Place::Machine { &[][..] } else { &labels };
             for count in counts.iter().filter(|count| !self.additive.contains(&count.event)) {
-                page.gauge(kind, labels, count);
+                match self.redefined.contains(&count.event.as_str()) {
+                    true => page.metric(kind, labels, count),
+                    false => page.gauge(kind, labels, count),
+                }
             }
             figures.totals.get(&place).into_iter().flatten().for_each(|total| page.counter(kind, labels, total));
         }

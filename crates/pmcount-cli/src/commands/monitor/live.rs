@@ -90,8 +90,11 @@ impl View<'_> {
         let Some(values) = self.history.get(&place).and_then(|figures| figures.get(figure)) else {
             return Cell::default();
         };
-        let top =
-            if figure == "busy" { 1.0 } else { values.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max) };
+        let top = if self.sheet.is_load(figure) {
+            1.0
+        } else {
+            values.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max)
+        };
         let bar = |value: &Option<f64>| value.map_or(' ', |value| BARS[((value / top * 7.0).round() as usize).min(7)]);
         values.iter().rev().map(bar).collect::<String>().into()
     }

@@ -2,6 +2,7 @@
 
 use pmcount::text::{Cell, Table, Tone, fixed, footnotes};
 use pmcount::{Count, Status};
+use pmcount_machine::frequency::BUSY;
 use pmcount_machine::{Activity, Machine, Place};
 
 /// Whether no interval will ever give it.
@@ -22,12 +23,22 @@ pub fn scope(place: Place) -> (&'static str, String) {
 pub struct Sheet {
     /// The times, and the events that only metrics need.
     hidden: Vec<String>,
+    /// Whether `busy` is the load, and no metric of the user's.
+    has_load: bool,
 }
 
 impl Sheet {
     pub fn new(machine: &Machine, shows_events: bool) -> Self {
         let events = machine.wanted().filter(|_| !shows_events);
-        Self { hidden: events.chain(["time", "task-clock"]).map(String::from).collect() }
+        Self {
+            hidden: events.chain(["time", "task-clock"]).map(String::from).collect(),
+            has_load: !machine.defines(BUSY),
+        }
+    }
+
+    /// Whether the figure is a share of the time.
+    pub fn is_load(&self, figure: &str) -> bool {
+        self.has_load && figure == BUSY
     }
 
     /// The whole machine's figures that have a column.
@@ -54,7 +65,12 @@ impl Sheet {
                 Place::Socket(socket) => Tone::Strong.of(format!("socket {socket}")),
                 Place::Cpu(cpu) => format!("cpu {cpu}").into(),
             };
-            let of_column = |column: &&Count| counts.iter().find(|count| count.event == column.event).map(cell);
+            let of_column = |column: &&Count| {
+                counts
+                    .iter()
+                    .find(|count| count.event == column.event)
+                    .map(|count| cell(count, self.is_load(&count.event)))
+            };
             table.row(
                 [label]
                     .into_iter()
@@ -67,10 +83,10 @@ impl Sheet {
 }
 
 /// `~` marks what was not simply counted.
-fn cell(count: &Count) -> Cell {
+fn cell(count: &Count, is_load: bool) -> Cell {
     let text = match count.real() {
         None => return Tone::Dim.of("-"),
-        Some(share) if count.event == "busy" => fixed(100.0 * share, 1) + "%",
+        Some(share) if is_load => fixed(100.0 * share, 1) + "%",
         Some(_) => count.short_text(),
     };
     if count.status == Status::Counted { text.into() } else { format!("~{text}").into() }
