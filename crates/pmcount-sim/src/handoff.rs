@@ -33,32 +33,24 @@ pub struct Settings {
 #[derive(Serialize, Deserialize)]
 pub struct Handoff {
     pub settings: Settings,
-    /// Holds the ledger and the profiles.
-    pub folder: PathBuf,
-    /// The ledger's descriptor, from the engine before. The folder may be gone by now, or another user's.
+    #[serde(with = "crate::profile::any_path")]
+    pub ledger_path: PathBuf,
+    /// The ledger's descriptor, from the engine before. The path may be gone by now, or closed to this user.
     pub ledger: Option<i32>,
     /// What the receiving engine keeps of that.
     #[serde(skip)]
     pub spare_ledger: Option<i32>,
-    /// Rust's runtime ignores `SIGPIPE` before the engine can see what it inherited.
-    pub ignores_broken_pipes: bool,
-    /// Descriptors that the guest must find closed. Rust's runtime reopens the standard ones.
-    pub closed: Vec<i32>,
+    /// The signals that the guest has blocked, where the engine before has blocked more.
+    pub blocked: Option<u64>,
+    /// A descriptor that is open only for the engine to find the program by.
+    pub borrowed: Option<i32>,
     /// The source of repeatable random bytes.
     pub seed: u64,
 }
 
 impl Handoff {
-    pub fn root(settings: Settings, folder: PathBuf) -> Self {
-        Self {
-            settings,
-            folder,
-            ledger: None,
-            spare_ledger: None,
-            ignores_broken_pipes: false,
-            closed: Vec::new(),
-            seed: 0,
-        }
+    pub fn root(settings: Settings, ledger_path: PathBuf) -> Self {
+        Self { settings, ledger_path, ledger: None, spare_ledger: None, blocked: None, borrowed: None, seed: 0 }
     }
 
     /// Whether the program is the user's command, which may have to be looked for in `PATH`.

@@ -7,8 +7,6 @@
 
 use crate::model::{Counter, Counts};
 
-pub const FILE_NAME: &str = "ledger";
-
 /// The words that follow the counts.
 #[derive(Clone, Copy)]
 pub enum Word {
@@ -22,11 +20,15 @@ pub enum Word {
     Unfollowed,
     /// The bytes set aside for profiles so far.
     ProfileBytes,
+    /// How often [`WRITTEN`] has changed. Every system call reads this, so it keeps away from the busy words.
+    WrittenFiles = 120,
 }
 
 /// Where the reason for the first unfollowed program is, as text that zeroes pad.
-pub const REASON: std::ops::Range<usize> = 1024..SIZE;
-pub const SIZE: usize = 2048;
+pub const REASON: std::ops::Range<usize> = 1024..2048;
+/// A Bloom filter of the files that any guest has opened for writing.
+pub const WRITTEN: std::ops::Range<usize> = REASON.end..SIZE;
+pub const SIZE: usize = 20 << 10;
 
 pub const PROFILE_HEADER_SIZE: usize = 16;
 
@@ -56,8 +58,9 @@ impl Snapshot {
         let records = std::iter::from_fn(move || {
             let (start, length) = (next + PROFILE_HEADER_SIZE, self.word_at(next / 8) as usize);
             let is_complete = self.word_at(next / 8 + 1) != 0;
+            let bytes = self.0.get(start..)?.get(..length)?;
             next = start + length.next_multiple_of(8);
-            Some((is_complete, self.0.get(start..start + length)?))
+            Some((is_complete, bytes))
         });
         records.filter_map(|(is_complete, bytes)| is_complete.then_some(bytes))
     }

@@ -7,6 +7,22 @@ use serde::{Deserialize, Serialize};
 use crate::model::Counts;
 
 /// What one program of one process did. `exec` starts another.
+///
+/// ```standalone_crate
+/// use pmcount_sim::model::CounterSet;
+/// use pmcount_sim::{Attribution, Simulation};
+///
+/// pmcount_sim::enter();
+/// # if !pmcount_sim::AVAILABLE { return Ok(()); }
+///
+/// let simulation = Simulation::of(CounterSet::EXACT).attribution(Attribution::CallPath);
+/// let (mut command, run) = simulation.prepare("env", ["true"], std::env::vars_os())?;
+/// command.status()?;
+/// let [env, last] = &run.finish()?.profiles[..] else { panic!("two programs ran") };
+/// assert_eq!((env.pid, &*env.comm, &*last.comm), (last.pid, "env", "true"));
+/// assert!(last.rows.iter().any(|row| last.callers(row).count() > 2));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Profile {
     /// The process.
@@ -33,6 +49,12 @@ impl Profile {
 }
 
 /// A part of a file that was mapped.
+///
+/// ```
+/// let text = pmcount_sim::Mapping { start: 0x5000, end: 0x9000, offset: 0x1000, path: "/bin/ls".into() };
+/// let in_file = |address| address - text.start + text.offset;
+/// assert_eq!(in_file(0x5040), 0x1040);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mapping {
     /// Its first address.
@@ -47,7 +69,7 @@ pub struct Mapping {
 }
 
 /// serde refuses a path that is not UTF-8, but takes any `OsString`.
-mod any_path {
+pub(crate) mod any_path {
     use std::ffi::OsString;
     use std::path::{Path, PathBuf};
 
@@ -63,6 +85,13 @@ mod any_path {
 }
 
 /// An instruction.
+///
+/// ```
+/// use pmcount_sim::Location;
+///
+/// // The same address, before and after another library took the place of the first.
+/// assert_ne!(Location { mapping: 1, address: 0x5040 }, Location { mapping: 2, address: 0x5040 });
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Location {
     /// An index into [`Profile::mappings`].
@@ -72,6 +101,17 @@ pub struct Location {
 }
 
 /// A call, as reached by one path.
+///
+/// ```
+/// use pmcount_sim::{Frame, Location, Profile, Row};
+///
+/// let at = |address| Location { mapping: 0, address };
+/// let outer = Frame { caller: None, location: at(0x10), return_address: 0x15 };
+/// let inner = Frame { caller: Some(0), location: at(0x20), return_address: 0x25 };
+/// let profile = Profile { frames: vec![outer, inner], ..Profile::default() };
+/// let row = Row { location: at(0x30), frame: Some(1), counts: Default::default() };
+/// assert!(profile.callers(&row).eq([&inner, &outer]));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     /// The index of the call that it was made in.
@@ -83,6 +123,19 @@ pub struct Frame {
 }
 
 /// The counts of one instruction.
+///
+/// ```
+/// use pmcount_sim::model::{Counter, Counts};
+/// use pmcount_sim::{Location, Row};
+///
+/// let row = |address, misses| {
+///     let mut counts = Counts::default();
+///     counts[Counter::BranchMisses] = misses;
+///     Row { location: Location { mapping: 0, address }, frame: None, counts }
+/// };
+/// let worst = [row(0x10, 3), row(0x20, 900)].into_iter().max_by_key(|row| row.counts[Counter::BranchMisses]);
+/// assert_eq!(worst.map(|row| row.location.address), Some(0x20));
+/// ```
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Row {
     /// The instruction.

@@ -1,14 +1,13 @@
 //! Starts a command under the engine and collects its results.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
+use tempfile::NamedTempFile;
 
 use crate::handoff::{self, Handoff, Settings};
 use crate::ledger::{self, Snapshot, Word};
@@ -21,7 +20,6 @@ const GRACE: Duration = Duration::from_secs(1);
 /// The most that the profiles of a process tree may take. The file is sparse.
 const PROFILE_ROOM: u64 = 16 << 30;
 
-/// To go beyond this limit would raise a signal.
 fn largest_file() -> u64 {
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     return crate::engine::limit(libc::RLIMIT_FSIZE as i32);
@@ -30,6 +28,16 @@ fn largest_file() -> u64 {
 }
 
 /// Why a simulation gave no results.
+///
+/// ```
+/// use pmcount_sim::model::CounterSet;
+/// use pmcount_sim::{Error, Simulation};
+///
+/// // This command is never run, so no engine starts.
+/// let simulation = Simulation::of(CounterSet::EXACT);
+/// let outcome = simulation.prepare("true", [""; 0], std::env::vars_os()).and_then(|(_, run)| run.finish());
+/// assert!(matches!(outcome, Err(Error::NoEngine | Error::Unavailable)));
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -47,12 +55,28 @@ pub enum Error {
     /// The engine's executable ended without becoming the engine.
     #[error("the simulator did not start; `main` must call `pmcount_sim::enter()` first")]
     NoEngine,
-    /// The scratch folder could not be written or read.
-    #[error("cannot use the simulator's scratch folder; set TMPDIR to a writable one")]
+    /// The file that holds the results could not be written or read.
+    #[error("cannot keep the simulator's results; set TMPDIR to a writable folder with free space")]
     Scratch(#[from] io::Error),
 }
 
 /// How finely counts are kept.
+///
+/// ```standalone_crate
+/// use pmcount_sim::model::{Counter, CounterSet};
+/// use pmcount_sim::{Attribution, Simulation};
+///
+/// pmcount_sim::enter();
+/// # if !pmcount_sim::AVAILABLE { return Ok(()); }
+///
+/// let simulation = Simulation::of(CounterSet::EXACT).attribution(Attribution::Instruction);
+/// let (mut command, run) = simulation.prepare("true", [""; 0], std::env::vars_os())?;
+/// command.status()?;
+/// let outcome = run.finish()?;
+/// let by_instruction = outcome.profiles[0].rows.iter().map(|row| row.counts[Counter::Branches]);
+/// assert_eq!(by_instruction.sum::<u64>(), outcome.totals[Counter::Branches]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Attribution {
     /// Totals only.
@@ -65,6 +89,27 @@ pub enum Attribution {
 }
 
 /// What to count and how.
+///
+/// ```standalone_crate
+/// use pmcount_sim::model::{Counter, CounterSet};
+/// use pmcount_sim::{Attribution, Simulation};
+///
+/// pmcount_sim::enter();
+/// # if !pmcount_sim::AVAILABLE { return Ok(()); }
+///
+/// let misses = |simulation: Simulation| -> Result<u64, Box<dyn std::error::Error>> {
+///     let (mut command, run) = simulation.prepare("true", [""; 0], [("PATH", "/usr/bin:/bin")])?;
+///     command.status()?;
+///     Ok(run.finish()?.totals[Counter::L1LoadMisses])
+/// };
+/// let usual = Simulation::new(&pmcount::event::parse("L1-dcache-load-misses")?).repeatable(false);
+/// assert!(misses(usual.clone().geometry("l1d=4K:1".parse()?))? > misses(usual.clone())?);
+///
+/// // What else is counted or kept changes no count.
+/// let all = Simulation::of(CounterSet::ALL).attribution(Attribution::Instruction).code_cache(64 << 20);
+/// assert_eq!(misses(all.engine(std::env::current_exe()?))?, misses(usual)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Simulation {
     settings: Settings,
@@ -133,17 +178,11 @@ impl Simulation {
         if !crate::AVAILABLE {
             return Err(Error::Unavailable);
         }
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder.prefix("pmcount-").tempdir()?;
-        let mut file = File::create(folder.path().join(ledger::FILE_NAME))?;
-        file.write_all(&[0; ledger::SIZE])?;
-        if self.settings.attribution != Attribution::Off {
-            file.set_len(PROFILE_ROOM.min(largest_file()))?;
-        }
-
-        let handoff = Handoff::root(self.settings, std::path::absolute(folder.path())?);
+        // A container with a read-only root still has shared memory.
+        let ledger = self
+            .new_ledger(&std::env::temp_dir())
+            .or_else(|error| self.new_ledger("/dev/shm".as_ref()).map_err(|_| error))?;
+        let handoff = Handoff::root(self.settings, ledger.path().into());
         let program = program.as_ref();
         // Unlike the executable's path, this still works after a rebuild has replaced the file.
         let mut command = Command::new(self.engine.as_deref().unwrap_or("/proc/self/exe".as_ref()));
@@ -152,14 +191,42 @@ impl Simulation {
         for (index, (name, value)) in environment.into_iter().enumerate() {
             command.env(handoff::variable_name(index), [name.as_ref(), value.as_ref()].join(OsStr::new("=")));
         }
-        Ok((command, Run { folder, settings: self.settings, program: program.into() }))
+        Ok((command, Run { ledger, settings: self.settings, program: program.into() }))
+    }
+
+    fn new_ledger(&self, folder: &Path) -> io::Result<NamedTempFile> {
+        // Beyond the limit on a file's size comes a signal, not an error.
+        if largest_file() < ledger::SIZE as u64 {
+            return Err(io::Error::other(format!("it takes a file of {} KiB; raise `ulimit -f`", ledger::SIZE >> 10)));
+        }
+        let mut file = NamedTempFile::with_prefix_in("pmcount-ledger-", folder)?;
+        // Written out, so that a full disk is met here and not in a mapping.
+        file.write_all(&[0; ledger::SIZE])?;
+        if self.settings.attribution != Attribution::Off {
+            file.as_file().set_len(PROFILE_ROOM.min(largest_file()))?;
+        }
+        Ok(file)
     }
 }
 
 /// Where a running simulation leaves its results. Dropping it discards them.
+///
+/// ```standalone_crate
+/// use pmcount_sim::model::CounterSet;
+/// use pmcount_sim::{Error, Simulation};
+///
+/// pmcount_sim::enter();
+/// # if !pmcount_sim::AVAILABLE { return Ok(()); }
+///
+/// let (mut command, run) = Simulation::of(CounterSet::EXACT).prepare("no-such-command", [""; 0], [("PATH", "/bin")])?;
+/// assert_eq!(command.status()?.code(), Some(127));
+/// // Only this tells it from a program that ended with 127.
+/// assert!(matches!(run.finish(), Err(Error::NotStarted { .. })));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Run {
-    folder: TempDir,
+    ledger: NamedTempFile,
     settings: Settings,
     program: OsString,
 }
@@ -200,8 +267,9 @@ impl Run {
     }
 
     fn read_ledger(&self, profile_bytes: u64) -> io::Result<Snapshot> {
-        let (file, mut bytes) = (File::open(self.folder.path().join(ledger::FILE_NAME))?, Vec::new());
-        file.take(ledger::SIZE as u64 + profile_bytes).read_to_end(&mut bytes)?;
+        let (mut file, mut bytes) = (self.ledger.as_file(), Vec::with_capacity(ledger::SIZE));
+        file.rewind()?;
+        file.take(profile_bytes.saturating_add(ledger::SIZE as u64)).read_to_end(&mut bytes)?;
         Ok(Snapshot(bytes))
     }
 

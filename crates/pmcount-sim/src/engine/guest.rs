@@ -6,6 +6,11 @@ use super::switch;
 use super::sys::{self, Errno, PAGE, SysResult};
 
 const FAULT: Errno = Errno(libc::EFAULT);
+const TOO_BIG: Errno = Errno(libc::E2BIG);
+
+/// Linux's limits on one argument, and on all with their pointers, however large the stack may be.
+const MAX_ARGUMENT: usize = 128 << 10;
+const MAX_ARGUMENT_BYTES: usize = 6 << 20;
 
 /// A type without padding, of which any bits are a value.
 ///
@@ -80,7 +85,17 @@ pub fn write_optional<T: Plain>(address: u64, value: T) -> SysResult<()> {
     if address == 0 { Ok(()) } else { write(address, value) }
 }
 
-pub fn read_string(mut address: u64) -> SysResult<CString> {
+/// Reads a structure that kernels extend, of which the guest knows `size` bytes. What the engine does not know is zero.
+pub fn read_extensible<T: Plain>(address: u64, size: u64) -> SysResult<T> {
+    let (mut value, mut bytes) = ([zeroed()], [0; PAGE as usize]);
+    read_bytes(address, bytes.get_mut(..size as usize).ok_or(TOO_BIG)?)?;
+    let (known, unknown) = bytes.split_at(size_of::<T>());
+    bytes_of_mut(&mut value).copy_from_slice(known);
+    if unknown.iter().all(|&byte| byte == 0) { Ok(value[0]) } else { Err(TOO_BIG) }
+}
+
+/// Reads a string that takes at most `room` bytes with its terminator.
+pub fn read_string(mut address: u64, room: usize, too_long: Errno) -> SysResult<CString> {
     let mut text = Vec::new();
     loop {
         let mut buffer = [0; 128];
@@ -88,6 +103,9 @@ pub fn read_string(mut address: u64) -> SysResult<CString> {
         read_bytes(address, chunk)?;
         let end = chunk.iter().position(|&byte| byte == 0);
         text.extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);
+        if text.len() >= room {
+            return Err(too_long);
+        }
         if end.is_some() {
             return CString::new(text).map_err(|_| FAULT);
         }
@@ -97,9 +115,11 @@ pub fn read_string(mut address: u64) -> SysResult<CString> {
 
 /// Reads a list such as `argv`.
 pub fn read_strings(mut address: u64) -> SysResult<Vec<CString>> {
-    let mut strings = Vec::new();
+    let (mut strings, mut room) = (Vec::new(), MAX_ARGUMENT_BYTES);
     while let Some(pointer @ 1..) = read_optional(address)? {
-        strings.push(read_string(pointer)?);
+        let string = read_string(pointer, MAX_ARGUMENT, TOO_BIG)?;
+        room = room.checked_sub(string.as_bytes_with_nul().len() + 8).ok_or(TOO_BIG)?;
+        strings.push(string);
         address += 8;
     }
     Ok(strings)

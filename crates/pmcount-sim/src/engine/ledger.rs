@@ -1,48 +1,75 @@
 //! The engine's side of the ledger.
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::guest;
-use super::sys::{self, Pages, SysResult};
-use crate::ledger::{FILE_NAME, PROFILE_HEADER_SIZE, REASON, SIZE, Word};
+use super::sys::{self, FileId, Pages, SysResult};
+use crate::ledger::{PROFILE_HEADER_SIZE, REASON, SIZE, WRITTEN, Word};
 use crate::model::Counts;
 
 pub struct Ledger {
     pages: Pages,
-    identity: (u64, u64),
-}
-
-fn identity(descriptor: i32) -> SysResult<(u64, u64)> {
-    sys::status(descriptor).map(|status| (status.st_dev, status.st_ino))
+    path: PathBuf,
+    identity: FileId,
 }
 
 impl Ledger {
-    pub fn file(folder: &Path) -> io::Result<File> {
-        File::options().read(true).write(true).open(folder.join(FILE_NAME))
+    pub fn open(path: &Path) -> io::Result<File> {
+        File::options().read(true).write(true).open(path)
     }
 
-    pub fn map(file: &File) -> SysResult<Self> {
-        Ok(Self { pages: Pages::shared(file.as_raw_fd(), SIZE as u64)?, identity: identity(file.as_raw_fd())? })
+    pub fn map(file: &File, path: PathBuf) -> SysResult<Self> {
+        let identity = FileId::behind(file.as_raw_fd())?;
+        Ok(Self { pages: Pages::shared(file.as_raw_fd(), SIZE as u64)?, path, identity })
+    }
+
+    /// Leaves the ledger for good. What is still added goes nowhere.
+    pub fn withdraw(&self) {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+        let arguments = [self.pages.start, self.pages.length, sys::READ_WRITE as u64, flags as u64, u64::MAX];
+        // SAFETY: the pages are ours, stay mapped, and are used only atomically.
+        let _ = unsafe { sys::syscall(libc::SYS_mmap, arguments) };
+    }
+
+    /// Whether a process is an engine of this tree, and has not withdrawn.
+    pub fn is_mapped_by(&self, process: i32) -> bool {
+        let name = self.path.file_name().map_or(&[][..], OsStr::as_bytes);
+        let names_it =
+            |line: Vec<u8>| line.rsplit(|&byte| byte == b'/').next().is_some_and(|last| last.starts_with(name));
+        let lines = File::open(format!("/proc/{process}/maps")).map(|maps| BufReader::new(maps).split(b'\n'));
+        lines.is_ok_and(|lines| lines.map_while(Result::ok).any(names_it))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn is_behind(&self, descriptor: i32) -> bool {
-        identity(descriptor) == Ok(self.identity)
+        FileId::behind(descriptor) == Ok(self.identity)
     }
 
     /// Whether the next program will be able to open it. `access` leaves out the capabilities that `exec` drops.
-    pub fn is_reachable(folder: &Path) -> bool {
-        let path = super::load::c_string(folder.join(FILE_NAME));
+    pub fn is_reachable(&self) -> bool {
+        let path = super::load::c_string(&self.path);
         // SAFETY: the path is a C string.
-        Self::file(folder).is_ok() && unsafe { libc::access(path.as_ptr(), libc::R_OK | libc::W_OK) } == 0
+        let may_use = |flags| unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), libc::R_OK | libc::W_OK, flags) };
+        may_use(0) == 0 && may_use(libc::AT_EACCESS) == 0
     }
 
     fn words(&self) -> &[AtomicU64] {
         // SAFETY: the file is this long, and every process uses it atomically.
         unsafe { std::slice::from_raw_parts(self.pages.start as *const AtomicU64, SIZE / 8) }
+    }
+
+    pub fn get(&self, word: Word) -> u64 {
+        self.words()[word as usize].load(SeqCst)
     }
 
     /// Gives the value before.
@@ -54,6 +81,29 @@ impl Ledger {
         for (total, &count) in self.words().iter().zip(&counts.0).filter(|(_, count)| **count != 0) {
             total.fetch_add(count, SeqCst);
         }
+    }
+
+    /// The word of the filter that stands for a file, and its bits there.
+    fn written_bits(&self, file: FileId) -> (&AtomicU64, u64) {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(file);
+        let filter = &self.words()[WRITTEN.start / 8..];
+        (
+            &filter[(hash >> 32) as usize % filter.len()],
+            (0..5).fold(0, |bits, part| bits | 1 << (hash >> (6 * part) & 63)),
+        )
+    }
+
+    pub fn add_written(&self, file: FileId) {
+        let (word, bits) = self.written_bits(file);
+        if word.fetch_or(bits, SeqCst) & bits != bits {
+            self.add(Word::WrittenFiles, 1);
+        }
+    }
+
+    /// Seldom wrong, and only ever by saying yes.
+    pub fn may_be_written(&self, file: FileId) -> bool {
+        let (word, bits) = self.written_bits(file);
+        word.load(SeqCst) & bits == bits
     }
 
     /// Fails if the disk or the ledger is full.
@@ -70,8 +120,8 @@ impl Ledger {
     /// Marks the totals as incomplete.
     pub fn add_unfollowed(&self, reason: &str) {
         if self.add(Word::Unfollowed, 1) == 0 {
-            let mut text = reason.as_bytes().to_vec();
-            text.resize(REASON.len(), 0);
+            let mut text = [0; REASON.end - REASON.start];
+            text.iter_mut().zip(reason.bytes()).for_each(|(to, from)| *to = from);
             for (word, &bytes) in self.words()[REASON.start / 8..].iter().zip(text.as_chunks().0) {
                 word.store(u64::from_ne_bytes(bytes), SeqCst);
             }

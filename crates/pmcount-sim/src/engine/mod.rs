@@ -3,7 +3,10 @@
 //! Each guest thread runs on a thread of the host, which alternates between translated code and [`thread`]'s loop.
 
 mod context;
+mod failure;
+mod gaps;
 mod guest;
+mod inherited;
 mod ledger;
 mod load;
 mod meter;
@@ -23,21 +26,21 @@ mod translate;
 mod world;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, MutexGuard};
 
+use failure::{FAILURE, complain};
 pub use start::main;
 pub use sys::limit;
 
 use crate::handoff::Settings;
 
-/// The exit code when the engine itself fails.
-const FAILURE: i32 = 125;
-
 /// What all threads of an address space share.
 struct Engine {
     settings: Settings,
-    folder: PathBuf,
     ledger: ledger::Ledger,
+    /// The ledger's count of written files when this engine last looked at them.
+    written_files_seen: AtomicU64,
     /// What `/proc/self/exe` would be natively.
     executable: PathBuf,
     translator: Mutex<translate::Translator>,
@@ -53,19 +56,6 @@ impl Engine {
     }
 
     fn give_up(&self, reason: impl std::fmt::Display) -> ! {
-        give_up(&self.ledger, &self.executable, reason)
+        failure::give_up(&self.ledger, &self.executable, reason)
     }
-}
-
-/// Ends the process, and makes sure that no count of its tree is taken for complete.
-fn give_up(ledger: &ledger::Ledger, program: &std::path::Path, reason: impl std::fmt::Display) -> ! {
-    let message = format!("cannot simulate {}: {reason}", program.display());
-    ledger.add_unfollowed(&message);
-    complain(&message);
-    sys::exit(FAILURE)
-}
-
-fn complain(message: &str) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "pmcount: {message}");
 }

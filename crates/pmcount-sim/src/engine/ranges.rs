@@ -50,31 +50,6 @@ impl<T: Copy + PartialEq> Ranges<T> {
         }
         self.0.insert(start, (after.map_or(range.end, |after| after.end), value));
     }
-
-    /// The lowest aligned place in `zone` with `length` free bytes.
-    pub fn first_gap(&self, zone: Range<u64>, length: u64, alignment: u64) -> Option<u64> {
-        let mut start = zone.start.next_multiple_of(alignment);
-        for (taken, _) in self.overlapping(zone.clone()) {
-            if taken.start.saturating_sub(start) >= length {
-                break;
-            }
-            start = start.max(taken.end.next_multiple_of(alignment));
-        }
-        (start.checked_add(length)? <= zone.end).then_some(start)
-    }
-
-    /// The highest such place.
-    pub fn last_gap(&self, zone: Range<u64>, length: u64, alignment: u64) -> Option<u64> {
-        let below = |end: u64| Some(end.checked_sub(length)? / alignment * alignment);
-        let mut start = below(zone.end)?;
-        for (taken, _) in self.overlapping(zone.clone()).rev() {
-            if taken.end <= start {
-                break;
-            }
-            start = start.min(below(taken.start)?);
-        }
-        (start >= zone.start).then_some(start)
-    }
 }
 
 #[cfg(test)]
@@ -96,10 +71,6 @@ mod tests {
             array[start..end].fill(value);
             assert!((0..64).all(|at| ranges.get(at as u64).map(|found| found.1) == array[at]));
             assert_eq!(ranges.0.len(), array.chunk_by(|a, b| a == b).filter(|run| run[0].is_some()).count());
-            let gap = (4..=61).step_by(2).find(|&at| array[at..at + 3] == [None; 3]);
-            assert_eq!(ranges.first_gap(3..64, 3, 2), gap.map(|at| at as u64));
-            let gap = (4..62).step_by(2).rfind(|&at| array[at..at + 3] == [None; 3]);
-            assert_eq!(ranges.last_gap(3..64, 3, 2), gap.map(|at| at as u64));
         }
     }
 }

@@ -6,8 +6,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use rustc_hash::FxHashSet;
+
+use super::gaps::Gaps;
 use super::ranges::Ranges;
-use super::sys::{self, Errno, PAGE, READ_WRITE, SysResult};
+use super::sys::{self, Errno, FileId, PAGE, READ_WRITE, SysResult};
 use crate::Mapping;
 
 const GIB: u64 = 1 << 30;
@@ -38,30 +41,40 @@ pub enum Zone {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Region {
     pub protection: i32,
-    pub shared: bool,
+    /// Whether it is shared, or its file may be written.
+    pub has_other_writers: bool,
     pub is_file: bool,
+    /// The file of a private mapping.
+    pub file: Option<FileId>,
     /// An index into [`Space::mappings`].
     pub mapping: u32,
 }
 
 impl Region {
     pub fn anonymous(protection: i32) -> Self {
-        Self { protection, shared: false, is_file: false, mapping: NO_FILE }
+        Self { protection, has_other_writers: false, is_file: false, file: None, mapping: NO_FILE }
     }
 
     pub fn is_executable(self) -> bool {
         self.protection & libc::PROT_EXEC != 0
     }
 
+    fn trusted_file(self) -> Option<FileId> {
+        self.file.filter(|_| self.is_executable() && !self.is_changeable())
+    }
+
     /// Whether its bytes can change with no system call.
     pub fn is_changeable(self) -> bool {
-        self.shared || self.protection & libc::PROT_WRITE != 0
+        self.has_other_writers || self.protection & libc::PROT_WRITE != 0
     }
 }
 
 pub struct Space {
     regions: Ranges<Region>,
-    taken: Ranges<()>,
+    free_for_files: Gaps,
+    free_for_anonymous: Gaps,
+    /// The files whose code is taken not to change.
+    pub trusted_files: FxHashSet<FileId>,
     /// Every file mapping so far, kept under attribution only.
     pub mappings: Vec<Mapping>,
     /// The sizes of System V segments, by where they were attached.
@@ -88,7 +101,9 @@ impl Space {
     pub fn new(names_files: bool) -> Self {
         Self {
             regions: Ranges::default(),
-            taken: Ranges::default(),
+            free_for_files: Gaps::new(FILES),
+            free_for_anonymous: Gaps::new(ANONYMOUS),
+            trusted_files: FxHashSet::default(),
             mappings: vec![Mapping { start: 0, end: u64::MAX, offset: 0, path: PathBuf::new() }],
             segments: BTreeMap::new(),
             is_all_writable: false,
@@ -103,7 +118,39 @@ impl Space {
     }
 
     pub fn has_any_of(&self, range: Range<u64>) -> bool {
-        self.taken.overlapping(range).next().is_some()
+        self.regions.overlapping(range).next().is_some()
+    }
+
+    /// How much of `range` is mapped before its first hole.
+    pub fn mapped_part(&self, range: Range<u64>) -> Range<u64> {
+        let follow = |end, (next, _): (Range<u64>, _)| if next.start <= end { next.end } else { end };
+        range.start..self.regions.overlapping(range.clone()).fold(range.start, follow).min(range.end)
+    }
+
+    /// What Linux would call a mapping in `/proc`, where it does not know the guest's.
+    pub fn label(&self, range: &Range<u64>) -> Option<&'static str> {
+        let labels = [
+            (range.end == STACK_TOP, "[stack]"),
+            ((HEAP.start..self.heap_end).contains(&range.start), "[heap]"),
+            (*range == self.vdso.0, "[vdso]"),
+        ];
+        labels.into_iter().find_map(|(fits, label)| fits.then_some(label))
+    }
+
+    /// Where code lies that is taken not to change, of the files that `is_written` picks.
+    pub fn trusted_code_of(&mut self, is_written: impl Fn(FileId) -> bool) -> Vec<Range<u64>> {
+        if !self.trusted_files.iter().any(|&file| is_written(file)) {
+            return Vec::new();
+        }
+        let is_affected = |file| self.trusted_files.contains(&file) && is_written(file);
+        let affected =
+            self.regions.overlapping(0..u64::MAX).filter(|(_, region)| region.trusted_file().is_some_and(is_affected));
+        let ranges: Vec<_> = affected.map(|(range, _)| range).collect();
+        // Not sooner, or another thread could go on before the first has dealt with the ranges.
+        if ranges.is_empty() {
+            self.trusted_files.retain(|&file| !is_written(file));
+        }
+        ranges
     }
 
     /// What must be translated anew if `range` changes. Translations rely on other code of the same file.
@@ -116,11 +163,11 @@ impl Space {
     pub fn free_place(&self, length: u64, alignment: u64, zone: Zone) -> Option<u64> {
         let alignment = if length.is_multiple_of(HUGE_PAGE) { alignment.max(HUGE_PAGE) } else { alignment };
         let among_files = match zone {
-            Zone::Program => self.taken.first_gap(FILES, length, alignment),
-            Zone::Libraries => self.taken.last_gap(FILES, length, alignment),
+            Zone::Program => self.free_for_files.lowest(length, alignment),
+            Zone::Libraries => self.free_for_files.highest(length, alignment),
             Zone::Anonymous => None,
         };
-        among_files.or_else(|| self.taken.last_gap(ANONYMOUS, length, alignment))
+        among_files.or_else(|| self.free_for_anonymous.highest(length, alignment))
     }
 
     /// `mmap` for the guest.
@@ -145,7 +192,9 @@ impl Space {
             true => self.name(&range, offset, || super::load::path_of(file)),
             false => NO_FILE,
         };
-        self.insert(range, Region { protection, shared: flags & libc::MAP_SHARED != 0, is_file, mapping });
+        let has_other_writers = flags & libc::MAP_SHARED != 0;
+        let file = (is_file && !has_other_writers).then(|| FileId::behind(file).ok()).flatten();
+        self.insert(range, Region { protection, has_other_writers, is_file, file, mapping });
         Ok(start)
     }
 
@@ -159,19 +208,34 @@ impl Space {
     }
 
     pub fn insert(&mut self, range: Range<u64>, region: Region) {
-        self.regions.insert(range.clone(), region);
-        self.taken.insert(range, ());
+        self.set_free(&range, false);
+        self.trusted_files.extend(region.trusted_file());
+        self.regions.insert(range, region);
     }
 
     pub fn remove(&mut self, range: Range<u64>) {
-        self.regions.remove(range.clone());
-        self.taken.remove(range);
+        self.set_free(&range, true);
+        self.regions.remove(range);
+    }
+
+    fn set_free(&mut self, range: &Range<u64>, is_free: bool) {
+        self.free_for_files.set_free(range, is_free);
+        self.free_for_anonymous.set_free(range, is_free);
+    }
+
+    fn change(&mut self, range: Range<u64>, change: impl Fn(Region) -> Region) {
+        for (whole, region) in self.regions.overlapping(range.clone()).collect::<Vec<_>>() {
+            self.trusted_files.extend(change(region).trusted_file());
+            self.regions.insert(intersection(&whole, &range), change(region));
+        }
     }
 
     pub fn set_protection(&mut self, range: Range<u64>, protection: i32) {
-        for (whole, region) in self.regions.overlapping(range.clone()).collect::<Vec<_>>() {
-            self.regions.insert(intersection(&whole, &range), Region { protection, ..region });
-        }
+        self.change(range, |region| Region { protection, ..region });
+    }
+
+    pub fn expect_other_writers(&mut self, range: Range<u64>) {
+        self.change(range, |region| Region { has_other_writers: true, ..region });
     }
 
     /// `munmap` for the guest.

@@ -5,10 +5,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use super::failure::{MemoryLimit, give_up};
 use super::ledger::Ledger;
 use super::load::{self, Invocation, Program, Resolved};
 use super::process::Process;
@@ -16,7 +15,7 @@ use super::sys;
 use super::thread::Thread;
 use super::translate::{Reg, Translator};
 use super::world::{Seat, World};
-use super::{Engine, FAILURE, complain, give_up, meter, repeatable, signal, syscall};
+use super::{Engine, FAILURE, complain, inherited, meter, repeatable, signal, syscall};
 use crate::handoff::{Handoff, VARIABLE_PREFIX};
 use crate::ledger::Word;
 
@@ -27,6 +26,7 @@ const NOT_FOUND: i32 = 127;
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine"));
 
 pub fn main() -> ! {
+    inherited::restore();
     if !EMBEDDED.is_empty() {
         // Should this fail, guests that leave this program's addresses alone can still be run.
         let _ = become_embedded();
@@ -35,16 +35,19 @@ pub fn main() -> ! {
         complain(&format!("the simulator has a bug: {panic}"));
         sys::exit(FAILURE);
     }));
-    let (handoff, ledger, invocation) = receive().unwrap_or_else(|error| {
+    // Once the ledger is mapped, other engines may send word of a kill.
+    let inherited_mask = signal::block_all();
+    let (mut handoff, ledger, invocation) = receive().unwrap_or_else(|error| {
         complain(&format!("the simulator cannot start: {error}"));
         sys::exit(FAILURE)
     });
+    let blocked = *handoff.blocked.get_or_insert(inherited_mask);
     ledger.add(Word::Started, 1);
     let name = load::path(&invocation.path).to_owned();
     let error = match if handoff.is_root() { load::search(&invocation) } else { load::resolve(&invocation) } {
         Ok(Resolved::Followed(program)) => run(handoff, ledger, *program),
         Ok(Resolved::Native { path, reason }) => {
-            signal::restore_inherited(handoff.ignores_broken_pipes);
+            signal::restore_mask(blocked);
             let arguments = syscall::ExecArguments::new(Invocation { path: path.clone(), ..invocation.clone() });
             // SAFETY: the arguments are alive, and on success nothing of this program is.
             let execve = |arguments| unsafe { sys::syscall(libc::SYS_execve, arguments) };
@@ -69,7 +72,13 @@ pub fn main() -> ! {
 
 fn become_embedded() -> io::Result<()> {
     let file = syscall::memory_file(EMBEDDED, true)?;
-    Err(Command::new(format!("/proc/self/fd/{}", file.as_raw_fd())).args(std::env::args_os().skip(1)).exec())
+    let path = load::c_string(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    let environment =
+        std::env::vars_os().map(|(name, value)| load::c_string([name, value].join("=".as_ref()))).collect();
+    let invocation = Invocation { path, arguments: std::env::args_os().map(load::c_string).collect(), environment };
+    // SAFETY: the arguments are alive, and on success nothing of this program is.
+    unsafe { sys::syscall(libc::SYS_execve, syscall::ExecArguments::new(invocation).for_kernel()) }?;
+    Ok(())
 }
 
 fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {
@@ -82,17 +91,17 @@ fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {
     let file = match handoff.ledger {
         // SAFETY: the engine before left it open for this one alone.
         Some(descriptor) => unsafe { File::from_raw_fd(descriptor) },
-        None => Ledger::file(&handoff.folder)?,
+        None => Ledger::open(&handoff.ledger_path)?,
     };
-    let ledger = Ledger::map(&file)?;
-    handoff.spare_ledger = syscall::spare_ledger(&handoff.folder, &file);
+    let ledger = Ledger::map(&file, handoff.ledger_path.clone())?;
+    handoff.spare_ledger = syscall::spare_ledger(&ledger, &file);
     Ok((handoff, ledger, Invocation { path, arguments: arguments.collect(), environment }))
 }
 
 fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
-    let Handoff { settings, folder, .. } = handoff;
+    let settings = handoff.settings;
     let (executable, comm) = (program.executable(), program.comm());
-    let blocked = signal::block_all();
+    signal::block_all();
     let prepare = || -> io::Result<_> {
         if !std::arch::is_x86_feature_detected!("xsave") {
             return Err(io::Error::other("this processor has no xsave"));
@@ -101,29 +110,37 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
             repeatable::check_host()?;
         }
         let mut translator = Translator::new(&settings).map_err(|errno| {
-            io::Error::other(format!(
-                "it takes 512 MiB of writable and executable address space: {}",
-                io::Error::from(errno)
-            ))
+            let error = io::Error::from(errno);
+            io::Error::new(error.kind(), format!("it takes 512 MiB of writable and executable address space: {error}"))
         })?;
         let start = load::load(&mut translator.space, program, settings.repeatable)?;
         Ok((translator, start))
     };
-    let (translator, start) = prepare().unwrap_or_else(|error| give_up(&ledger, &executable, error));
-    for descriptor in handoff.closed {
-        // SAFETY: none of these is the engine's.
+    let (mut translator, start) = prepare().unwrap_or_else(|error| match MemoryLimit::in_force() {
+        Some(limit) if error.kind() == io::ErrorKind::OutOfMemory => give_up(&ledger, &executable, limit),
+        _ => give_up(&ledger, &executable, error),
+    });
+    // Linux runs no program that is open for writing, so whoever built these has finished.
+    translator.space.trusted_files.retain(|&file| !ledger.may_be_written(file));
+    if let Some(descriptor) = handoff.borrowed {
+        // SAFETY: it was left open for the loader alone.
         unsafe { libc::close(descriptor) };
     }
     meter::allow_workers();
 
     let code = translator.cache.memory.start..translator.cache.memory.start + translator.cache.memory.length;
     let (translator, world) = (Mutex::new(translator), World::default());
-    let engine = &*Box::leak(Box::new(Engine { settings, folder, ledger, executable, translator, code, world }));
-    let process = Process::new(signal::Actions::take_over(handoff.ignores_broken_pipes), comm, handoff.seed);
+    let written_files_seen = 0.into();
+    let engine =
+        &*Box::leak(Box::new(Engine { settings, ledger, written_files_seen, executable, translator, code, world }));
+    let process = Process::new(signal::Actions::take_over(), comm, handoff.seed);
     let process = Process { spare_ledger: handoff.spare_ledger.unwrap_or(-1).into(), ..process };
-    let seat = Seat::new(engine, Arc::new(process)).unwrap_or_else(|errno| engine.give_up(io::Error::from(errno)));
+    let seat = Seat::new(engine, Arc::new(process)).unwrap_or_else(|errno| match MemoryLimit::reached() {
+        Some(limit) => engine.give_up(limit),
+        None => engine.give_up(io::Error::from(errno)),
+    });
     seat.context.set(Reg::RSP, start.stack.stack_pointer);
-    seat.context.blocked.store(blocked, std::sync::atomic::Ordering::Relaxed);
+    seat.context.blocked.store(handoff.blocked.unwrap_or(0), std::sync::atomic::Ordering::Relaxed);
     Thread { late_words: start.stack.late_words, ..Thread::new(seat, start.entry) }.run();
     loop {
         // SAFETY: the guest's first thread has ended, and the others go on without it.

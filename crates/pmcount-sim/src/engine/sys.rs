@@ -1,6 +1,7 @@
 //! Raw system calls. They leave `errno` alone, so they work with the guest's thread pointer and in signal handlers.
 
 use std::arch::asm;
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
@@ -137,11 +138,41 @@ pub fn duplicate(descriptor: i32, command: i32, lowest: u64) -> SysResult<OwnedF
     }
 }
 
+pub fn survives_exec(descriptor: i32) -> bool {
+    // SAFETY: this only asks.
+    unsafe { syscall(libc::SYS_fcntl, [descriptor as u64, libc::F_GETFD as u64]) == Ok(0) }
+}
+
+/// Has `ask` fill in a `stat`, given its address.
+fn status_by(ask: impl FnOnce(u64) -> SysResult) -> SysResult<libc::stat> {
+    // SAFETY: the structure is plain integers.
+    let mut status: libc::stat = unsafe { std::mem::zeroed() };
+    ask(address_of_mut(&mut status)).map(|_| status)
+}
+
 pub fn status(descriptor: i32) -> SysResult<libc::stat> {
-    // SAFETY: the structure is plain integers, and only it is written.
-    unsafe {
-        let mut status: libc::stat = std::mem::zeroed();
-        syscall(libc::SYS_fstat, [descriptor as u64, address_of_mut(&mut status)]).map(|_| status)
+    // SAFETY: only the status is written.
+    status_by(|status| unsafe { syscall(libc::SYS_fstat, [descriptor as u64, status]) })
+}
+
+/// A file's device and inode.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(status: &libc::stat) -> Self {
+        Self(status.st_dev, status.st_ino)
+    }
+
+    pub fn behind(descriptor: i32) -> SysResult<Self> {
+        status(descriptor).map(|status| Self::of(&status))
+    }
+
+    /// Where a path, which may be empty, leads from the folder `start`.
+    pub fn at(start: i32, path: &CStr) -> SysResult<Self> {
+        let arguments = |status| [start as u64, address_of(path), status, libc::AT_EMPTY_PATH as u64];
+        // SAFETY: the path is a C string, and only the status is written.
+        status_by(|status| unsafe { syscall(libc::SYS_newfstatat, arguments(status)) }).map(|status| Self::of(&status))
     }
 }
 

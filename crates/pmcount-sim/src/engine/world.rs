@@ -3,7 +3,8 @@
 //! A thread is *running* except while it is in a system call or held here. One that is not running holds no lock,
 //! no address of translated code and no site, so the others may change all of those.
 
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ pub struct Seat {
     pub context: ContextPages,
     pub thread_id: AtomicU32,
     meter: Mutex<Meter>,
+    /// Spares most system calls the meter's lock.
+    is_settled: AtomicBool,
 }
 
 impl Seat {
@@ -34,10 +37,11 @@ impl Seat {
         context.flags.set(INITIAL_FLAGS);
         context.vectors.set(VectorState::initial());
         let meter = Mutex::new(Meter::new(&engine.settings, &context)?);
-        let seat = Arc::new(Self { engine, process, context, thread_id: AtomicU32::new(0), meter });
+        let seat =
+            Arc::new(Self { engine, process, context, thread_id: AtomicU32::new(0), meter, is_settled: true.into() });
         seat.context.seat.set(Arc::as_ptr(&seat));
         seat.forget_translations();
-        seat.meter().unsettle(&engine.ledger);
+        seat.unsettle();
         engine.world.seats().push(seat.clone());
         Ok(seat)
     }
@@ -54,6 +58,16 @@ impl Seat {
     /// Adds the counts so far to the ledger.
     pub fn settle(&self) {
         self.meter().settle(&self.context, &self.engine.ledger);
+        self.is_settled.store(true, Relaxed);
+    }
+
+    /// Tells the ledger that it is about to fall behind.
+    #[inline]
+    pub fn unsettle(&self) {
+        if self.is_settled.load(Relaxed) {
+            self.is_settled.store(false, Relaxed);
+            self.meter().unsettle(&self.engine.ledger);
+        }
     }
 
     /// Moves the counts by instruction to the process's profile.
@@ -103,8 +117,9 @@ impl World {
     }
 
     fn mark_running(&self, seat: &Seat) {
+        // The addition is the fence for both.
+        seat.context.running.store(true, Relaxed);
         self.running.fetch_add(1, SeqCst);
-        seat.context.running.store(true, SeqCst);
     }
 
     /// Starts running, once the world is not stopped.
@@ -118,7 +133,8 @@ impl World {
     }
 
     pub fn leave(&self, seat: &Seat) {
-        if seat.context.running.swap(false, SeqCst) {
+        if seat.context.running.load(Relaxed) {
+            seat.context.running.store(false, Relaxed);
             self.running.fetch_sub(1, SeqCst);
         }
     }

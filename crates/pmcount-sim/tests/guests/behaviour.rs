@@ -17,10 +17,8 @@ fn differences(name: &str, guest: &Guest) -> Vec<String> {
         [("exact", simulation(CounterSet::EXACT)), ("models", simulation(CounterSet::ALL)), ("flushing", flushing)];
     let differs = |(way, simulation)| {
         let (seen, outcome) = guest.simulated(simulation);
-        (seen != native
-            || outcome.totals[Counter::Instructions] == 0
-            || outcome.gap.is_some() && !name.contains("kill"))
-        .then(|| format!("{name}, {way}:\n  native    {native:?}\n  simulated {seen:?} {:?}", outcome.gap))
+        (seen != native || outcome.totals[Counter::Instructions] == 0 || outcome.gap.is_some())
+            .then(|| format!("{name}, {way}:\n  native    {native:?}\n  simulated {seen:?} {:?}", outcome.gap))
     };
     ways.into_iter().filter_map(differs).collect()
 }
@@ -52,6 +50,22 @@ fn processes() {
 #[test]
 fn changing_code() {
     assert_every_case_same(&build("code.c", &["-no-pie"]));
+}
+
+#[test]
+fn code_is_rewritten_in_its_file_by_any_process() {
+    let returns_one = [(); 2].map(|()| tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    returns_one.iter().for_each(|file| std::fs::write(file, b"\xb8\x01\0\0\0\xc3").unwrap());
+    let [first, second] = returns_one.each_ref().map(|file| file.path().to_str().unwrap());
+    let program = build("code.c", &[]);
+    let guest = program.guest(&["helper_code_is_rewritten_later", first, second]);
+    let (seen, _) = guest.simulated(simulation(CounterSet::EXACT));
+    assert!(seen.status.success(), "{seen:?}");
+}
+
+#[test]
+fn corners_of_the_kernel() {
+    assert_every_case_same(&build("kernel.c", &[]));
 }
 
 #[test]
@@ -106,6 +120,8 @@ fn another_users_programs_are_counted_or_run_natively() {
         return eprintln!("skipped: only root can become another user");
     }
     assert_same(&Guest::new("/usr/bin/setpriv", &["--reuid", "65534", "env", "env", "id", "-u"]));
+    let closes_all = "for descriptor in $(seq 3 1023); do eval \"exec $descriptor>&-\"; done; exec id -u";
+    assert_same(&Guest::new("/usr/bin/setpriv", &["--reuid", "65534", "bash", "-c", closes_all]));
     let half_way = Guest::new("/usr/bin/setpriv", &["--euid", "65534", "id", "-u"]);
     let (seen, outcome) = half_way.simulated(simulation(CounterSet::EXACT));
     assert!(seen.output == "65534\n" && matches!(outcome.gap, Some(Gap::Unfollowed(_))), "{seen:?}");

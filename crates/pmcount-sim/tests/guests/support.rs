@@ -104,8 +104,8 @@ impl Guest {
 
 /// Runs a command in an empty folder, and ends its processes if it hangs.
 pub fn watch(mut command: Command) -> Seen {
-    let (folder, log) =
-        (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let log = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let stream = || File::options().append(true).open(&log).unwrap();
     command.current_dir(&folder).stdin(Stdio::null()).stdout(stream()).stderr(stream()).process_group(0);
     let mut child = command.spawn().unwrap();

@@ -56,6 +56,33 @@ CASE(code_is_written_through_another_view) {
     CHECK(pwrite(file, &(int){1234}, 4, 1) == 4 && run(code) == 1234);
 }
 
+static void *map_privately(int file) { return mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0); }
+static void write_code(int file, int value) {
+    unsigned char code[6];
+    emit(code, value), CHECK(pwrite(file, code, 6, 0) == 6);
+}
+
+CASE(code_is_written_to_its_file) {
+    int files[] = {open("code", O_RDWR | O_CREAT, 0600), memfd_create("code", 0)};
+    for (int i = 0; i < 2; i++) {
+        write_code(files[i], 0);
+        void *code = map_privately(i ? files[i] : open("code", O_RDONLY));
+        for (int value = 1; value < 4; value++) write_code(files[i], value), printf("%d\n", run(code));
+    }
+}
+
+// The file is older than the run, and is opened for writing only after its code has run.
+CASE(helper_code_is_rewritten_later) {
+    for (int by_child = 0; by_child < 2; by_child++) {
+        void *code = map_privately(open(arguments[2 + by_child], O_RDONLY));
+        CHECK(run(code) == 1);
+        pid_t child = by_child ? fork() : 0;
+        if (child == 0) write_code(open(arguments[2 + by_child], O_WRONLY), 2);
+        if (by_child && child == 0) _exit(0);
+        CHECK((!by_child || status_of(child) == 0) && run(code) == 2);
+    }
+}
+
 CASE(a_system_call_writes_code) {
     unsigned char *code = pages(1, ALL_ACCESS);
     int channel[2];

@@ -87,13 +87,44 @@ CASE(a_child_is_killed_asleep) {
     CHECK(status_of(child) == -SIGKILL);
 }
 
-CASE(a_child_is_killed_at_work) {
+// It works through a loop of known length, and then on for ever with every signal blocked.
+static pid_t start_worker(void) {
     atomic_int *started = mmap(NULL, 4, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t child = fork();
-    while (child == 0) *started = 1;
+    if (child == 0) {
+        sigset_t all;
+        sigfillset(&all), sigprocmask(SIG_BLOCK, &all, NULL), setpgid(0, 0);
+        spin(1234567);
+        for (;;) *started = 1;
+    }
     while (!*started) usleep(1000);
-    kill(child, SIGKILL);
-    CHECK(status_of(child) == -SIGKILL);
+    return child;
+}
+
+CASE(children_are_killed_at_work) {
+    for (int way = 0; way < 4; way++) {
+        pid_t child = start_worker();
+        int descriptor = way == 3 ? syscall(SYS_pidfd_open, child, 0) : -1;
+        if (descriptor >= 0) CHECK(syscall(SYS_pidfd_send_signal, descriptor, SIGKILL, NULL, 0) == 0);
+        else CHECK((way == 2 ? tgkill(child, child, SIGKILL) : kill(way == 1 ? -child : child, SIGKILL)) == 0);
+        CHECK(status_of(child) == -SIGKILL);
+    }
+}
+
+CASE(a_child_is_stopped_at_work_and_killed) {
+    pid_t child = start_worker();
+    CHECK(kill(child, SIGSTOP) == 0 && waitpid(child, NULL, WUNTRACED) == child);
+    CHECK(kill(child, SIGKILL) == 0 && status_of(child) == -SIGKILL);
+}
+
+CASE(memory_runs_out) {
+    unsigned char *code = pages(1000, PROT_READ | PROT_WRITE | PROT_EXEC);
+    // Two million jumps to the next instruction, each of which the engine must remember.
+    for (int i = 0; i < 2000000; i++) code[2 * i] = 0xeb;
+    code[4000000] = 0xc3;
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){100 << 20, 100 << 20}) == 0);
+    if (arguments[2]) execl(arguments[2], arguments[2], NULL);
+    ((void (*)(void))code)();
 }
 
 CASE(no_file_can_be_opened) {

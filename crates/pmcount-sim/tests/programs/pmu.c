@@ -1,6 +1,8 @@
 // A program that counts itself through perf_event. Each case checks its own counts.
 #include "cases.h"
+#include <linux/filter.h>
 #include <linux/perf_event.h>
+#include <linux/seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 
@@ -132,6 +134,39 @@ CASE(inheritance_is_counted_or_refused) {
     pthread_t thread;
     pthread_create(&thread, NULL, count_own, (void *)1000000), pthread_join(thread, NULL);
     CHECK(event == -1 || value_of(event) / 100000 == 20);
+}
+
+static void *spin_a_while(void *unused) { return spin(100000), NULL; }
+CASE(a_group_is_inherited_as_its_leader_says) {
+    int leader = OPEN(-1, INSTRUCTIONS, .inherit = 1, .inherit_thread = 1), member = OPEN(leader, BRANCHES);
+    pthread_t thread;
+    for (int i = 0; i < 5; i++) pthread_create(&thread, NULL, spin_a_while, NULL), pthread_join(thread, NULL);
+    pid_t child = fork();
+    if (child == 0) spin(100000), _exit(0);
+    CHECK(status_of(child) == 0 && value_of(member) / 100000 == 5 && value_of(leader) / 100000 == 10);
+    CHECK(mmap(NULL, 4096, PROT_READ, MAP_SHARED, leader, 0) == MAP_FAILED && errno == EINVAL);
+}
+
+CASE(bad_requests_are_refused_as_by_linux) {
+    int leader = OPEN(-1, INSTRUCTIONS);
+    CHECK(OPEN(leader, BRANCHES, .pinned = 1) == -1 && errno == EINVAL);
+    CHECK(OPEN(-1, BRANCHES, .precise_ip = 1) == -1 && errno == EINVAL);
+    struct { struct perf_event_attr known; char more[512]; } longer = {{BRANCHES, .exclude_kernel = 1}, {[500] = 1}};
+    CHECK(syscall(SYS_perf_event_open, &longer, 0, -1, -1, 1L << 20) == -1 && errno == EINVAL);
+    CHECK(syscall(SYS_perf_event_open, &longer, -1, -1, -1, 0L) == -1 && errno == EINVAL);
+    CHECK(syscall(SYS_perf_event_open, &longer, 1 << 30, -1, -1, 0L) == -1 && errno == ESRCH);
+    longer.known.size = sizeof longer;
+    CHECK(syscall(SYS_perf_event_open, &longer, 0, -1, -1, 0L) == -1 && errno == E2BIG && longer.known.size < 256);
+}
+
+CASE(a_filter_that_kills_for_the_call_leaves_the_simulated_events) {
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_perf_event_open, 0, 1),
+        BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter}) == 0);
+    CHECK(OPEN(-1, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS) == -1 && errno == EPERM);
+    CHECK(value_of(OPEN(-1, INSTRUCTIONS)) > 0);
 }
 
 CASE(misses_are_modelled) {

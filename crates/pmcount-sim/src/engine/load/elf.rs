@@ -10,11 +10,13 @@ use libc::{Elf64_Ehdr, Elf64_Phdr};
 
 use crate::engine::guest::{self, Plain};
 use crate::engine::space::{Space, Zone};
-use crate::engine::sys::{Errno, PAGE, SysResult};
+use crate::engine::sys::{Errno, PAGE, READ_WRITE, SysResult};
 
 /// The magic number, 64 bits, little-endian.
 const IDENTITY: &[u8] = b"\x7fELF\x02\x01";
 const ADDRESS_LIMIT: u64 = 1 << 47;
+/// Linux's limit on the program headers.
+const MAX_TABLE_SIZE: usize = 64 << 10;
 
 pub struct Elf {
     pub file: File,
@@ -50,13 +52,16 @@ impl Elf {
         let is_ours = header.e_ident.starts_with(IDENTITY)
             && header.e_machine == libc::EM_X86_64
             && matches!(header.e_type, libc::ET_EXEC | libc::ET_DYN)
-            && usize::from(header.e_phentsize) == size_of::<Elf64_Phdr>();
+            && usize::from(header.e_phentsize) == size_of::<Elf64_Phdr>()
+            && usize::from(header.e_phnum) * size_of::<Elf64_Phdr>() <= MAX_TABLE_SIZE;
         let segments = is_ours.then(|| read_table(&file, header.e_phoff, header.e_phnum.into()))?.ok()?;
         let (size, elf) = (file.metadata().ok()?.len(), Self { file, header, segments });
         let is_sound = |load: &Elf64_Phdr| {
             load.p_filesz <= load.p_memsz
                 && load.p_vaddr.saturating_add(load.p_memsz) < ADDRESS_LIMIT
-                && (load.p_filesz == 0 || load.p_offset.saturating_add(load.p_filesz) <= size)
+                && (load.p_filesz == 0
+                    || load.p_offset.saturating_add(load.p_filesz) <= size
+                        && load.p_offset % PAGE == load.p_vaddr % PAGE)
         };
         (elf.of_type(libc::PT_LOAD).count() > 0 && elf.of_type(libc::PT_LOAD).all(is_sound)).then_some(elf)
     }
@@ -67,8 +72,13 @@ impl Elf {
 
     pub fn interpreter(&self) -> SysResult<Option<CString>> {
         let read = |segment: &Elf64_Phdr| {
-            let bytes = read_table(&self.file, segment.p_offset, segment.p_filesz.min(PAGE) as usize)?;
-            Ok(CStr::from_bytes_until_nul(&bytes).map_err(|_| Errno(libc::ENOEXEC))?.into())
+            if !(2..=libc::PATH_MAX as u64).contains(&segment.p_filesz) {
+                return Err(Errno(libc::ENOEXEC));
+            }
+            let bytes =
+                read_table(&self.file, segment.p_offset, segment.p_filesz as usize).map_err(|_| Errno(libc::EIO))?;
+            let name = CStr::from_bytes_until_nul(&bytes).ok().filter(|_| bytes.ends_with(&[0]));
+            name.map(CString::from).ok_or(Errno(libc::ENOEXEC))
         };
         self.of_type(libc::PT_INTERP).next().map(read).transpose()
     }
@@ -98,13 +108,18 @@ impl Elf {
         }
 
         let offset = self.header.e_phoff;
-        let holder = loads().find(|load| (load.p_offset..load.p_offset + load.p_filesz).contains(&offset));
+        let holder = loads()
+            .filter(|load| offset.checked_sub(load.p_offset).is_some_and(|within| within < load.p_filesz))
+            .last();
         Ok(Loaded {
             bias,
             entry: self.header.e_entry.wrapping_add(bias),
             program_headers: holder.map_or(0, |load| load.p_vaddr + (offset - load.p_offset)).wrapping_add(bias),
             program_header_count: self.segments.len() as u64,
-            executable_stack: self.of_type(libc::PT_GNU_STACK).any(|stack| stack.p_flags & libc::PF_X != 0),
+            executable_stack: self
+                .of_type(libc::PT_GNU_STACK)
+                .last()
+                .is_some_and(|stack| stack.p_flags & libc::PF_X != 0),
         })
     }
 
@@ -122,7 +137,8 @@ impl Elf {
             }
         }
         if let Some(length @ 1..) = (address + load.p_memsz).checked_sub(zeroes) {
-            space.map(zeroes, length, protection, flags | libc::MAP_ANONYMOUS, -1, 0)?;
+            // Linux makes these writable, whatever the segment says.
+            space.map(zeroes, length, READ_WRITE | protection, flags | libc::MAP_ANONYMOUS, -1, 0)?;
         }
         Ok(())
     }

@@ -45,6 +45,7 @@ pub struct Program {
     invocation: Invocation,
     image: Elf,
     interpreter: Option<Elf>,
+    pub is_script: bool,
 }
 
 impl Program {
@@ -53,9 +54,13 @@ impl Program {
     }
 
     /// The name that the kernel would give the process.
-    pub fn comm(&self) -> String {
+    fn short_name(&self) -> &OsStr {
         let name = path(&self.invocation.path).file_name().unwrap_or_default().as_bytes();
-        String::from_utf8_lossy(&name[..name.len().min(15)]).into()
+        OsStr::from_bytes(&name[..name.len().min(15)])
+    }
+
+    pub fn comm(&self) -> String {
+        self.short_name().to_string_lossy().into()
     }
 }
 
@@ -95,7 +100,7 @@ pub fn search(invocation: &Invocation) -> SysResult<Resolved> {
     let mut error = Errno(libc::ENOENT);
     for folder in std::env::split_paths(OsStr::from_bytes(folders.unwrap_or(DEFAULT_PATH))) {
         match resolve_file(&c_string(folder.join(path(&invocation.path))), invocation) {
-            Err(Errno(libc::ENOENT | libc::ENOTDIR)) => {}
+            Err(Errno(libc::ENOENT | libc::ENOTDIR | libc::ESTALE | libc::ENODEV | libc::ETIMEDOUT)) => {}
             Err(denied @ Errno(libc::EACCES)) => error = denied,
             found => return found,
         }
@@ -111,7 +116,7 @@ pub fn resolve(invocation: &Invocation) -> SysResult<Resolved> {
 fn resolve_file(first: &CStr, invocation: &Invocation) -> SysResult<Resolved> {
     let native = |reason| Ok(Resolved::Native { path: first.into(), reason });
     let (mut current, mut arguments) = (first.to_owned(), invocation.arguments.clone());
-    for _ in 0..=MAX_SCRIPTS {
+    for scripts in 0..=MAX_SCRIPTS {
         check_runnable(&current)?;
         let Ok(file) = File::open(path(&current)) else { return native("it cannot be read") };
         let mut header = [0; HEADER_SIZE];
@@ -135,7 +140,7 @@ fn resolve_file(first: &CStr, invocation: &Invocation) -> SysResult<Resolved> {
             arguments.push(CString::default());
         }
         let invocation = Invocation { path: first.into(), arguments, environment: invocation.environment.clone() };
-        return Ok(Resolved::Followed(Box::new(Program { invocation, image, interpreter })));
+        return Ok(Resolved::Followed(Box::new(Program { invocation, image, interpreter, is_script: scripts > 0 })));
     }
     Err(Errno(libc::ELOOP))
 }
@@ -157,9 +162,12 @@ fn gains_privilege(file: &File) -> io::Result<bool> {
     // SAFETY: these only ask.
     let (user, group, has_capabilities) =
         unsafe { (libc::geteuid(), libc::getegid(), sys::syscall(libc::SYS_fgetxattr, capabilities).is_ok()) };
-    Ok(metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != user
-        || metadata.mode() & libc::S_ISGID != 0 && metadata.gid() != group
-        || has_capabilities && user != 0)
+    let has = |bits| metadata.mode() & bits == bits;
+    let would_gain = has(libc::S_ISUID) && metadata.uid() != user
+        || has(libc::S_ISGID | libc::S_IXGRP) && metadata.gid() != group
+        || has_capabilities && user != 0;
+    // SAFETY: this only asks.
+    Ok(would_gain && unsafe { sys::syscall(libc::SYS_prctl, [libc::PR_GET_NO_NEW_PRIVS as u64]) } != Ok(1))
 }
 
 /// The interpreter on a script's first line, and its one optional argument.
@@ -170,7 +178,13 @@ fn parse_script(header: &[u8]) -> Option<(CString, Option<CString>)> {
             (text.iter().position(|byte| !is_blank(byte))?, text.iter().rposition(|byte| !is_blank(byte))?);
         CString::new(&text[first..=last]).ok()
     };
-    let line = trim(header.split(|byte| matches!(byte, b'\n' | 0)).next()?)?;
+    let mut line = header.split(|byte| matches!(byte, b'\n' | 0)).next()?;
+    if line.len() == header.len() {
+        // Of a longer line, Linux cuts the argument short, but runs no interpreter by a part of its name.
+        line.iter().skip_while(|byte| is_blank(byte)).find(|byte| is_blank(byte))?;
+        line = &line[..line.len() - 1];
+    }
+    let line = trim(line)?;
     let mut words = line.as_bytes().splitn(2, is_blank);
     Some((trim(words.next()?)?, words.next().and_then(trim)))
 }
@@ -187,7 +201,7 @@ pub fn load(space: &mut Space, program: Program, repeatable: bool) -> io::Result
         stack::Layout { image, interpreter_base: interpreter.map_or(0, |loaded| loaded.bias), vdso, starts_in_glibc };
     let stack = stack::build(space, &program.invocation, &layout, repeatable)?;
     // SAFETY: the name is a C string.
-    unsafe { libc::prctl(libc::PR_SET_NAME, c_string(program.comm()).as_ptr()) };
+    unsafe { libc::prctl(libc::PR_SET_NAME, c_string(program.short_name()).as_ptr()) };
     Ok(Start { entry: interpreter.unwrap_or(image).entry, stack })
 }
 
@@ -201,5 +215,7 @@ mod tests {
         assert_eq!(parse_script(b" /bin/env \t-S a  b \n"), Some((c"/bin/env".into(), Some(c"-S a  b".into()))));
         assert_eq!(parse_script(b"/bin/sh \0\0"), Some((c"/bin/sh".into(), None)));
         assert_eq!(parse_script(b" \n/bin/sh"), None);
+        assert_eq!(parse_script(b"/bin/sh cut"), Some((c"/bin/sh".into(), Some(c"cu".into()))));
+        assert_eq!(parse_script(b" /bin/cut"), None);
     }
 }

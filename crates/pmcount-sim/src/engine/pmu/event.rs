@@ -25,6 +25,24 @@ pub enum Source {
     Kernel,
 }
 
+/// Which new tasks count towards an event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Inheritance {
+    None,
+    Threads,
+    ThreadsAndProcesses,
+}
+
+impl Inheritance {
+    pub fn of(attributes: &perf::perf_event_attr) -> Self {
+        match (attributes.inherit(), attributes.inherit_thread()) {
+            (0, _) => Self::None,
+            (_, 0) => Self::ThreadsAndProcesses,
+            _ => Self::Threads,
+        }
+    }
+}
+
 pub struct Event {
     source: Source,
     pub leader: u64,
@@ -33,7 +51,8 @@ pub struct Event {
     /// Whether it has missed something that it should have counted.
     pub is_broken: bool,
     active: bool,
-    inherits: bool,
+    pub inheritance: Inheritance,
+    pub opener: Option<Arc<Seat>>,
     /// The thread that it was opened on, then those that inherited it.
     threads: Vec<Arc<Seat>>,
     /// Its value and its time while it is not active; while it is, what to add to the threads' totals.
@@ -59,7 +78,8 @@ impl Event {
             enabled: attributes.disabled() == 0,
             is_broken: false,
             active: false,
-            inherits: attributes.inherit() != 0,
+            inheritance: Inheritance::None,
+            opener: None,
             threads: vec![thread],
             value: 0,
             time: 0,
@@ -74,12 +94,16 @@ impl Event {
         self.threads.first().is_some_and(|owner| Arc::ptr_eq(owner, seat))
     }
 
+    pub fn was_opened_by(&self, seat: &Arc<Seat>) -> bool {
+        self.opener.as_ref().is_some_and(|opener| Arc::ptr_eq(opener, seat))
+    }
+
     pub fn counts_other_than(&self, seat: &Arc<Seat>) -> bool {
         self.threads.iter().any(|thread| !Arc::ptr_eq(thread, seat))
     }
 
     fn is_inherited_from(&self, parent: &Arc<Seat>) -> bool {
-        self.inherits && self.threads.iter().any(|thread| Arc::ptr_eq(thread, parent))
+        self.inheritance != Inheritance::None && self.threads.iter().any(|thread| Arc::ptr_eq(thread, parent))
     }
 
     pub fn inherit(&mut self, parent: &Arc<Seat>, child: &Arc<Seat>) {
@@ -88,13 +112,25 @@ impl Event {
         }
     }
 
+    /// Keeps the counts of a thread that inherited the event and has ended, and lets go of its memory.
+    pub fn absorb(&mut self, ended: &Arc<Seat>) {
+        let Some(position @ 1..) = self.threads.iter().position(|thread| Arc::ptr_eq(thread, ended)) else { return };
+        self.threads.swap_remove(position);
+        if self.active {
+            let add = |base: u64, counters| base.wrapping_add(ended.counts(counters).sum(counters));
+            (self.value, self.time) = (add(self.value, self.counters()), add(self.time, CLOCK));
+        }
+    }
+
     pub fn lose_child_of(&mut self, parent: &Arc<Seat>) {
-        self.is_broken |= self.is_inherited_from(parent) && self.source != Source::Dummy;
+        self.is_broken |= self.inheritance == Inheritance::ThreadsAndProcesses
+            && self.is_inherited_from(parent)
+            && self.source != Source::Dummy;
     }
 
     /// In a forked child: the threads and the page are the parent's.
     pub fn detach(&mut self) {
-        std::mem::forget(std::mem::take(&mut self.threads));
+        std::mem::forget((std::mem::take(&mut self.threads), self.opener.take()));
         (self.page, self.is_broken) = (None, true);
     }
 

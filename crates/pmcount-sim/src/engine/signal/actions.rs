@@ -6,7 +6,18 @@ use crate::engine::{switch, sys};
 
 pub const DEFAULT: u64 = libc::SIG_DFL as u64;
 pub const IGNORE: u64 = libc::SIG_IGN as u64;
-const SA_RESTORER: u64 = 0x0400_0000;
+pub const SA_RESTORER: i32 = 0x0400_0000;
+const SA_EXPOSE_TAGBITS: i32 = 0x800;
+/// Linux clears the others, so that programs can find out which it knows.
+const KNOWN_FLAGS: i32 = libc::SA_NOCLDSTOP
+    | libc::SA_NOCLDWAIT
+    | libc::SA_SIGINFO
+    | libc::SA_ONSTACK
+    | libc::SA_RESTART
+    | libc::SA_NODEFER
+    | libc::SA_RESETHAND
+    | SA_EXPOSE_TAGBITS
+    | SA_RESTORER;
 
 /// The signals whose default action does not end the process.
 const HARMLESS: u64 = bit(libc::SIGCHLD) | bit(libc::SIGCONT) | bit(libc::SIGURG) | bit(libc::SIGWINCH) | STOPS;
@@ -50,7 +61,7 @@ impl Action {
         let restarts = if self.has_handler() { 0 } else { libc::SA_RESTART };
         Self {
             handler: catch::handler as *const () as u64,
-            flags: kept | (restarts | libc::SA_SIGINFO | libc::SA_ONSTACK) as u64 | SA_RESTORER,
+            flags: kept | (restarts | libc::SA_SIGINFO | libc::SA_ONSTACK | SA_RESTORER) as u64,
             restorer: switch::restorer_address(),
             mask: u64::MAX,
         }
@@ -70,9 +81,13 @@ pub fn set_real(signal: i32, action: Action) {
     let _ = unsafe { sys::syscall(libc::SYS_rt_sigaction, [signal as u64, sys::address_of(&action), 0, SET_SIZE]) };
 }
 
-/// Undoes what the host's runtime did to `SIGPIPE`.
-pub fn restore_inherited(ignores_broken_pipes: bool) {
-    set_real(libc::SIGPIPE, Action::plain(if ignores_broken_pipes { IGNORE } else { DEFAULT }));
+pub fn is_really_ignored(signal: i32) -> bool {
+    real(signal).handler == IGNORE
+}
+
+/// Has the kernel ignore a signal, or take the default action.
+pub fn really_ignore(signal: i32, ignores: bool) {
+    set_real(signal, Action::plain(if ignores { IGNORE } else { DEFAULT }));
 }
 
 #[derive(Clone)]
@@ -80,11 +95,10 @@ pub struct Actions([Action; 64]);
 
 impl Actions {
     /// What a new program inherits. Signals are blocked.
-    pub fn take_over(ignores_broken_pipes: bool) -> Self {
-        restore_inherited(ignores_broken_pipes);
+    pub fn take_over() -> Self {
         let mut actions = Self([Action::default(); 64]);
         for signal in (1..=64).filter(|&signal| Self::can_change(signal)) {
-            actions.set(signal, Action::plain(if real(signal).handler == IGNORE { IGNORE } else { DEFAULT }));
+            actions.set(signal, Action::plain(if is_really_ignored(signal) { IGNORE } else { DEFAULT }));
         }
         actions
     }
@@ -98,18 +112,19 @@ impl Actions {
     }
 
     pub fn set(&mut self, signal: i32, action: Action) {
-        self.0[signal as usize - 1] = Action { mask: action.mask & !UNBLOCKABLE, ..action };
+        let flags = action.flags & u64::from(KNOWN_FLAGS as u32);
+        self.0[signal as usize - 1] = Action { mask: action.mask & !UNBLOCKABLE, flags, ..action };
         set_real(signal, action.real(signal));
     }
 
-    pub fn ignores(&self, signal: i32) -> bool {
+    fn ignores(&self, signal: i32) -> bool {
         self.get(signal).handler == IGNORE
     }
 
     /// Runs `exec` with the faults that the guest ignores really ignored, for another program to inherit.
     pub fn exposed_for<T>(&self, exec: impl FnOnce() -> T) -> T {
         let ignored = || (1..=64).filter(|&signal| bit(signal) & FAULTS != 0 && self.ignores(signal));
-        ignored().for_each(|signal| set_real(signal, Action::plain(IGNORE)));
+        ignored().for_each(|signal| really_ignore(signal, true));
         let result = exec();
         ignored().for_each(|signal| set_real(signal, self.get(signal).real(signal)));
         result

@@ -7,6 +7,7 @@ use libc::{REG_CR2, REG_ERR, REG_RAX, REG_RCX, REG_RIP, REG_TRAPNO};
 use super::frame::UserContext;
 use super::{FAULTS, SignalInfo, bit, deliverable};
 use crate::engine::context::{Context, Interrupt, Trap};
+use crate::engine::failure::MemoryLimit;
 use crate::engine::switch::{self, NOT_STARTED, RESTART};
 use crate::engine::thread::{FAULTED, POLLED};
 use crate::engine::world::Seat;
@@ -29,16 +30,29 @@ pub extern "C" fn handler(_: i32, info: &SignalInfo, interrupted: &mut UserConte
 
 #[inline(never)]
 fn catch(seat: &Seat, info: &SignalInfo, interrupted: &mut UserContext) {
+    if info.announces_kill() {
+        return keep_for_later(seat, &SignalInfo { number: libc::SIGKILL, ..*info }, interrupted);
+    }
+    let at = interrupted[REG_RIP];
+    let is_in_guest_call = at == switch::syscall_window().end;
+    let is_in_engine = !is_in_guest_call && at != switch::copy_window().start && !seat.engine.code.contains(&at);
+    // Rust aborts when an allocation fails, and a stack that cannot grow faults.
+    if is_in_engine
+        && matches!(info.number, libc::SIGABRT | libc::SIGSEGV)
+        && let Some(limit) = MemoryLimit::reached()
+    {
+        seat.engine.give_up(limit);
+    }
     // A crash handler may send itself a fault's own information again.
-    let was_sent = info.code <= 0 || interrupted[REG_RIP] == switch::syscall_window().end;
+    let was_sent = info.code <= 0 || is_in_guest_call;
     if bit(info.number) & FAULTS == 0 || was_sent {
         keep_for_later(seat, info, interrupted);
-    } else if interrupted[REG_RIP] == switch::copy_window().start {
+    } else if at == switch::copy_window().start {
         interrupted[REG_RIP] = switch::copy_window().end;
-    } else if seat.engine.code.contains(&interrupted[REG_RIP]) {
+    } else if seat.engine.code.contains(&at) {
         fault_in_translation(seat, info, interrupted);
     } else {
-        seat.engine.give_up(format_args!("signal {} in the engine, at {:#x}", info.number, interrupted[REG_RIP]));
+        seat.engine.give_up(format_args!("signal {} in the engine, at {at:#x}", info.number));
     }
 }
 

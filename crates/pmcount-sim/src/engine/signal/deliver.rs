@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::actions::{self, Action, DEFAULT, STOPS};
-use super::{FAULTS, SignalInfo, UNBLOCKABLE, bit, deliverable};
+use super::{FAULTS, KILL_PATIENCE, SignalInfo, UNBLOCKABLE, bit, deliverable};
 use crate::Attribution;
 use crate::engine::context::Trap;
 use crate::engine::meter::PathRecord;
@@ -90,10 +90,20 @@ impl Thread {
         (held != 0).then(|| held.trailing_zeros() as i32 + 1)
     }
 
-    /// Delivers a signal that was caught.
-    pub fn deliver(&mut self, signal: i32) {
+    pub fn take_caught(&self, signal: i32) -> SignalInfo {
         let info = self.context().caught_info[signal as usize - 1].get();
         self.context().caught.fetch_and(!bit(signal), SeqCst);
+        info
+    }
+
+    /// Delivers a signal that was caught.
+    pub fn deliver(&mut self, signal: i32) {
+        const SYS_SECCOMP: i32 = 1;
+        let mut info = self.take_caught(signal);
+        if (signal, info.code) == (libc::SIGSYS, SYS_SECCOMP) {
+            // The filter saw the engine make the call.
+            info.address = self.pc;
+        }
         match self.action(signal) {
             action if action.has_handler() => self.enter_handler(action, info, Trap::default()),
             action if action.is_fatal(signal) => self.die_of(signal),
@@ -119,8 +129,7 @@ impl Thread {
         let context = self.context();
         let blocked = context.caught.load(SeqCst) & context.blocked.load(SeqCst) & !FAULTS;
         if blocked != 0 {
-            let info = context.caught_info[blocked.trailing_zeros() as usize].get();
-            context.caught.fetch_and(!bit(info.number), SeqCst);
+            let info = self.take_caught(blocked.trailing_zeros() as i32 + 1);
             let arguments =
                 [std::process::id().into(), sys::thread_id() as u64, info.number as u64, sys::address_of(&info)];
             // SAFETY: the kernel only reads the information.
@@ -151,6 +160,11 @@ impl Thread {
     pub fn die_of(&self, signal: i32) -> ! {
         super::block_all_but_faults();
         let _stopped = self.seat.hand_in_process();
+        if signal == libc::SIGKILL && !self.process().borrows_memory {
+            // The sender takes this for the answer, and kills all its victims at once.
+            self.engine.ledger.withdraw();
+            std::thread::sleep(2 * KILL_PATIENCE);
+        }
         actions::set_real(signal, Action::default());
         raise(signal);
         super::change_real_mask(libc::SIG_UNBLOCK, bit(signal));

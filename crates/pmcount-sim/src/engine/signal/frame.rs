@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use libc::{REG_CR2, REG_CSGSFS, REG_EFL, REG_ERR, REG_OLDMASK, REG_RIP, REG_TRAPNO};
 
+use super::actions::SA_RESTORER;
 use super::{Action, SignalInfo};
 use crate::engine::context::{Trap, VECTOR_STATE_SIZE, VectorState};
 use crate::engine::guest::{self, plain};
@@ -30,7 +31,7 @@ const SECOND_MAGIC: u32 = 0x4650_5845;
 const SIZE_WITH_AVX: usize = 832;
 
 /// `stack_t`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct AltStack {
     start: u64,
@@ -82,6 +83,12 @@ impl IndexMut<i32> for UserContext {
     }
 }
 
+impl Default for AltStack {
+    fn default() -> Self {
+        Self { start: 0, flags: libc::SS_DISABLE as u32, padding: 0, size: 0 }
+    }
+}
+
 impl AltStack {
     fn holds(&self, stack_pointer: u64) -> bool {
         self.flags & SS_AUTODISARM == 0 && stack_pointer.wrapping_sub(self.start).wrapping_sub(1) < self.size
@@ -94,7 +101,7 @@ impl AltStack {
             (_, true) => libc::SS_ONSTACK,
             (_, false) => 0,
         };
-        Self { flags: self.flags | state as u32, ..self }
+        Self { flags: self.flags & SS_AUTODISARM | state as u32, ..self }
     }
 
     pub fn change(&mut self, new: Self, stack_pointer: u64) -> SysResult<()> {
@@ -102,9 +109,9 @@ impl AltStack {
             return Err(Errno(libc::EPERM));
         }
         *self = match (new.flags & !SS_AUTODISARM) as i32 {
-            libc::SS_DISABLE => Self::default(),
+            libc::SS_DISABLE => Self { flags: new.flags, ..Self::default() },
             0 | libc::SS_ONSTACK if new.size < libc::MINSIGSTKSZ as u64 => return Err(Errno(libc::ENOMEM)),
-            0 | libc::SS_ONSTACK => Self { flags: new.flags & SS_AUTODISARM, padding: 0, ..new },
+            0 | libc::SS_ONSTACK => Self { padding: 0, ..new },
             _ => return Err(Errno(libc::EINVAL)),
         };
         Ok(())
@@ -156,12 +163,12 @@ impl Thread {
     pub(super) fn push_frame(&mut self, action: &Action, info: SignalInfo, trap: Trap) -> SysResult<()> {
         let context = &self.seat.context;
         let stack_pointer = context.get(Reg::RSP);
-        let stack = self.alt_stack.seen_from(stack_pointer);
-        let switches = action.has(libc::SA_ONSTACK) && stack.flags & !SS_AUTODISARM == 0;
-        let top = if switches { stack.start.wrapping_add(stack.size) } else { stack_pointer.wrapping_sub(RED_ZONE) };
+        let (stack, below) = (self.alt_stack, stack_pointer.wrapping_sub(RED_ZONE));
+        let switches = action.has(libc::SA_ONSTACK) && stack.size != 0 && !stack.holds(below);
+        let top = if switches { stack.start.wrapping_add(stack.size) } else { below };
         let vectors = top.wrapping_sub(vector_layout().1 as u64 + 4) & !63;
         let address = (vectors.wrapping_sub(size_of::<SignalFrame>() as u64) & !15).wrapping_sub(8);
-        if (switches || self.alt_stack.holds(stack_pointer)) && address <= stack.start {
+        if (switches || stack.holds(stack_pointer)) && address <= stack.start || !action.has(SA_RESTORER) {
             return Err(Errno(libc::EFAULT));
         }
 

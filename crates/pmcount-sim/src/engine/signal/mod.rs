@@ -10,13 +10,14 @@ mod frame;
 
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-pub use actions::{Action, Actions, restore_inherited};
+pub use actions::{Action, Actions, is_really_ignored, really_ignore};
 pub use deliver::Fault;
 pub use frame::AltStack;
 
 use super::context::Context;
-use super::guest::plain;
+use super::guest::{self, plain};
 use super::switch;
 use super::sys::{self, SysResult};
 
@@ -25,11 +26,19 @@ pub const fn bit(signal: i32) -> u64 {
 }
 
 /// What an instruction can cause. These are never really blocked, or the kernel would kill the engine with the guest.
-const FAULTS: u64 = bit(libc::SIGSEGV) | bit(libc::SIGBUS) | bit(libc::SIGILL) | bit(libc::SIGFPE) | bit(libc::SIGTRAP);
+pub const FAULTS: u64 =
+    bit(libc::SIGSEGV) | bit(libc::SIGBUS) | bit(libc::SIGILL) | bit(libc::SIGFPE) | bit(libc::SIGTRAP);
 const UNBLOCKABLE: u64 = bit(libc::SIGKILL) | bit(libc::SIGSTOP);
 
 /// The size of a signal set, which the kernel wants to be told.
 pub const SET_SIZE: u64 = 8;
+
+/// Carries word from another engine that `SIGKILL` is coming. Being a fault's, it is never really blocked or ignored.
+pub const KILL_ANNOUNCEMENT: i32 = libc::SIGILL;
+/// In the field for an error number, which Linux leaves zero, this tells it from the guest's own.
+const KILL_MARK: i32 = i32::from_be_bytes(*b"kill");
+/// How long the sender waits for the victims to hand in their counts.
+pub const KILL_PATIENCE: Duration = Duration::from_secs(2);
 
 const HOST_STACK_SIZE: usize = 1 << 20;
 
@@ -47,6 +56,18 @@ pub struct SignalInfo {
 }
 
 plain!(SignalInfo);
+
+impl SignalInfo {
+    fn announces_kill(&self) -> bool {
+        (self.number, self.errno, self.code) == (KILL_ANNOUNCEMENT, KILL_MARK, libc::SI_QUEUE)
+    }
+}
+
+pub fn announce_kill(process: i32) -> SysResult {
+    let info = SignalInfo { number: KILL_ANNOUNCEMENT, errno: KILL_MARK, code: libc::SI_QUEUE, ..guest::zeroed() };
+    // SAFETY: the kernel only reads the information.
+    unsafe { sys::syscall(libc::SYS_rt_sigqueueinfo, [process as u64, info.number as u64, sys::address_of(&info)]) }
+}
 
 fn change_real_mask(how: i32, mask: u64) -> u64 {
     let mut old = 0;
@@ -98,9 +119,14 @@ pub fn apply_mask(context: &Context) {
     }
 }
 
-/// Makes the real mask the guest's exactly, for another program to inherit.
-pub fn expose_mask(context: &Context) -> SysResult {
-    try_real_mask(context.blocked.load(SeqCst))
+/// Makes the real mask the guest's and `more`, for another program to inherit.
+pub fn expose_mask(context: &Context, more: u64) -> SysResult {
+    try_real_mask(context.blocked.load(SeqCst) | more)
+}
+
+/// Sets the real mask of a thread that runs no guest.
+pub fn restore_mask(mask: u64) {
+    change_real_mask(libc::SIG_SETMASK, mask);
 }
 
 /// The caught signals that may be delivered. The kernel has already applied the mask to all but the faults.

@@ -21,6 +21,7 @@ use crate::ledger::Word;
 const CLONE_CLEAR_SIGHAND: u64 = 1 << 32;
 /// What the engine does itself, in the child.
 const EMULATED: i32 = CLONE_SETTLS | CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
+const NOT_FOR_THREADS: i32 = libc::CLONE_NEWUSER | libc::CLONE_NEWPID;
 const VFORK_STACK_SIZE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
@@ -49,18 +50,25 @@ impl Request {
 
     /// What `clone` cannot express is refused as an old kernel would, and callers fall back.
     fn of_clone3(address: u64, size: u64) -> SysResult<Self> {
-        let mut words = [0u64; 11];
         if size < 64 {
             return Err(Errno(libc::EINVAL));
         }
-        guest::read_bytes(address, &mut guest::bytes_of_mut(&mut words)[..size.min(88) as usize])?;
+        let words: [u64; 11] = guest::read_extensible(address, size)?;
         let [flags, pidfd, child_slot, parent_id, exit_signal, stack, stack_size, tls, _, chosen_ids, _] = words;
+        let has = |some: i32| flags & some as u64 != 0;
+        if exit_signal > if has(CLONE_THREAD | libc::CLONE_PARENT) { 0 } else { 64 }
+            || (stack == 0) != (stack_size == 0)
+            || has(libc::CLONE_DETACHED)
+            || has(CLONE_SIGHAND) && flags & CLONE_CLEAR_SIGHAND != 0
+        {
+            return Err(Errno(libc::EINVAL));
+        }
         let both = (CLONE_PIDFD | CLONE_PARENT_SETTID) as u64;
         if flags & !(CLONE_CLEAR_SIGHAND | 0xffff_ff00) != 0 || flags & both == both || chosen_ids != 0 {
             return Err(Errno(libc::ENOSYS));
         }
         Ok(Self {
-            flags: (flags | exit_signal & 0xff) as i32,
+            flags: (flags | exit_signal) as i32,
             clears_handlers: flags & CLONE_CLEAR_SIGHAND != 0,
             stack_pointer: stack.wrapping_add(stack_size),
             parent_slot: if flags & CLONE_PIDFD as u64 != 0 { pidfd } else { parent_id },
@@ -78,7 +86,9 @@ impl Thread {
     pub(super) fn clone_task(&mut self, call: Call) -> SysResult {
         let request = Request::of(call)?;
         self.holding_signals(|thread| match (request.has(CLONE_VM), request.has(CLONE_THREAD)) {
-            (true, true) if request.has(CLONE_SIGHAND) => thread.spawn_thread(request),
+            (true, true) if request.has(CLONE_SIGHAND) && request.flags & NOT_FOR_THREADS == 0 => {
+                thread.spawn_thread(request)
+            }
             (_, true) => Err(Errno(libc::EINVAL)),
             (false, false) => thread.fork(request),
             (true, false) if request.has(CLONE_VFORK) && !request.has(CLONE_SIGHAND) => thread.vfork(request),

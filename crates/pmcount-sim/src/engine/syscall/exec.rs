@@ -3,9 +3,10 @@
 use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::Call;
-use super::files::names_own_executable;
+use super::paths::names_own_executable;
 use crate::engine::ledger::Ledger;
 use crate::engine::load::{self, Invocation, Resolved, c_string};
 use crate::engine::switch::{self, NOT_STARTED, RESTART};
@@ -14,6 +15,9 @@ use crate::engine::thread::Thread;
 use crate::engine::{guest, signal};
 use crate::handoff::{self, Handoff};
 use crate::ledger::Word;
+
+/// Asks only whether a file may be run.
+const AT_EXECVE_CHECK: i32 = 0x10000;
 
 /// An invocation in the form that the kernel takes.
 pub struct ExecArguments {
@@ -28,7 +32,7 @@ impl ExecArguments {
         Self { invocation, pointers }
     }
 
-    fn for_kernel(&self) -> [u64; 6] {
+    pub fn for_kernel(&self) -> [u64; 6] {
         let [arguments, environment] = self.pointers.each_ref().map(|pointers| sys::address_of(&pointers[..]));
         [sys::address_of(self.invocation.path.as_c_str()), arguments, environment, 0, 0, 0]
     }
@@ -42,11 +46,6 @@ impl ExecArguments {
     }
 }
 
-fn survives_exec(descriptor: i32) -> bool {
-    // SAFETY: this only asks.
-    unsafe { libc::fcntl(descriptor, libc::F_GETFD) == 0 }
-}
-
 /// A path for the target of `execveat`, and the descriptor that it needs if the guest's will be gone by then.
 fn path_at(folder: i32, path: CString, flags: i32) -> SysResult<(CString, Option<OwnedFd>)> {
     if path.is_empty() && flags & libc::AT_EMPTY_PATH == 0 {
@@ -55,7 +54,7 @@ fn path_at(folder: i32, path: CString, flags: i32) -> SysResult<(CString, Option
     if folder == libc::AT_FDCWD || path.as_bytes().starts_with(b"/") {
         return Ok((path, None));
     }
-    let copy = (!survives_exec(folder)).then(|| sys::duplicate(folder, libc::F_DUPFD, 3)).transpose()?;
+    let copy = (!sys::survives_exec(folder)).then(|| sys::duplicate(folder, libc::F_DUPFD, 3)).transpose()?;
     let mut whole = std::path::PathBuf::from(format!("/dev/fd/{}", copy.as_ref().map_or(folder, AsRawFd::as_raw_fd)));
     if !path.is_empty() {
         whole.push(load::path(&path));
@@ -67,22 +66,34 @@ impl Thread {
     pub(super) fn exec(&mut self, call: Call) -> SysResult {
         let is_at = call.number == libc::SYS_execveat;
         let [path, arguments, environment] = std::array::from_fn(|index| call.arguments[index + usize::from(is_at)]);
-        let path = guest::read_string(path)?;
-        let (mut path, borrowed) = if is_at { path_at(call.int(0), path, call.int(4))? } else { (path, None) };
-        if path.to_str().is_ok_and(names_own_executable) {
+        let (folder, flags) = if is_at { (call.int(0), call.int(4)) } else { (libc::AT_FDCWD, 0) };
+        if flags & AT_EXECVE_CHECK != 0 {
+            return self.pass(call);
+        }
+        if flags & !(libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) != 0 {
+            return Err(Errno(libc::EINVAL));
+        }
+        let named = guest::read_string(path, libc::PATH_MAX as usize, Errno(libc::ENAMETOOLONG))?;
+        let (mut path, borrowed) = path_at(folder, named.clone(), flags)?;
+        if flags & libc::AT_SYMLINK_NOFOLLOW != 0 && !named.is_empty() && load::path(&path).is_symlink() {
+            return Err(Errno(libc::ELOOP));
+        }
+        if names_own_executable(folder, named.as_bytes()) {
             path = self.executable();
         }
         let (arguments, environment) = (guest::read_strings(arguments)?, guest::read_strings(environment)?);
         let invocation = Invocation { path, arguments, environment };
 
         let mut native_because = match load::resolve(&invocation)? {
+            // The script's path would be gone by the time its interpreter opens it.
+            Resolved::Followed(program) if program.is_script && borrowed.is_some() => return Err(Errno(libc::ENOENT)),
             Resolved::Followed(_) => None,
             Resolved::Native { reason, .. } => Some(reason),
         };
         let ledger = native_because.is_none().then(|| self.ledger_for(&invocation.path)).flatten();
         if ledger.is_none() {
             native_because
-                .get_or_insert("as another user, or in another root, it cannot reach the simulator's scratch folder");
+                .get_or_insert("as another user, or in another root, it cannot reach the simulator's results");
         }
         if let Some(ledger) = ledger {
             let through_engine = self.through_engine(&invocation, &ledger, borrowed.as_ref())?;
@@ -102,11 +113,11 @@ impl Thread {
     ) -> io::Result<Invocation> {
         let handoff = Handoff {
             settings: self.engine.settings,
-            folder: self.engine.folder.clone(),
+            ledger_path: self.engine.ledger.path().into(),
             ledger: Some(ledger.as_raw_fd()),
             spare_ledger: None,
-            ignores_broken_pipes: lock(&self.process().actions).ignores(libc::SIGPIPE),
-            closed: (0..3).filter(|&stream| !survives_exec(stream)).chain(borrowed.map(AsRawFd::as_raw_fd)).collect(),
+            blocked: Some(self.context().blocked.load(SeqCst)),
+            borrowed: borrowed.map(AsRawFd::as_raw_fd),
             seed: self.process().next_seed(),
         };
         let ours = ["pmcount", handoff::FLAG, &serde_json::to_string(&handoff)?].map(c_string);
@@ -127,7 +138,11 @@ impl Thread {
         let stopped = self.seat.hand_in_process();
         let actions = lock(&self.seat.process.actions).clone();
         let execve = |arguments| {
-            signal::expose_mask(context)?;
+            // Word of a kill waits for the next engine's handler.
+            signal::expose_mask(
+                context,
+                if native_because.is_none() { signal::bit(signal::KILL_ANNOUNCEMENT) } else { 0 },
+            )?;
             // SAFETY: the arguments are alive, and on success nothing of this program is.
             actions.exposed_for(|| unsafe { switch::interruptible_syscall(libc::SYS_execve, &arguments) })
         };

@@ -1,10 +1,9 @@
-//! A guest that becomes another user, to whom the scratch folder is closed, and the programs that it then runs.
+//! A guest that becomes another user, to whom the ledger is closed, and the programs that it then runs.
 
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
-use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Call;
@@ -13,8 +12,8 @@ use crate::engine::sys::{self, SysResult};
 use crate::engine::thread::Thread;
 
 /// A descriptor for the ledger that stays open, out of the guest's way, if it cannot be opened again.
-pub fn spare_ledger(folder: &Path, file: &File) -> Option<i32> {
-    if Ledger::is_reachable(folder) {
+pub fn spare_ledger(ledger: &Ledger, file: &File) -> Option<i32> {
+    if ledger.is_reachable() {
         return None;
     }
     let lowest = sys::limit(libc::RLIMIT_NOFILE as i32).min(1024) / 2;
@@ -34,16 +33,17 @@ fn is_open_to_next_engine(program: &CStr) -> bool {
 }
 
 impl Thread {
-    /// The guest may have closed it, and given its number to another file.
-    fn spare_ledger(&self) -> Option<i32> {
-        Some(self.process().spare_ledger.load(SeqCst)).filter(|&spare| self.engine.ledger.is_behind(spare))
+    /// The guest cannot close it, but may have put another file in its place.
+    pub(super) fn spare_ledger(&self) -> Option<i32> {
+        Some(self.process().spare_ledger.load(SeqCst))
+            .filter(|&spare| spare >= 0 && self.engine.ledger.is_behind(spare))
     }
 
     pub(super) fn change_user(&self, call: Call) -> SysResult {
-        let folder = &self.engine.folder;
-        let file = Ledger::file(folder).ok().filter(|_| self.spare_ledger().is_none());
+        let ledger = &self.engine.ledger;
+        let file = Ledger::open(ledger.path()).ok().filter(|_| self.spare_ledger().is_none());
         let result = self.pass_alone(call);
-        if let Some(spare) = file.and_then(|file| spare_ledger(folder, &file)) {
+        if let Some(spare) = file.and_then(|file| spare_ledger(ledger, &file)) {
             self.process().spare_ledger.store(spare, SeqCst);
         }
         result
@@ -52,11 +52,11 @@ impl Thread {
     /// The ledger, for the engine of `program` to inherit. In another root there is none: that root's libraries may
     /// not do for the engine.
     pub(super) fn ledger_for(&self, program: &CStr) -> Option<OwnedFd> {
-        let folder = &self.engine.folder;
-        let file = Ledger::file(folder);
+        let ledger = &self.engine.ledger;
+        let file = Ledger::open(ledger.path());
         let descriptor = match &file {
             _ if !has_one_identity() => return None,
-            Ok(file) if Ledger::is_reachable(folder) || is_open_to_next_engine(program) => file.as_raw_fd(),
+            Ok(file) if ledger.is_reachable() || is_open_to_next_engine(program) => file.as_raw_fd(),
             Err(error) if error.kind() == ErrorKind::PermissionDenied && is_open_to_next_engine(program) => {
                 self.spare_ledger()?
             }

@@ -31,6 +31,7 @@ impl Thread {
         self.seat.attribute();
         self.seat.settle();
         self.seat.meter().retire(self.context());
+        self.leave_inherited_events();
         let _ = release_robust_locks();
         if self.clear_id_at != 0 && guest::write(self.clear_id_at, 0u32).is_ok() {
             wake_one(self.clear_id_at);
@@ -51,7 +52,7 @@ fn release_robust_locks() -> SysResult<()> {
         sys::syscall(libc::SYS_get_robust_list, [0, sys::address_of_mut(&mut head), sys::address_of_mut(&mut size)])?;
         sys::syscall(libc::SYS_set_robust_list, [0, ROBUST_HEAD_SIZE])?;
     }
-    let Some([mut entry, offset, _]) = guest::read_optional::<[u64; 3]>(head)? else { return Ok(()) };
+    let Some([mut entry, offset, pending]) = guest::read_optional::<[u64; 3]>(head)? else { return Ok(()) };
     for _ in 0..MAX_ROBUST_LOCKS {
         // The low bit marks priority inheritance.
         let address = entry & !1;
@@ -59,13 +60,25 @@ fn release_robust_locks() -> SysResult<()> {
             break;
         }
         entry = guest::read(address)?;
-        let lock = address.wrapping_add(offset);
-        if lock.is_multiple_of(4) && guest::read::<u32>(lock)? & libc::FUTEX_TID_MASK == sys::thread_id() as u32 {
-            // SAFETY: the word is aligned, and this thread wrote to it when it took the lock.
-            let word = unsafe { AtomicU32::from_ptr(lock as *mut u32) };
-            let _ = word.fetch_update(SeqCst, SeqCst, |old| Some(old & libc::FUTEX_WAITERS | libc::FUTEX_OWNER_DIED));
-            wake_one(lock);
+        if address != pending & !1 {
+            release(address.wrapping_add(offset))?;
         }
+    }
+    if pending != 0 {
+        // The thread was taking or leaving this one, and may owe a waiter its wake-up.
+        let lock = (pending & !1).wrapping_add(offset);
+        release(lock)?;
+        wake_one(lock);
+    }
+    Ok(())
+}
+
+fn release(lock: u64) -> SysResult<()> {
+    if lock.is_multiple_of(4) && guest::read::<u32>(lock)? & libc::FUTEX_TID_MASK == sys::thread_id() as u32 {
+        // SAFETY: the word is aligned, and this thread wrote to it when it took the lock.
+        let word = unsafe { AtomicU32::from_ptr(lock as *mut u32) };
+        let _ = word.fetch_update(SeqCst, SeqCst, |old| Some(old & libc::FUTEX_WAITERS | libc::FUTEX_OWNER_DIED));
+        wake_one(lock);
     }
     Ok(())
 }

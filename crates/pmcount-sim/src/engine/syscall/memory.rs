@@ -9,10 +9,17 @@ use crate::engine::space::{Region, Space, Zone, page_range, readable_if_executab
 use crate::engine::sys::{self, Errno, PAGE, SysResult};
 use crate::engine::thread::Thread;
 
+const MADV_GUARD_INSTALL: i32 = 102;
+const DROPPING_ADVICE: [i32; 5] =
+    [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_FREE, libc::MADV_REMOVE, MADV_GUARD_INSTALL];
+
 impl Thread {
     pub(super) fn change_memory(&self, call: Call) -> SysResult {
         let [address, length, _, _, _, offset] = call.arguments;
-        self.replacing_code(
+        if call.number == libc::SYS_mmap && call.int(3) & (libc::MAP_SHARED | libc::MAP_ANONYMOUS) == libc::MAP_SHARED {
+            self.check_mappable(call.int(4))?;
+        }
+        let result = self.replacing_code(
             |space| replaced_by(call, space),
             |space| match call.number {
                 libc::SYS_mmap => space.map(address, length, call.int(2), call.int(3), call.int(4), offset),
@@ -23,12 +30,18 @@ impl Thread {
                 libc::SYS_shmdt => perform(call).inspect(|_| space.remove(segment_at(space, address))),
                 _ => protect(space, call),
             },
-        )
+        );
+        if matches!(call.number, libc::SYS_mmap | libc::SYS_mprotect | libc::SYS_pkey_mprotect)
+            && call.int(2) & libc::PROT_EXEC != 0
+        {
+            self.distrust_written_files();
+        }
+        result
     }
 
     pub(super) fn advise(&self, call: Call) -> SysResult {
         let range = page_range(call.arguments[0], call.arguments[1]);
-        let drops_bytes = matches!(call.int(2), libc::MADV_DONTNEED | libc::MADV_FREE | libc::MADV_REMOVE);
+        let drops_bytes = DROPPING_ADVICE.contains(&call.int(2));
         if drops_bytes && self.engine.translator().space.code_affected_by(range.clone()).is_some() {
             return self.replacing_code(|_| [range.clone(), 0..0], |_| perform(call));
         }
@@ -36,11 +49,11 @@ impl Thread {
     }
 
     /// Makes a change after which the `replaced` ranges hold other bytes, or may not be run in the same way.
-    fn replacing_code(
+    pub(super) fn replacing_code<T>(
         &self,
         replaced: impl Fn(&Space) -> [Range<u64>; 2],
-        change: impl FnOnce(&mut Space) -> SysResult,
-    ) -> SysResult {
+        change: impl FnOnce(&mut Space) -> T,
+    ) -> T {
         let mut stopped = None;
         loop {
             let mut translator = self.engine.translator();
@@ -93,9 +106,17 @@ fn protected_range(space: &Space, call: Call) -> Range<u64> {
 fn protect(space: &mut Space, mut call: Call) -> SysResult {
     let protection = readable_if_executable(call.int(2));
     call.arguments[2] = protection as u64;
-    perform(call)?;
-    space.set_protection(protected_range(space, call), protection & !libc::PROT_GROWSDOWN);
-    Ok(0)
+    let (result, named) = (perform(call), protected_range(space, call));
+    let changed = match result {
+        Ok(_) => named,
+        // Linux keeps what it has changed before it meets a hole.
+        Err(Errno(libc::ENOMEM)) => {
+            Some(space.mapped_part(named.clone())).filter(|part| *part != named).unwrap_or(0..0)
+        }
+        Err(_) => 0..0,
+    };
+    space.set_protection(changed, protection & !libc::PROT_GROWSDOWN);
+    result
 }
 
 fn remap(space: &mut Space, call: Call) -> SysResult {
@@ -145,7 +166,7 @@ fn attach(space: &mut Space, call: Call) -> SysResult {
         .and_then(|place| perform(Call { arguments: [id, place, flags, 0, 0, 0], ..call }));
     let start = placed.or_else(|_| perform(call))?;
     let protection = sys::READ_WRITE | if call.int(2) & libc::SHM_EXEC != 0 { libc::PROT_EXEC } else { 0 };
-    space.insert(page_range(start, size), Region { shared: true, ..Region::anonymous(protection) });
+    space.insert(page_range(start, size), Region { has_other_writers: true, ..Region::anonymous(protection) });
     space.segments.insert(start, size);
     Ok(start)
 }

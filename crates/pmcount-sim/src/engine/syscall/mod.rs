@@ -1,17 +1,20 @@
 //! The guest's system calls. Most go to the kernel as they are.
 
 mod clone;
+mod descriptors;
 mod exec;
-mod files;
 mod identity;
+mod kill;
 mod lifetime;
 mod memory;
+mod paths;
+mod rewrites;
 mod signals;
 
 use std::sync::atomic::Ordering::SeqCst;
 
+pub use descriptors::{Descriptors, Special, memory_file};
 pub use exec::ExecArguments;
-pub use files::{Descriptors, Special, memory_file};
 pub use identity::spare_ledger;
 use libc::*;
 
@@ -20,6 +23,9 @@ use super::sys::{self, Errno, SysResult, lock};
 use super::thread::{Emulation, Thread};
 use super::translate::Reg;
 use super::{guest, signal};
+
+const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
+const SYS_IO_PGETEVENTS: i64 = 333;
 
 #[derive(Clone, Copy)]
 pub struct Call {
@@ -31,6 +37,12 @@ impl Call {
     /// An argument of type `int`, whose high half means nothing.
     pub fn int(&self, index: usize) -> i32 {
         self.arguments[index] as i32
+    }
+
+    /// The same call with another value for one argument.
+    pub fn with(mut self, index: usize, value: u64) -> Self {
+        self.arguments[index] = value;
+        self
     }
 }
 
@@ -55,6 +67,9 @@ impl Thread {
             Err(NOT_STARTED | RESTART) => self.pc = instruction.start,
             Err(Errno(number)) => self.context().set(Reg::RAX, -i64::from(number) as u64),
         }
+        if !self.has_ended {
+            self.follow_announced_writes();
+        }
     }
 
     #[allow(non_upper_case_globals, reason = "libc's names")]
@@ -68,7 +83,7 @@ impl Thread {
             SYS_madvise => self.advise(call),
             // Otherwise all of the engine's address space would be filled.
             SYS_mlockall if call.int(0) & (MCL_CURRENT | MCL_FUTURE) != 0 => {
-                self.pass(Call { arguments: [first | MCL_ONFAULT as u64, 0, 0, 0, 0, 0], ..call })
+                self.pass(call.with(0, first | MCL_ONFAULT as u64))
             }
 
             SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork => self.clone_task(call),
@@ -84,15 +99,20 @@ impl Thread {
             SYS_arch_prctl => self.arch_prctl(call),
             // The kernel would look for the guest's critical sections at the addresses of translated code.
             SYS_rseq => Err(Errno(ENOSYS)),
+            // It would catch the engine's calls, which come from no address of the guest's.
+            SYS_prctl if call.int(0) == PR_SET_SYSCALL_USER_DISPATCH => Err(Errno(EINVAL)),
 
             SYS_rt_sigaction => self.sigaction(call),
             SYS_rt_sigprocmask => self.sigprocmask(call),
             SYS_rt_sigpending => self.sigpending(call),
             SYS_sigaltstack => self.sigaltstack(first, second),
             SYS_rt_sigreturn => self.sigreturn(),
-            SYS_rt_sigsuspend | SYS_ppoll | SYS_pselect6 | SYS_epoll_pwait | SYS_epoll_pwait2 => {
+            SYS_rt_sigsuspend | SYS_ppoll | SYS_pselect6 | SYS_epoll_pwait | SYS_epoll_pwait2 | SYS_IO_PGETEVENTS => {
                 self.wait_with_mask(call)
             }
+            SYS_rt_sigtimedwait => self.sigtimedwait(call),
+            SYS_signalfd | SYS_signalfd4 => self.signalfd(call),
+            SYS_kill | SYS_tkill | SYS_tgkill | SYS_pidfd_send_signal => self.send_signal(call),
 
             SYS_perf_event_open => self.open_event(call),
             SYS_prctl if matches!(call.int(0), PR_TASK_PERF_EVENTS_ENABLE | PR_TASK_PERF_EVENTS_DISABLE) => {
@@ -101,8 +121,10 @@ impl Thread {
             }
             SYS_read => self.read(call),
             SYS_ioctl => self.ioctl(call),
+            SYS_fcntl if matches!(call.int(1), F_SETLKW | F_OFD_SETLKW) => self.sleep_in(call),
             SYS_close | SYS_close_range | SYS_dup | SYS_dup2 | SYS_dup3 | SYS_fcntl => self.change_descriptors(call),
-            SYS_open | SYS_openat | SYS_openat2 => self.open(call),
+            SYS_open | SYS_creat | SYS_openat | SYS_openat2 => self.open(call),
+            SYS_memfd_create => self.pass(call).inspect(|&file| self.announce_writes_through(file as i32)),
             SYS_stat | SYS_newfstatat | SYS_statx => self.stat(call),
             SYS_readlink | SYS_readlinkat => self.read_link(call),
 
@@ -113,14 +135,12 @@ impl Thread {
             SYS_sched_getaffinity if repeatable && second >= 8 => guest::write(call.arguments[2], 1u64).map(|()| 8),
 
             SYS_nanosleep | SYS_clock_nanosleep | SYS_pause | SYS_wait4 | SYS_waitid | SYS_select | SYS_accept
-            | SYS_accept4 | SYS_rt_sigtimedwait | SYS_flock | SYS_msgrcv | SYS_semop | SYS_semtimedop => {
-                self.sleep_in(call)
-            }
-            SYS_kill | SYS_tkill if call.int(1) == SIGKILL || call.int(1) == SIGSTOP => self.sleep_in(call),
-            SYS_tgkill if call.int(2) == SIGKILL || call.int(2) == SIGSTOP => self.sleep_in(call),
+            | SYS_accept4 | SYS_flock | SYS_msgrcv | SYS_semop | SYS_semtimedop | SYS_futex_waitv
+            | SYS_mq_timedreceive | SYS_io_getevents => self.sleep_in(call),
+            SYS_io_uring_enter if call.int(2) != 0 => self.sleep_in(call),
             SYS_poll if call.int(2) != 0 => self.sleep_in(call),
             SYS_epoll_wait if call.int(3) != 0 => self.sleep_in(call),
-            SYS_recvfrom | SYS_recvmsg | SYS_readv => self.wait_for_input(call),
+            SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_readv => self.wait_for_input(call),
             SYS_futex if matches!(call.int(1) & FUTEX_CMD_MASK, FUTEX_WAIT | FUTEX_WAIT_BITSET) => self.sleep_in(call),
             _ => self.pass(call),
         }
@@ -161,7 +181,7 @@ impl Thread {
         const SHADOW_STACK_CALLS: std::ops::RangeInclusive<u64> = 0x5001..=0x5005;
         let [_, argument, ..] = call.arguments;
         match call.int(0) as u64 {
-            ARCH_SET_FS if argument >> 47 != 0 => return Err(Errno(EPERM)),
+            ARCH_SET_FS if argument >= (1 << 47) - sys::PAGE => return Err(Errno(EPERM)),
             ARCH_SET_FS => self.context().fs.set(argument),
             ARCH_GET_FS => guest::write(argument, self.context().fs.get())?,
             ARCH_GET_GS => guest::write(argument, 0u64)?,

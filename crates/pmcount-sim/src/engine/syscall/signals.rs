@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::Call;
 use crate::engine::guest;
-use crate::engine::signal::{self, Action, Actions, Fault, SET_SIZE};
-use crate::engine::sys::{Errno, SysResult, lock};
+use crate::engine::signal::{self, Action, Actions, FAULTS, Fault, KILL_ANNOUNCEMENT, SET_SIZE, bit};
+use crate::engine::sys::{self, Errno, SysResult, lock};
 use crate::engine::thread::Thread;
 use crate::engine::translate::Reg;
 
@@ -43,10 +43,31 @@ impl Thread {
     }
 
     pub(super) fn sigpending(&self, call: Call) -> SysResult {
-        self.pass(call)?;
-        let (context, address) = (self.context(), call.arguments[0]);
-        let pending = guest::read::<u64>(address)? | context.caught.load(SeqCst);
-        guest::write(address, pending & context.blocked.load(SeqCst)).map(|()| 0)
+        let (context, [address, size, ..], mut pending) = (self.context(), call.arguments, 0u64);
+        self.pass(call.with(0, sys::address_of_mut(&mut pending)))?;
+        pending = (pending | context.caught.load(SeqCst)) & context.blocked.load(SeqCst);
+        guest::write_bytes(address, &pending.to_ne_bytes()[..size as usize]).map(|()| 0)
+    }
+
+    /// The engine, not the kernel, holds the faults' signals while the guest blocks them.
+    pub(super) fn sigtimedwait(&self, call: Call) -> SysResult {
+        let [set, info, _, SET_SIZE, ..] = call.arguments else { return Err(INVALID) };
+        let set: u64 = guest::read(set)?;
+        let (for_kernel, held) = (set & !FAULTS, || self.held_fault(Some(!set)));
+        let result =
+            if held().is_some() { Err(INTERRUPTED) } else { self.sleep_in(call.with(0, sys::address_of(&for_kernel))) };
+        match (result, held()) {
+            (Err(INTERRUPTED), Some(number)) => {
+                guest::write_optional(info, self.take_caught(number)).map(|()| number as u64)
+            }
+            _ => result,
+        }
+    }
+
+    pub(super) fn signalfd(&self, call: Call) -> SysResult {
+        let [_, set, SET_SIZE, ..] = call.arguments else { return Err(INVALID) };
+        let set = guest::read::<u64>(set)? & !bit(KILL_ANNOUNCEMENT);
+        self.pass(call.with(1, sys::address_of(&set)))
     }
 
     pub(super) fn sigaltstack(&mut self, new: u64, old: u64) -> SysResult {
@@ -70,13 +91,19 @@ impl Thread {
 
     /// A call that waits under a mask of its own, which then applies to the handler that ends it.
     pub(super) fn wait_with_mask(&mut self, call: Call) -> SysResult {
-        let address = match call.number {
-            libc::SYS_rt_sigsuspend => call.arguments[0],
-            libc::SYS_ppoll => call.arguments[3],
-            libc::SYS_pselect6 => guest::read_optional(call.arguments[5])?.unwrap_or(0),
-            _ => call.arguments[4],
+        let position = match call.number {
+            libc::SYS_rt_sigsuspend => 0,
+            libc::SYS_ppoll => 3,
+            libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2 => 4,
+            _ => 5,
         };
-        let mask = guest::read_optional(address)?;
+        // The last argument has no room for a size after it, and so points to both.
+        let (argument, is_pair) = (call.arguments[position], position == 5);
+        let [address, size] = if is_pair { guest::read_optional(argument)?.unwrap_or([0; 2]) } else { [argument, 0] };
+        let mask: Option<u64> = guest::read_optional(address)?;
+        let real_mask = mask.unwrap_or(0) & !bit(KILL_ANNOUNCEMENT);
+        let pair = [sys::address_of(&real_mask), size];
+        let call = mask.map_or(call, |_| call.with(position, if is_pair { sys::address_of(&pair) } else { pair[0] }));
         let result = match self.held_fault(mask) {
             Some(_) => Err(INTERRUPTED),
             None if call.number == libc::SYS_epoll_pwait && call.int(3) == 0 => self.pass(call),
