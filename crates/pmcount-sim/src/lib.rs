@@ -6,15 +6,16 @@
 //!
 //! Any executable that links this crate can be the engine, by running itself again:
 //!
-//! ```no_run
+//! ```standalone_crate
 //! use pmcount_sim::Simulation;
 //! use pmcount_sim::model::{Counter, CounterSet};
 //!
 //! pmcount_sim::enter(); // first in `main`
+//! # if !pmcount_sim::AVAILABLE { return Ok(()); }
 //!
-//! let (mut command, run) = Simulation::of(CounterSet::EXACT).prepare("ls", ["-l"], std::env::vars_os())?;
-//! command.status()?;
-//! println!("{} instructions", run.finish()?.totals[Counter::Instructions]);
+//! let (mut command, run) = Simulation::of(CounterSet::EXACT).prepare("echo", ["hello"], std::env::vars_os())?;
+//! assert_eq!(command.output()?.stdout, b"hello\n");
+//! assert!(run.finish()?.totals[Counter::Instructions] > 1000);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -39,6 +40,12 @@ pub const AVAILABLE: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"
 /// Becomes the engine, never to return, if a [`Simulation`] started this process. Otherwise it does nothing.
 ///
 /// Call it first in `main`, before any thread is started.
+///
+/// ```
+/// pmcount_sim::enter();
+/// // Only the program as the user started it gets here.
+/// assert!(std::env::args().all(|argument| argument != "--pmcount-engine"));
+/// ```
 pub fn enter() {
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     if std::env::args_os().nth(1).is_some_and(|argument| argument == handoff::FLAG) {
