@@ -77,6 +77,12 @@ impl Mem {
         Self { segment: Segment::Gs, displacement: offset, ..Self::default() }
     }
 
+    /// Such a field is addressed relative to `eip`, which wraps at 32 bits and so reaches any offset. Zen forwards a
+    /// store to a load at no cost in that form, but takes seven cycles if the address is absolute.
+    fn is_plain_slot(self) -> bool {
+        self.segment == Segment::Gs && self.registers() == 0
+    }
+
     /// Where the guest's value of `register` is kept while it is borrowed.
     pub fn home_of(register: Reg) -> Self {
         Self::slot(8 * i32::from(register.0))
@@ -183,7 +189,7 @@ impl Assembler {
                     Segment::Fs => self.byte(0x64),
                     Segment::Gs => self.byte(0x65),
                 }
-                if memory.narrow {
+                if memory.narrow || memory.is_plain_slot() {
                     self.byte(0x67);
                 }
                 high(memory.index) << 1 | high(memory.base)
@@ -200,6 +206,10 @@ impl Assembler {
             Operand::Near(address) => {
                 self.byte(reg | 5);
                 self.relative(address.wrapping_sub(immediate.len() as u64));
+            }
+            Operand::Memory(memory) if memory.is_plain_slot() => {
+                self.byte(reg | 5);
+                self.relative((memory.displacement as u64).wrapping_sub(immediate.len() as u64));
             }
             Operand::Memory(memory) => self.memory_operand(reg, memory),
         }
