@@ -6,11 +6,11 @@ mod output;
 mod recording;
 mod simulation;
 
-use std::io::ErrorKind;
+use std::fmt::Display;
 use std::process::ExitCode;
 
 use clap::Parser;
-use pmcount::text::Tone;
+use pmcount::text::{Tone, printable};
 use pmcount_run::LaunchError;
 
 /// The exit status of our own failures, apart from any that a command is likely to have.
@@ -32,21 +32,28 @@ Examples:
 
 fn main() -> ExitCode {
     pmcount_sim::enter();
-    let arguments = match Arguments::try_parse() {
-        Ok(arguments) => arguments,
-        Err(error) => {
-            let _ = error.print();
-            return ExitCode::from(if error.use_stderr() { OWN_FAILURE } else { 0 });
-        }
-    };
+    #[cfg(unix)]
+    pmcount_run::survive_file_size_limit();
     pmcount_machine::Tables::new().install();
-    arguments.command.run().unwrap_or_else(|error| ExitCode::from(report_failure(&error)))
+    let outcome = Arguments::try_parse().map_or_else(explain_usage, |arguments| arguments.command.run());
+    outcome.unwrap_or_else(|error| ExitCode::from(report_failure(&error)))
+}
+
+/// Prints the help, the version, or what is wrong with the arguments.
+fn explain_usage(error: clap::Error) -> anyhow::Result<ExitCode> {
+    if !error.use_stderr() {
+        let text = error.render();
+        let styled = std::fmt::from_fn(|f| if f.alternate() { text.ansi().fmt(f) } else { text.fmt(f) });
+        return output::Output::Stdout.text(styled).map(|()| ExitCode::SUCCESS);
+    }
+    // clap quotes an argument as it is, which could steer the terminal.
+    let harmless = std::env::args_os().map(|argument| printable(&argument.to_string_lossy()).into_owned());
+    let _ = Arguments::try_parse_from(harmless).err().unwrap_or(error).print();
+    Ok(ExitCode::from(OWN_FAILURE))
 }
 
 fn report_failure(error: &anyhow::Error) -> u8 {
-    let io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
-    if io_errors.map(std::io::Error::kind).any(|kind| kind == ErrorKind::BrokenPipe) {
-        // The reader has what it wanted, as with `| head`.
+    if output::reader_has_left(error) {
         return 0;
     }
     output::remark(format_args!("{:#} {}", Tone::Bad.of("pmcount:"), Tone::Plain.of(format!("{error:#}"))));

@@ -1,64 +1,66 @@
 //! Where results go: a standard stream, with colour if it is a terminal, or the file that `-o` names.
 
 use std::fmt::Display;
-use std::fs::{File, OpenOptions};
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
+use pmcount_run::OutputFile;
 use serde::Serialize;
 
-/// A destination. A file is opened at once, so that a bad path shows before any work is done, but what it holds is
-/// replaced only when there is a result.
+/// A destination. The first write replaces what a file holds, if it wholly succeeds, so a result is written in one
+/// call or inside [`whole`](Self::whole).
 pub enum Output {
     Stdout,
     Stderr,
-    File { file: File, path: PathBuf, created: bool, written: bool },
+    File(OutputFile),
+    Memory { bytes: Vec<u8>, colour: bool },
 }
 
 impl Output {
     /// The file at `path`, or else this stream.
     pub fn or_file(self, path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(self) };
-        if let Some(file) = pmcount::report::redirected_stream(path) {
-            return Ok(Self::File { file, path: path.into(), created: false, written: true });
+        OutputFile::open(path).map(Self::File).map_err(|error| cannot_write(path, error))
+    }
+
+    fn write(&mut self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        match self {
+            #[cfg(unix)]
+            Self::Stdout if pmcount_run::started_without(io::stdout()) => {
+                anyhow::bail!("standard output is closed; redirect it to a file, or to /dev/null")
+            }
+            Self::Stdout => {
+                let mut stdout = io::stdout().lock();
+                let written = contents(&mut stdout).and_then(|()| stdout.flush());
+                written.map_err(|error| cannot_write("standard output".as_ref(), error))
+            }
+            Self::Stderr => contents(&mut io::stderr()).context("cannot write to standard error"),
+            Self::File(file) => file.write(contents).map_err(|error| cannot_write(file.path(), error)),
+            Self::Memory { bytes, .. } => Ok(contents(bytes)?),
         }
-        let created = path.symlink_metadata().is_err();
-        let file = OpenOptions::new().append(true).create(true).open(path);
-        let file = file.with_context(|| format!("cannot write to {}", path.display()))?;
-        Ok(Self::File { file, path: path.into(), created, written: false })
+    }
+
+    fn has_colour(&self) -> bool {
+        static STDOUT: LazyLock<ColorChoice> = LazyLock::new(|| AutoStream::auto(io::stdout()).current_choice());
+        match self {
+            Self::Stdout => *STDOUT != ColorChoice::Never,
+            Self::Stderr => AutoStream::auto(io::stderr()).current_choice() != ColorChoice::Never,
+            Self::File(_) => false,
+            Self::Memory { colour, .. } => *colour,
+        }
     }
 
     /// Writes bytes as they are.
     pub fn bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        match self {
-            Self::Stdout => {
-                let mut stdout = io::stdout().lock();
-                Ok(stdout.write_all(bytes).and_then(|()| stdout.flush())?)
-            }
-            Self::Stderr => Ok(io::stderr().write_all(bytes)?),
-            Self::File { file, path, written, .. } => {
-                let stale = !std::mem::replace(written, true) && file.metadata().is_ok_and(|about| about.is_file());
-                let emptied = if stale { File::create(&*path).map(drop) } else { Ok(()) };
-                emptied
-                    .and_then(|()| file.write_all(bytes))
-                    .with_context(|| format!("cannot write to {}", path.display()))
-            }
-        }
+        self.write(|to| to.write_all(bytes))
     }
 
     /// Writes text that `{:#}` shows in colour and `{}` plain, as tables and cells do.
     pub fn text(&mut self, text: impl Display) -> Result<()> {
-        static STDOUT: LazyLock<ColorChoice> = LazyLock::new(|| AutoStream::auto(io::stdout()).current_choice());
-        let colour = ColorChoice::Never
-            != match self {
-                Self::Stdout => *STDOUT,
-                Self::Stderr => AutoStream::auto(io::stderr()).current_choice(),
-                Self::File { .. } => ColorChoice::Never,
-            };
-        self.bytes(if colour { format!("{text:#}") } else { format!("{text}") }.as_bytes())
+        self.bytes(if self.has_colour() { format!("{text:#}") } else { format!("{text}") }.as_bytes())
     }
 
     /// Writes text as [`text`](Self::text) does, and ends the line.
@@ -66,19 +68,19 @@ impl Output {
         self.text(std::fmt::from_fn(|f| text.fmt(f).and_then(|()| writeln!(f))))
     }
 
+    /// Writes all that `parts` writes as one, or nothing if that fails.
+    pub fn whole(&mut self, parts: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let mut memory = Self::Memory { bytes: Vec::new(), colour: self.has_colour() };
+        parts(&mut memory)?;
+        if let Self::Memory { bytes, .. } = memory { self.bytes(&bytes) } else { Ok(()) }
+    }
+
     /// Writes a result that is too large to put together in memory first.
     pub fn stream(&mut self, write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<()>) -> Result<()> {
-        self.bytes(b"")?;
-        let (mut stdout, mut stderr) = (io::stdout(), io::stderr());
-        let (target, name): (&mut dyn Write, &Path) = match self {
-            Self::Stdout => (&mut stdout, "standard output".as_ref()),
-            Self::Stderr => (&mut stderr, "standard error".as_ref()),
-            Self::File { file, path, .. } => (file, path),
-        };
-        let mut buffered = BufWriter::with_capacity(1 << 16, target);
-        write(&mut buffered)
-            .and_then(|()| buffered.flush())
-            .with_context(|| format!("cannot write to {}", name.display()))
+        self.write(|to| {
+            let mut buffered = BufWriter::with_capacity(1 << 16, to);
+            write(&mut buffered).and_then(|()| buffered.flush())
+        })
     }
 
     /// Writes `body`'s fields as an indented JSON document, after `"format": 1`.
@@ -92,12 +94,19 @@ impl Output {
     }
 }
 
-impl Drop for Output {
-    fn drop(&mut self) {
-        if let Self::File { path, created: true, written: false, .. } = self {
-            let _ = std::fs::remove_file(path);
-        }
-    }
+fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {
+    let cure = match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "make room, or write to another disk",
+        ErrorKind::FileTooLarge => "raise `ulimit -f`",
+        ErrorKind::NotFound => "create its folder",
+        _ => "name another file with -o",
+    };
+    io::Error::new(error.kind(), format!("cannot write to {}: {error}; {cure}", path.display())).into()
+}
+
+/// Whether a write failed only because the reader has what it wanted, as with `| head`.
+pub fn reader_has_left(error: &anyhow::Error) -> bool {
+    error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|it| it.kind() == ErrorKind::BrokenPipe)
 }
 
 /// One line on standard error that is no part of the result. Colour is taken out unless that is a terminal.

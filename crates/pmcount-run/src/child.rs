@@ -1,48 +1,19 @@
 //! A running command.
 
-use std::io::{self, ErrorKind};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use pmcount::text::printable;
-
-use crate::system;
-
-/// Why a command did not run, or a process could not be watched.
-#[derive(Debug, thiserror::Error)]
-pub enum LaunchError {
-    /// It does not exist.
-    #[error("command not found: {}; check the spelling, or give its path", printable(.0))]
-    NotFound(String),
-    /// It exists but cannot be run.
-    #[error("cannot run {program}: {cause}; check that it is a program for this machine and may be executed", program = printable(.0), cause = .1)]
-    NotRunnable(String, io::Error),
-    /// Nothing has this process id.
-    #[error("there is no process {0}")]
-    NoProcess(u32),
-    /// The system lost track of it.
-    #[error("cannot wait for the command: {0}")]
-    Wait(io::Error),
-}
-
-impl LaunchError {
-    /// From the error that starting `program` gave.
-    pub fn new(program: &std::ffi::OsStr, error: io::Error) -> Self {
-        let program = program.to_string_lossy().into_owned();
-        if error.kind() == ErrorKind::NotFound { Self::NotFound(program) } else { Self::NotRunnable(program, error) }
-    }
-
-    /// The exit status that a shell would give.
-    pub fn exit_code(&self) -> u8 {
-        match self {
-            Self::NotFound(_) => 127,
-            Self::NotRunnable(..) => 126,
-            Self::NoProcess(_) | Self::Wait(_) => 125,
-        }
-    }
-}
+use crate::{LaunchError, system};
 
 /// What the system accounted to one command and the children that it waited for. What it does not tell is `None`.
+///
+/// ```
+/// # #[cfg(unix)] {
+/// let usage = pmcount_run::launch(std::process::Command::new("true"))?.wait()?.usage;
+/// assert!(usage.faults > Some(0) && usage.peak_memory > Some(0) && !usage.changed_user);
+/// # }
+/// # Ok::<(), pmcount_run::LaunchError>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     /// CPU time in user mode.
@@ -61,9 +32,38 @@ pub struct Usage {
     pub preemptions: Option<u64>,
     /// The resident size of its largest process at its largest, in bytes.
     pub peak_memory: Option<u64>,
+    /// It ended as another user than the one who started it.
+    pub changed_user: bool,
+}
+
+impl Usage {
+    /// What was used between `earlier` and this.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn since(&self, earlier: &Self) -> Self {
+        let time = |of: fn(&Self) -> Option<Duration>| Some(of(self)?.saturating_sub(of(earlier)?));
+        let number = |of: fn(&Self) -> Option<u64>| Some(of(self)?.saturating_sub(of(earlier)?));
+        Self {
+            user: time(|usage| usage.user),
+            system: time(|usage| usage.system),
+            faults: number(|usage| usage.faults),
+            minor_faults: number(|usage| usage.minor_faults),
+            major_faults: number(|usage| usage.major_faults),
+            switches: number(|usage| usage.switches),
+            preemptions: number(|usage| usage.preemptions),
+            ..*self
+        }
+    }
 }
 
 /// A command that has ended.
+///
+/// ```
+/// # #[cfg(unix)] {
+/// let finished = pmcount_run::launch(std::process::Command::new("false"))?.wait()?;
+/// assert!(finished.status.code() == Some(1) && !finished.elapsed.is_zero());
+/// # }
+/// # Ok::<(), pmcount_run::LaunchError>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Finished {
     /// How.
@@ -75,6 +75,20 @@ pub struct Finished {
 }
 
 /// A command that has started.
+///
+/// ```
+/// # #[cfg(unix)] {
+/// use std::process::{Command, Stdio};
+///
+/// let mut cat = Command::new("cat");
+/// cat.stdin(Stdio::piped());
+/// let mut child = pmcount_run::launch(cat)?;
+/// assert!(child.wait_for(Some(std::time::Duration::from_millis(1)))?.is_none());
+/// drop(child.process().stdin.take());
+/// assert!(child.wait()?.status.success());
+/// # }
+/// # Ok::<(), pmcount_run::LaunchError>(())
+/// ```
 #[derive(Debug)]
 pub struct Child {
     process: std::process::Child,
@@ -84,7 +98,15 @@ pub struct Child {
     job: system::Job,
 }
 
-/// Starts `command`, with the limits that this process was started with.
+/// Starts `command`, with the limits, ignored signals and closed streams that this process was started with.
+///
+/// ```
+/// # #[cfg(unix)] {
+/// let child = pmcount_run::launch(std::process::Command::new("true"))?;
+/// assert!(child.wait()?.status.success());
+/// # }
+/// # Ok::<(), pmcount_run::LaunchError>(())
+/// ```
 pub fn launch(mut command: Command) -> Result<Child, LaunchError> {
     system::prepare(&mut command);
     let started = Instant::now();

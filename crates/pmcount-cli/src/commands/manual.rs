@@ -1,10 +1,11 @@
 //! `pmcount manual`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
+use clap_mangen::Man;
 
 use crate::output::Output;
 
@@ -19,14 +20,18 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut command = crate::Arguments::command().disable_help_subcommand(true);
     command.build();
-    if let Some(folder) = arguments.output {
-        std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(command, &folder))
-            .with_context(|| format!("cannot write to {}", folder.display()))?;
-    } else {
-        let mut page = Vec::new();
-        clap_mangen::Man::new(command).render(&mut page)?;
-        Output::Stdout.bytes(&page)?;
+    match &arguments.output {
+        Some(folder) => {
+            std::fs::create_dir_all(folder).with_context(|| format!("cannot write to {}", folder.display()))?;
+            write_pages(&command, folder)?;
+        }
+        None => Output::Stdout.stream(|to| Man::new(command).render(to))?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn write_pages(command: &Command, folder: &Path) -> Result<()> {
+    let page = Man::new(command.clone());
+    Output::Stdout.or_file(Some(&folder.join(page.get_filename())))?.stream(|to| page.render(to))?;
+    command.get_subcommands().try_for_each(|subcommand| write_pages(subcommand, folder))
 }

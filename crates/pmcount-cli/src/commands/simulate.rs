@@ -30,7 +30,7 @@ Examples:
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let simulation = match &arguments.events[..] {
         [] => Simulation::of(CounterSet::ALL),
-        lists => Simulation::new(&pmcount::event::parse(&lists.join(","))?),
+        lists => Simulation::new(&pmcount::event::parse(&super::joined(lists))?),
     };
     let mut native = Command::new(&arguments.command[0]);
     native.args(&arguments.command[1..]);

@@ -1,37 +1,108 @@
 //! Counters from `perf_event`.
 
-use pmcount::event::Event;
-use pmcount::perf::{Following, Target, Watch};
-pub use pmcount::perf::{Snapshot, fitting};
-use pmcount::{Count, Mode};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
-use crate::{LaunchError, Subject};
+use pmcount::event::Event;
+pub use pmcount::perf::fitting;
+use pmcount::perf::{self, Following, Target, Watch};
+use pmcount::{Absence, Count, Mode, Status};
+
+use super::accounts::Accounts;
+use super::usage::{complete, is_time};
+use crate::{LaunchError, Subject, Usage};
 
 #[derive(Debug)]
-pub struct Counters(Watch);
+pub struct Counters {
+    watch: Watch,
+    events: Vec<Event>,
+    /// For a command, the place of an event that counts its faults in user mode. It may follow `events`.
+    witness: Option<usize>,
+    accounts: Option<Mutex<Accounts>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot(perf::Snapshot, Option<Usage>);
 
 impl Counters {
     pub fn open(events: &[Event], subject: &Subject) -> Result<Self, LaunchError> {
-        let events = &with_operands_grouped(events, |events| fitting(events).len() == events.len());
-        Ok(Self(match subject {
-            Subject::Command => Watch::open(events, &[Target::THIS_THREAD], Following::Commands, Mode::All),
+        let mut opened = with_operands_grouped(events, |events| fitting(events).len() == events.len());
+        let (mut witness, mut accounts) = (None, None);
+        let watch = match *subject {
+            Subject::Command => {
+                witness = add_witness(&mut opened);
+                Watch::open(&opened, &[Target::THIS_THREAD], Following::Commands, Mode::All)
+            }
             Subject::Process(id) => {
-                Watch::of_process(events, *id, Following::Children, Mode::All).ok_or(LaunchError::NoProcess(*id))?
+                let watch = Watch::of_process(&opened, id, Following::Children, Mode::All);
+                let watch = watch.ok_or(LaunchError::NoProcess(id))?;
+                let is_wanting = |(blank, event): (&Count, &Event)| {
+                    let accounted =
+                        || complete(event, blank.clone(), Duration::ZERO, Some(&crate::system::usage_of_nothing()));
+                    blank.reason.is_some() && !is_time(event) && accounted().value.is_some()
+                };
+                accounts = watch.blanks().zip(events).any(is_wanting).then(|| Mutex::new(Accounts::of(id)));
+                watch
             }
-            Subject::Cpus(cpus) => {
+            Subject::Cpus(ref cpus) => {
                 let targets: Vec<Target> = cpus.iter().copied().map(Target::cpu).collect();
-                Watch::open(events, &targets, Following::Nobody, Mode::All)
+                Watch::open(&opened, &targets, Following::Nobody, Mode::All)
             }
-        }))
+        };
+        Ok(Self { watch, events: events.into(), witness, accounts })
+    }
+
+    fn with_accounts<T>(&self, work: impl FnOnce(&mut Accounts) -> T) -> Option<T> {
+        Some(work(&mut self.accounts.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    pub fn keep_up(&self) {
+        self.with_accounts(Accounts::read_if_due);
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        self.0.snapshot()
+        Snapshot(self.watch.snapshot(), self.with_accounts(Accounts::read))
     }
 
     pub fn between(&self, earlier: &Snapshot, later: &Snapshot) -> Vec<Count> {
-        self.0.between(earlier, later)
+        let is_detached = self.is_detached(&later.0);
+        let usage = earlier.1.zip(later.1).map(|(earlier, later)| later.since(&earlier));
+        let mend = |(event, count): (&Event, Count)| match usage {
+            _ if is_detached && count.value.is_some() && !event.is_machine_wide() => count.absent(Absence::denied(
+                "the kernel stops counting when a set-user-ID or unreadable program starts; run pmcount as its owner",
+            )),
+            Some(usage) if count.value.is_none() && !is_time(event) => from_accounts(event, count, &usage),
+            _ => count,
+        };
+        self.events.iter().zip(self.watch.between(&earlier.0, &later.0)).map(mend).collect()
     }
+
+    /// No program gets anywhere without a page fault. If none was seen, the kernel took the counters away in `exec`.
+    fn is_detached(&self, now: &perf::Snapshot) -> bool {
+        let faults = |witness: usize| self.watch.between(&Default::default(), now)[witness].whole();
+        now.time_enabled() > Some(Duration::ZERO) && self.witness.and_then(faults) == Some(0)
+    }
+}
+
+fn add_witness(events: &mut Vec<Event>) -> Option<usize> {
+    if events.iter().all(|event| event.definition.encodings.is_empty() || event.definition.missing.is_some()) {
+        return None;
+    }
+    events.iter().position(|event| event.is("page-faults") && event.modifiers.mode != Some(Mode::Kernel)).or_else(
+        || {
+            events.extend(pmcount::event::parse("page-faults:u").ok()?);
+            Some(events.len() - 1)
+        },
+    )
+}
+
+fn from_accounts(event: &Event, refused: Count, usage: &Usage) -> Count {
+    let count = complete(event, refused, Duration::ZERO, Some(usage));
+    if count.value.is_none() {
+        return count;
+    }
+    let note = "from the kernel's accounting, which leaves out children and the last moments of what has ended";
+    Count { note: Some(note.into()), ..count.weakened(Status::Estimated) }
 }
 
 /// When events must take turns, the two sides of a ratio take theirs together. A pair that would never get its

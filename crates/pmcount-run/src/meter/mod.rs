@@ -1,19 +1,35 @@
 //! Counts for a command, a running process or CPUs: from the system's counters where they open, and else from its
 //! accounting.
 
+#[cfg(target_os = "linux")]
+mod accounts;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 #[cfg_attr(not(any(target_os = "linux", windows)), path = "portable.rs")]
 mod counters;
+mod usage;
 
 use std::time::{Duration, Instant};
 
 use pmcount::event::Event;
-use pmcount::{Absence, Count, Mode, Status};
+use pmcount::{Absence, Count, Status};
+use usage::{complete, exceeds_counters, leaves_processes_out};
 
 use crate::{Finished, LaunchError, Usage};
 
 /// What is counted.
+///
+/// ```
+/// # #[cfg(target_os = "linux")] {
+/// use pmcount_run::{Meter, Subject};
+///
+/// let events = pmcount::event::parse("task-clock")?;
+/// let meter = Meter::start(&events, &Subject::Process(std::process::id()))?;
+/// meter.keep_up();
+/// assert!(meter.total(None)[0].value.is_some());
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
     /// The commands that this thread launches while the meter exists, with their children.
@@ -25,6 +41,11 @@ pub enum Subject {
 }
 
 /// The events of `stat` without `-e`: the software ones, and as many hardware ones as the PMU counts at once.
+///
+/// ```
+/// let events = pmcount_run::default_events(&pmcount_run::Subject::Command);
+/// assert!(events.iter().any(|event| event.is("task-clock")));
+/// ```
 pub fn default_events(subject: &Subject) -> Vec<Event> {
     let software = match subject {
         Subject::Command => "time,task-clock,user-time,system-time,page-faults,context-switches",
@@ -36,6 +57,18 @@ pub fn default_events(subject: &Subject) -> Vec<Event> {
 }
 
 /// Events that are being counted.
+///
+/// ```
+/// # #[cfg(unix)] {
+/// use pmcount_run::{Meter, Subject};
+///
+/// let meter = Meter::start(&pmcount::event::parse("page-faults")?, &Subject::Command)?;
+/// assert_eq!(meter.prospects()[0].reason, None);
+/// let finished = pmcount_run::launch(std::process::Command::new("true"))?.wait()?;
+/// assert!(meter.total(Some(&finished))[0].whole() > Some(0));
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Meter {
     events: Vec<Event>,
@@ -45,10 +78,26 @@ pub struct Meter {
 }
 
 /// A [`Meter`]'s readings at one time.
+///
+/// ```
+/// use pmcount_run::{Meter, Subject};
+///
+/// let meter = Meter::start(&pmcount::event::parse("time")?, &Subject::Command)?;
+/// let (start, now) = (meter.start_moment(), meter.now());
+/// assert_eq!(meter.between(start, &now)[0].whole(), Some((now.time() - start.time()).as_nanos() as u64));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Moment {
     at: Instant,
     snapshot: counters::Snapshot,
+}
+
+impl Moment {
+    /// When they were taken.
+    pub fn time(&self) -> Instant {
+        self.at
+    }
 }
 
 impl Meter {
@@ -77,6 +126,13 @@ impl Meter {
         Moment { snapshot: self.counters.snapshot(), at: Instant::now() }
     }
 
+    /// Call this now and then while a process is watched. Where the counts come from its accounting, that ends with
+    /// each of its threads, and only what was read by then is kept.
+    pub fn keep_up(&self) {
+        #[cfg(target_os = "linux")]
+        self.counters.keep_up();
+    }
+
     /// The counts of an interval, in the order of the events.
     pub fn between(&self, earlier: &Moment, later: &Moment) -> Vec<Count> {
         self.counts(earlier, later, later.at - earlier.at, None)
@@ -97,66 +153,18 @@ impl Meter {
     fn counts(&self, earlier: &Moment, later: &Moment, elapsed: Duration, usage: Option<&Usage>) -> Vec<Count> {
         let counted = self.counters.between(&earlier.snapshot, &later.snapshot);
         let is_partial = usage.is_some_and(|usage| leaves_processes_out(usage, &self.events, &counted));
+        let is_cut_off = usage.is_some_and(|usage| exceeds_counters(usage, &self.events, &counted));
         let completed = |(event, count): (&Event, Count)| {
-            let is_accounted = count.value.is_none() && !event.is("time") && !event.is("wall-time");
+            let is_counted = count.value.is_some();
             let count = complete(event, count, elapsed, usage);
-            if !(is_partial && is_accounted && count.value.is_some()) {
-                return count;
-            }
-            let note = "too low: it leaves out the children that the command did not wait for";
+            let note = match is_counted {
+                _ if count.value.is_none() || event.is("time") || event.is("wall-time") => return count,
+                true if is_cut_off && !event.is_machine_wide() => "too low: the kernel hides set-user-ID programs",
+                false if is_partial => "too low: it leaves out the children that the command did not wait for",
+                _ => return count,
+            };
             Count { note: Some(note.into()), ..count.weakened(Status::Estimated) }
         };
         self.events.iter().zip(counted).map(completed).collect()
-    }
-}
-
-/// Counters follow every child, and `usage` only those that were waited for. One counter may exceed it for other
-/// reasons (stolen time, faults that end in a signal), so all that can tell must agree.
-fn leaves_processes_out(usage: &Usage, events: &[Event], counted: &[Count]) -> bool {
-    let exceeds = |name: &str, accounted: Option<u64>| {
-        let (_, count) = events.iter().zip(counted).find(|(event, _)| event.is(name))?;
-        Some(count.whole()? > accounted?)
-    };
-    let on_cpu = usage.user.zip(usage.system).map(|(user, system)| (user + system).as_nanos() as u64);
-    exceeds("page-faults", usage.faults) == Some(true) && exceeds("task-clock", on_cpu) != Some(false)
-}
-
-/// Fills in the times, and takes from `usage` what no counter gave.
-fn complete(event: &Event, counted: Count, elapsed: Duration, usage: Option<&Usage>) -> Count {
-    let is_time = event.definition.generic.as_ref().is_some_and(|generic| generic.code.is_none());
-    if counted.value.is_some() || !is_time && event.modifiers.mode.is_some_and(|mode| mode != Mode::All) {
-        return counted;
-    }
-    let nanoseconds = |time: Option<Duration>| time.map(|time| time.as_nanos() as u64);
-    let usage = usage.copied().unwrap_or_default();
-    let on_cpu = usage.user.zip(usage.system).map(|(user, system)| user + system);
-    let (value, mode) = match event.generic_name() {
-        "time" | "wall-time" => (nanoseconds(Some(elapsed)), Mode::All),
-        "user-time" => (nanoseconds(usage.user), Mode::User),
-        "system-time" => (nanoseconds(usage.system), Mode::Kernel),
-        "wait-time" => (nanoseconds(on_cpu.map(|on_cpu| elapsed.saturating_sub(on_cpu))), Mode::All),
-        "task-clock" | "cpu-clock" => (nanoseconds(on_cpu), Mode::All),
-        "page-faults" => (usage.faults, Mode::All),
-        "minor-faults" => (usage.minor_faults, Mode::All),
-        "major-faults" => (usage.major_faults, Mode::All),
-        "context-switches" => (usage.switches, Mode::All),
-        _ => return counted,
-    };
-    match value {
-        Some(value) if event.is("wait-time") => Count {
-            note: Some("elapsed time less CPU time, which understates it when threads run side by side".into()),
-            ..event.blank(mode).with_value(value).weakened(Status::Estimated)
-        },
-        // Windows keeps CPU time in ticks of its scheduler, and in cycles that only a measured rate turns into time.
-        Some(value)
-            if cfg!(windows) && event.blank(mode).unit.is_some() && !event.is("time") && !event.is("wall-time") =>
-        {
-            event.blank(mode).with_value(value).weakened(Status::Estimated)
-        }
-        Some(value) => event.blank(mode).with_value(value),
-        None if is_time => event.blank(mode).absent(Absence::not_counted(
-            "it is known only for a whole command that pmcount starts; task-clock gives CPU time",
-        )),
-        None => counted,
     }
 }

@@ -87,12 +87,12 @@ fn worst_lag() -> Option<Ticks> {
         std::thread::scope(|threads| {
             let posted = &posted;
             let side = |own: usize| {
-                threads.spawn(move || {
+                std::thread::Builder::new().spawn_scoped(threads, move || {
                     core_affinity::set_for_current(pair[own]).then(|| exchange(&posted[own], &posted[1 - own]))?
                 })
             };
             let sides = [side(0), side(1)];
-            sides.map(|side| side.join().ok().flatten()).into_iter().max().flatten()
+            sides.map(|side| side.ok()?.join().ok()?).into_iter().max().flatten()
         })
     };
     others.iter().filter_map(|&other| lag_between([first, other])).max().map(Ticks)

@@ -72,6 +72,17 @@ impl Findings {
         let (cause, cure) = reason.split_once("; ").unwrap_or((reason, "none is known"));
         self.problem(format!("{what}: {cause}"), cure);
     }
+
+    fn show(&self, output: &mut Output) -> Result<()> {
+        let mut table = Table::new().left("").left("");
+        self.lines.iter().for_each(|(topic, text)| table.row([Tone::Strong.of(topic), text.into()]));
+        output.line(table)?;
+        for Problem { cause, cure } in &self.problems {
+            output.line(Tone::Warn.of(cause))?;
+            output.line(Tone::Plain.of(format!("  Cure: {cure}")))?;
+        }
+        if self.problems.is_empty() { output.line(Tone::Good.of("No problems.")) } else { Ok(()) }
+    }
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
@@ -98,19 +109,6 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     #[cfg(windows)]
     windows::check(&mut findings, arguments.save_trace.as_deref());
     cost::check(&mut findings);
-    if arguments.json {
-        output.json(&findings)?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let mut table = Table::new().left("").left("");
-    findings.lines.iter().for_each(|(topic, text)| table.row([Tone::Strong.of(topic), text.into()]));
-    output.line(table)?;
-    for Problem { cause, cure } in &findings.problems {
-        output.line(Tone::Warn.of(cause))?;
-        output.line(Tone::Plain.of(format!("  Cure: {cure}")))?;
-    }
-    if findings.problems.is_empty() {
-        output.line(Tone::Good.of("No problems."))?;
-    }
+    if arguments.json { output.json(&findings) } else { output.whole(|output| findings.show(output)) }?;
     Ok(ExitCode::SUCCESS)
 }

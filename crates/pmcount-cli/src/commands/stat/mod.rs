@@ -1,6 +1,8 @@
 //! `pmcount stat`: the counts of a command, a process or CPUs, and the regions inside the command.
 
+mod advice;
 mod figures;
+mod interval;
 mod outcome;
 mod run;
 mod simulated;
@@ -18,7 +20,7 @@ use pmcount::report::path_for_rank;
 use pmcount_run::Subject;
 use run::Job;
 
-use crate::output::Output;
+use crate::output::{Output, reader_has_left};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -146,6 +148,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let cut_short = pmcount_run::interruption().filter(|_| runs.len() < arguments.repeat as usize);
     let status = cut_short.or(runs.iter().map(|run| run.status).find(|status| !status.success())).unwrap_or_default();
     let view = View { flat: arguments.flat, per_thread: arguments.per_thread };
-    Outcome::new(&job, runs, status, view).remarking(plan.and_then(|plan| plan.remark)).write(format, &mut output)?;
-    pmcount_run::exit_like(status)
+    let outcome = Outcome::new(&job, runs, status, view).remarking(plan.and_then(|plan| plan.remark));
+    match outcome.write(format, &mut output) {
+        Err(error) if !reader_has_left(&error) => Err(error),
+        _ => pmcount_run::exit_like(status),
+    }
 }

@@ -4,11 +4,12 @@ use std::process::ExitStatus;
 
 use anyhow::Result;
 use pmcount::report::{RegionTable, ThreadReport};
-use pmcount::text::{self, CSV_COLUMNS, Cell, CountTable, Tone, count_fields, footnotes};
+use pmcount::text::{Cell, CountTable, Tone, footnotes};
 use pmcount::{Count, Mode, RegionReport, Report, Source, Value};
-use pmcount_run::{Meter, Subject};
+use pmcount_run::Subject;
 use serde::Serialize;
 
+use super::advice::{missing_hardware, missing_regions};
 use super::run::{Job, Run};
 use super::simulated::{is_simulators, join_regions};
 use crate::output::Output;
@@ -25,36 +26,6 @@ pub enum Format {
 pub struct View {
     pub flat: bool,
     pub per_thread: bool,
-}
-
-/// The counts of one interval.
-#[derive(Serialize)]
-pub struct Interval {
-    #[serde(rename = "interval")]
-    pub number: u64,
-    /// Nanoseconds from the start to its end.
-    pub elapsed: u64,
-    pub counts: Vec<Count>,
-}
-
-impl Interval {
-    pub fn write(&self, format: Format, output: &mut Output) -> Result<()> {
-        let seconds = format!("{:.3}", self.elapsed as f64 / 1e9);
-        match format {
-            Format::Json | Format::JsonLines => output.json_line(self),
-            Format::Csv => {
-                let titles = (self.number == 0).then(|| (CSV_COLUMNS.map(String::from), "seconds".to_owned()));
-                let rows =
-                    titles.into_iter().chain(self.counts.iter().map(|count| (count_fields(count), seconds.clone())));
-                output.text(text::csv(rows.map(|(fields, last)| fields.into_iter().chain([last]))))
-            }
-            Format::Text => {
-                let counted: Vec<Count> = self.counts.iter().filter(|count| count.value.is_some()).cloned().collect();
-                output.line(Tone::Dim.of(format!("{seconds} s")))?;
-                output.text(CountTable(&counted).table(|_| Cell::default()))
-            }
-        }
-    }
 }
 
 /// How one event varied between runs.
@@ -114,17 +85,6 @@ fn summarise(counts: &[&Count]) -> (Count, Option<Spread>) {
     (weakest.clone().with_value(value), Some(spread))
 }
 
-/// Why the defaults have no hardware event, if that is so.
-fn missing_hardware(job: &Job) -> Option<String> {
-    if job.named.is_some() || job.events.iter().any(|event| event.needs_pmu()) {
-        return None;
-    }
-    let trial = Meter::start(&pmcount::event::parse("instructions").ok()?, &job.subject).ok()?.prospects().pop()?;
-    let reason = trial.reason.unwrap_or_else(|| "other users of the PMU hold all its counters".into());
-    let offer = pmcount_sim::AVAILABLE && job.subject == Subject::Command && !reason.contains("--simulate");
-    Some(format!("No hardware counts: {reason}{}", if offer { "; `--simulate` needs no permission" } else { "" }))
-}
-
 impl Outcome {
     /// `runs` is not empty.
     pub fn new(job: &Job, mut runs: Vec<Run>, status: ExitStatus, view: View) -> Self {
@@ -142,16 +102,19 @@ impl Outcome {
             .filter(|spread| counts.iter().any(|count| count.event == spread.event))
             .collect();
         let peak = runs.iter().filter_map(|run| run.peak_memory).max();
-        let failure = runs.iter().find_map(|run| run.regions.as_ref().err()).filter(|_| !job.command.is_empty());
-        let mut warnings: Vec<String> =
-            failure.map(|cause| format!("Regions cannot be gathered: {cause}")).into_iter().collect();
+        let failure = runs.iter().find_map(|run| run.regions.as_ref().err()).cloned();
+        let changed_user = runs.iter().any(|run| run.changed_user);
         let report = Report::mean(runs.into_iter().filter_map(|run| run.regions.ok()));
-        warnings.extend(report.warnings().into_iter().chain(missing_hardware(job)));
         let arranged = |report: &Report| if view.flat { report.flat() } else { report.regions() };
         let mut regions = arranged(&report);
         if let Some(Ok(simulated)) = simulated.map(|run| run.regions) {
             join_regions(&mut regions, arranged(&simulated));
         }
+        let missing = match failure.filter(|_| !job.command.is_empty()) {
+            Some(cause) => Some(format!("Regions cannot be gathered: {cause}")),
+            None => regions.is_empty().then(|| missing_regions(job, changed_user)).flatten(),
+        };
+        let warnings = missing.into_iter().chain(report.warnings()).chain(missing_hardware(job)).collect();
         job.figures.complete_regions(&mut regions);
         let mut threads = if view.per_thread { report.by_thread() } else { Vec::new() };
         threads.iter_mut().for_each(|thread| job.figures.complete_regions(&mut thread.regions));

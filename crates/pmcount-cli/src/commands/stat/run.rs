@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::process::{Command, ExitStatus};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use pmcount::event::{Event, Handover};
@@ -10,7 +10,8 @@ use pmcount::{Collector, Count, Report};
 use pmcount_run::{Child, Finished, Meter, Subject, launch};
 
 use super::figures::{Figures, powercap_for};
-use super::outcome::Interval;
+use super::interval::Interval;
+use crate::output::reader_has_left;
 
 /// How often a process that is not our child is checked for its end.
 const LIVENESS_CHECK: Duration = Duration::from_millis(20);
@@ -36,6 +37,7 @@ pub struct Run {
     /// The regions, or why they could not be gathered.
     pub regions: Result<Report, String>,
     pub is_simulated: bool,
+    pub changed_user: bool,
 }
 
 impl Job<'_> {
@@ -71,6 +73,7 @@ impl Job<'_> {
                 .and_then(|finished| finished.usage.peak_memory),
             regions: collector.map(|collector| collector.report()).map_err(|error| error.to_string()),
             is_simulated: false,
+            changed_user: finished.is_some_and(|finished| finished.usage.changed_user),
         })
     }
 
@@ -80,38 +83,41 @@ impl Job<'_> {
         mut child: Option<Child>,
         mut show: impl FnMut(Interval) -> Result<()>,
     ) -> Result<Option<Finished>> {
-        let (start, mut earlier) = (Instant::now(), meter.start_moment().clone());
-        let (mut due, mut number) = (self.interval, 0);
+        let mut earlier = meter.start_moment().clone();
+        let (start, mut due, mut number) = (earlier.time(), self.interval, 0);
+        let process = if let Subject::Process(id) = self.subject { Some(id) } else { None };
         loop {
             let left = due.map(|due| due.saturating_sub(start.elapsed()));
+            let left = left.into_iter().chain(process.map(|_| LIVENESS_CHECK)).min();
             let (ended, finished) = match &mut child {
                 Some(child) => child.wait_for(left).map(|finished| (finished.is_some(), finished))?,
-                None => (self.pause(left), None),
+                None => (pause(left, process), None),
             };
+            meter.keep_up();
             if let Some(interval) = self.interval.filter(|_| ended || due.is_some_and(|due| start.elapsed() >= due)) {
-                let (later, elapsed) = (meter.now(), start.elapsed());
-                let mut counts = meter.between(&earlier, &later);
+                let later = meter.now();
+                let (mut counts, elapsed) = (meter.between(&earlier, &later), later.time() - start);
                 self.figures.complete(&mut counts);
-                let shown = show(Interval { number, elapsed: elapsed.as_nanos() as u64, counts });
-                if let (Err(_), false, Some(child)) = (&shown, ended, child.take_if(|_| shown.is_err())) {
+                if let Err(error) = show(Interval { number, elapsed: elapsed.as_nanos() as u64, counts }) {
                     // The command is not to blame, and runs to its end.
-                    child.wait()?;
+                    let finished = child.filter(|_| !ended).map(Child::wait).transpose()?.or(finished);
+                    return if reader_has_left(&error) { Ok(finished) } else { Err(error) };
                 }
-                shown?;
                 (earlier, number) = (later, number + 1);
-                due = Some(interval * (elapsed.div_duration_f64(interval) as u32 + 1));
+                due =
+                    Some(elapsed + interval - Duration::from_nanos((elapsed.as_nanos() % interval.as_nanos()) as u64));
             }
             if ended || Some(number) == self.interval_count {
                 return Ok(finished);
             }
         }
     }
+}
 
-    /// Waits without a command. True once there is nothing more to watch.
-    fn pause(&self, left: Option<Duration>) -> bool {
-        let process = if let Subject::Process(id) = self.subject { Some(id) } else { None };
-        let longest = if process.is_some() { LIVENESS_CHECK } else { Duration::from_secs(1) };
-        pmcount_run::pause(left.map_or(longest, |left| left.min(longest)));
-        pmcount_run::interruption().is_some() || process.is_some_and(|id| !pmcount_run::is_running(id))
-    }
+/// Waits without a command. True once there is nothing more to watch.
+fn pause(left: Option<Duration>, process: Option<u32>) -> bool {
+    // A signal that comes just before the sleep does not end it.
+    const LONGEST: Duration = Duration::from_secs(1);
+    pmcount_run::pause(left.map_or(LONGEST, |left| left.min(LONGEST)));
+    pmcount_run::interruption().is_some() || process.is_some_and(|id| !pmcount_run::is_running(id))
 }

@@ -56,14 +56,15 @@ impl Plan {
         let collector = Collector::new();
         let native = job.command(collector.as_ref().ok()).expect("only a command is simulated");
         let (command, run) = simulation::prepare(&self.simulation, &native)?;
-        let status = launch(command)?.wait()?.status;
+        let finished = launch(command)?.wait()?;
         let outcome = simulation::finish(run)?;
         Ok(Run {
-            status,
+            status: finished.status,
             counts: job.events.iter().map(|event| outcome.count(event)).collect(),
             peak_memory: None,
             regions: collector.map(|collector| collector.report()).map_err(|error| error.to_string()),
             is_simulated: true,
+            changed_user: finished.usage.changed_user,
         })
     }
 }

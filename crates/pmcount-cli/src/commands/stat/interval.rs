@@ -1,0 +1,41 @@
+//! What `stat -I` shows while it runs.
+
+use anyhow::Result;
+use pmcount::Count;
+use pmcount::text::{self, CSV_COLUMNS, Cell, CountTable, Tone, count_fields};
+use serde::Serialize;
+
+use super::outcome::Format;
+use crate::output::Output;
+
+/// The counts of one interval.
+#[derive(Serialize)]
+pub struct Interval {
+    #[serde(rename = "interval")]
+    pub number: u64,
+    /// Nanoseconds from the start to its end.
+    pub elapsed: u64,
+    pub counts: Vec<Count>,
+}
+
+impl Interval {
+    pub fn write(&self, format: Format, output: &mut Output) -> Result<()> {
+        let seconds = format!("{:.3}", self.elapsed as f64 / 1e9);
+        match format {
+            Format::Json | Format::JsonLines => output.json_line(self),
+            Format::Csv => {
+                let titles = (self.number == 0).then(|| (CSV_COLUMNS.map(String::from), "seconds".to_owned()));
+                let rows =
+                    titles.into_iter().chain(self.counts.iter().map(|count| (count_fields(count), seconds.clone())));
+                output.text(text::csv(rows.map(|(fields, last)| fields.into_iter().chain([last]))))
+            }
+            Format::Text => {
+                let counted: Vec<Count> = self.counts.iter().filter(|count| count.value.is_some()).cloned().collect();
+                output.whole(|output| {
+                    output.line(Tone::Dim.of(format!("{seconds} s")))?;
+                    output.text(CountTable(&counted).table(|_| Cell::default()))
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What Linux tells anyone about a running process, for the events that `perf_event` refuses.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use crate::Usage;
+
+/// Reading takes no more than this part of the time, however many threads there are.
+const SHARE_OF_TIME: u32 = 50;
+
+/// The accounts vanish with their thread or process, so the last that were seen are kept.
+#[derive(Debug)]
+pub struct Accounts {
+    process: u32,
+    usage: Usage,
+    switches_by_thread: HashMap<i32, u64>,
+    next_due: Instant,
+}
+
+impl Accounts {
+    pub fn of(process: u32) -> Self {
+        Self { process, usage: Usage::default(), switches_by_thread: HashMap::new(), next_due: Instant::now() }
+    }
+
+    pub fn read_if_due(&mut self) {
+        if Instant::now() >= self.next_due {
+            self.read();
+        }
+    }
+
+    /// All CPU time is given as `user`, since only the sum is exact.
+    pub fn read(&mut self) -> Usage {
+        let start = Instant::now();
+        if let Some([minor, major]) = self.file("stat").as_deref().and_then(faults) {
+            (self.usage.minor_faults, self.usage.major_faults) = (Some(minor), Some(major));
+            self.usage.faults = minor.checked_add(major);
+        }
+        if let Some(time) = self.cpu_time() {
+            (self.usage.user, self.usage.system) = (Some(time), Some(Duration::ZERO));
+        }
+        let earlier = std::mem::take(&mut self.switches_by_thread);
+        for thread in pmcount::perf::threads_of(self.process).iter().map(|target| target.thread) {
+            let before = earlier.get(&thread).copied();
+            let now = self.file(&format!("task/{thread}/status")).as_deref().and_then(switches);
+            let Some(now) = now.or(before) else { continue };
+            *self.usage.switches.get_or_insert(0) += now.saturating_sub(before.unwrap_or(0));
+            self.switches_by_thread.insert(thread, now);
+        }
+        self.next_due = start + SHARE_OF_TIME * start.elapsed();
+        self.usage
+    }
+
+    /// A thread's name can be any bytes.
+    fn file(&self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&std::fs::read(format!("/proc/{}/{name}", self.process)).ok()?).into_owned())
+    }
+
+    fn cpu_time(&self) -> Option<Duration> {
+        // SAFETY: all zeros is a valid `timespec`, and both pointers are to live values.
+        unsafe {
+            let (mut clock, mut time) = (0, std::mem::zeroed());
+            let is_read = libc::clock_getcpuclockid(self.process as i32, &mut clock) == 0
+                && libc::clock_gettime(clock, &mut time) == 0;
+            is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+        }
+    }
+}
+
+/// Fields 10 and 12 of proc_pid_stat(5). The second, the name, may hold spaces and brackets.
+fn faults(stat: &str) -> Option<[u64; 2]> {
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    Some([fields.nth(7)?.parse().ok()?, fields.nth(1)?.parse().ok()?])
+}
+
+fn switches(status: &str) -> Option<u64> {
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+    field("voluntary_ctxt_switches:")?.checked_add(field("nonvoluntary_ctxt_switches:")?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_a_field() {
+        assert_eq!(faults("7 (a) S 1 1\n) R 1 7 7 0 -1 4194304 81 5 3 9 0 0"), Some([81, 3]));
+        let status = "Name:\tvoluntary_ctxt_switches: 9\nvoluntary_ctxt_switches:\t4\nnonvoluntary_ctxt_switches:\t1\n";
+        assert_eq!(switches(status), Some(5));
+        assert_eq!((faults("7 (a) R"), switches("")), (None, None));
+    }
+}

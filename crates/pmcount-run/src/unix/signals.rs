@@ -1,0 +1,119 @@
+//! Signals that this process catches, passes on and ends by.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+static INTERRUPTION: AtomicI32 = AtomicI32::new(0);
+static TO_PASS_ON: AtomicI32 = AtomicI32::new(0);
+
+type Handler = extern "C" fn(i32, *mut libc::siginfo_t, *mut libc::c_void);
+
+/// A command does not inherit a handler, but it does inherit that a signal is ignored. So that stays as it is.
+fn handle_unless_ignored(signal: i32, handler: Handler) {
+    // SAFETY: all zeros is a valid `sigaction`, and this module's handlers only store to atomics.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        if action.sa_sigaction != libc::SIG_IGN {
+            (action.sa_sigaction, action.sa_flags) = (handler as usize, libc::SA_SIGINFO);
+            libc::sigaction(signal, &action, std::ptr::null_mut());
+        }
+    }
+}
+
+extern "C" fn note_signal(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    INTERRUPTION.store(signal, Relaxed);
+    // SAFETY: the kernel passes a valid `siginfo_t` to an SA_SIGINFO handler.
+    let from_terminal = unsafe { (*info).si_pid() } == 0 && matches!(signal, libc::SIGINT | libc::SIGQUIT);
+    if !from_terminal {
+        TO_PASS_ON.store(signal, Relaxed);
+    }
+}
+
+/// From now on Ctrl-C and its kin do not end this process, so that it can still report: see [`interruption`].
+/// A signal that was ignored stays ignored, for commands too.
+///
+/// ```
+/// pmcount_run::catch_interrupts();
+/// let mut kill = std::process::Command::new("sh");
+/// kill.args(["-c", "kill -TERM $PPID; exec sleep 60"]);
+/// // The signal goes on to the command.
+/// let finished = pmcount_run::launch(kill)?.wait()?;
+/// assert_eq!(pmcount_run::interruption(), Some(finished.status));
+/// # Ok::<(), pmcount_run::LaunchError>(())
+/// ```
+pub fn catch_interrupts() {
+    for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP] {
+        handle_unless_ignored(signal, note_signal);
+    }
+}
+
+/// From now on a write past `ulimit -f` fails, as on a full disk, where it would have ended this process. Commands
+/// are not affected.
+///
+/// ```
+/// pmcount_run::survive_file_size_limit();
+/// let script = format!("kill -XFSZ {}", std::process::id());
+/// assert!(std::process::Command::new("sh").args(["-c", &script]).status()?.success());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn survive_file_size_limit() {
+    extern "C" fn carry_on(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {}
+    handle_unless_ignored(libc::SIGXFSZ, carry_on);
+}
+
+/// The status of a process that ended by the last signal that [`catch_interrupts`] caught, if there was one.
+///
+/// ```
+/// pmcount_run::catch_interrupts();
+/// assert_eq!(pmcount_run::interruption(), None);
+/// ```
+pub fn interruption() -> Option<ExitStatus> {
+    Some(INTERRUPTION.load(Relaxed)).filter(|&signal| signal != 0).map(ExitStatus::from_raw)
+}
+
+pub(super) fn has_signal_to_pass_on() -> bool {
+    TO_PASS_ON.load(Relaxed) != 0
+}
+
+pub(crate) fn take_signal_to_pass_on() -> Option<i32> {
+    Some(TO_PASS_ON.swap(0, Relaxed)).filter(|&signal| signal != 0)
+}
+
+pub(crate) fn send(child: &mut Child, signal: i32) {
+    // SAFETY: it takes no pointer, and the id is still the child's because it has not been waited for.
+    unsafe { libc::kill(child.id() as i32, signal) };
+}
+
+/// The status as a shell shows it: 128 + N after signal N.
+///
+/// ```
+/// let status = std::process::Command::new("sh").args(["-c", "kill -9 $$"]).status()?;
+/// assert_eq!(pmcount_run::exit_code(status), 137);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn exit_code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
+}
+
+/// Ends this process as the command ended, by the same signal if need be.
+///
+/// ```
+/// let status = std::process::Command::new("true").status().unwrap();
+/// assert!(status.success());
+/// pmcount_run::exit_like(status);
+/// ```
+pub fn exit_like(status: ExitStatus) -> ! {
+    if let Some(signal) = status.signal() {
+        // SAFETY: the pointer is to a live value. A core file of ours would replace the command's.
+        unsafe {
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            #[cfg(target_os = "linux")]
+            libc::prctl(libc::PR_SET_DUMPABLE, 0);
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
+    std::process::exit(exit_code(status))
+}
