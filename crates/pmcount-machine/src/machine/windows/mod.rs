@@ -23,8 +23,8 @@ pub struct Sensors {
     cpus: Vec<(u16, u8)>,
     locations: Vec<Location>,
     nominal_hz: Vec<f64>,
-    /// The speed while executing, as a percentage of nominal.
-    performance: Option<Query>,
+    /// The speed while executing, as a percentage of nominal, and each CPU's instance of it.
+    performance: Option<(Query, Vec<String>)>,
     energy: Option<Query>,
     watch: Watch,
 }
@@ -53,10 +53,14 @@ impl Sensors {
     /// Starts counting events that have passed their trial.
     pub fn open(events: &[Event], _: &Settings) -> Self {
         let cpus = live::cpus();
+        let with_instances = |query: Query| {
+            let instances = query.read().processors();
+            (instances.len() == cpus.len()).then_some((query, instances))
+        };
         Self {
             locations: processors::locations(&cpus),
             nominal_hz: processors::nominal_hz(cpus.len()),
-            performance: Query::open(r"\Processor Information(*)\% Processor Performance"),
+            performance: Query::open(r"\Processor Information(*)\% Processor Performance").and_then(with_instances),
             energy: Query::open(ENERGY),
             watch: Watch::open(events, live::Process::None),
             cpus,
@@ -73,8 +77,8 @@ impl Sensors {
     }
 
     pub fn read(&mut self) -> Snapshot {
-        let [performance, energy] =
-            [&self.performance, &self.energy].map(|query| query.as_ref().map(Query::read).unwrap_or_default());
+        let queries = [self.performance.as_ref().map(|(query, _)| query), self.energy.as_ref()];
+        let [performance, energy] = queries.map(|query| query.map(Query::read).unwrap_or_default());
         Snapshot { times: processors::times(&self.cpus), performance, energy, events: self.watch.snapshot() }
     }
 
@@ -100,9 +104,8 @@ impl Sensors {
         if self.watch.blanks().any(|blank| blank.event == "cycles" && blank.reason.is_none()) {
             return None;
         }
-        let (nominal, (group, number)) = (self.nominal_hz.get(cpu)?, self.cpus.get(cpu)?);
-        let percent =
-            self.performance.as_ref()?.between(&format!("{group},{number}"), &earlier.performance, &later.performance);
+        let (nominal, (query, instances)) = (self.nominal_hz.get(cpu)?, self.performance.as_ref()?);
+        let percent = query.between(instances.get(cpu)?, &earlier.performance, &later.performance);
         let count = Count::new(FREQUENCY, Source::Software, Mode::All).with_unit("Hz").weakened(Status::Estimated);
         Some(match percent.filter(|&percent| percent > 0.0) {
             Some(percent) => count.with_value(nominal * percent / 100.0),

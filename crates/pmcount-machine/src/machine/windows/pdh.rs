@@ -27,6 +27,15 @@ impl Raw {
         self.0.keys().map(String::as_str)
     }
 
+    /// The instances that are CPUs, in the order of the CPUs. Each is named after its NUMA node and its place in that.
+    pub fn processors(&self) -> Vec<String> {
+        let place = |name: &str| {
+            let (node, index) = name.split_once(',')?;
+            Some(((node.parse::<u32>().ok()?, index.parse::<u32>().ok()?), name.to_owned()))
+        };
+        self.names().filter_map(place).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+
     pub fn total(&self, instance: &str) -> Option<u64> {
         self.0.get(instance).map(|raw| raw.FirstValue as u64)
     }
@@ -54,7 +63,10 @@ impl Query {
         let (mut size, mut count) = (0, 0);
         // SAFETY: the buffer has the size that the first call asks for. The names lie in it, behind the items.
         unsafe {
-            pdh::PdhCollectQueryData(self.query);
+            // The values of the last collection would pass for new ones.
+            if pdh::PdhCollectQueryData(self.query) != 0 {
+                return Raw::default();
+            }
             pdh::PdhGetRawCounterArrayW(self.counter, &mut size, &mut count, null_mut());
             let mut items = vec![
                 pdh::PDH_RAW_COUNTER_ITEM_W::default();
