@@ -1,18 +1,35 @@
 //! `doctor --replay`: the spans of a saved Windows trace, worked out again on any system.
 
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use pmcount::text::{Table, grouped};
 use pmcount_etw::attribution::SpanEnd;
-use pmcount_etw::etl::File;
+use pmcount_etw::etl::{File, is_etl};
 use serde_json::json;
 
 use crate::output::Output;
 
+/// The self-test's trace has a few megabytes.
+const LARGEST_GIB: u64 = 1;
+
+/// Only the start of what is no trace, since that may never end.
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    (&mut file).take(64 << 10).read_to_end(&mut bytes)?;
+    if is_etl(&bytes) {
+        let is_within_limit = |size| size <= LARGEST_GIB << 30;
+        let fits = is_within_limit(file.metadata()?.len())
+            && is_within_limit((bytes.len() + file.take(LARGEST_GIB << 30).read_to_end(&mut bytes)?) as u64);
+        ensure!(fits, "it has over {LARGEST_GIB} GiB; `pmcount doctor --save-trace FILE` makes a trace to replay");
+    }
+    Ok(bytes)
+}
+
 pub fn run(path: &Path, as_json: bool, output: &mut Output) -> Result<()> {
     let cannot_read = || format!("cannot read {}", path.display());
-    let bytes = std::fs::read(path).with_context(cannot_read)?;
+    let bytes = read(path).with_context(cannot_read)?;
     let mut spans: Vec<SpanEnd> = Vec::new();
     let counters =
         File::parse(&bytes).and_then(|file| file.for_each_span(|span| spans.push(span))).with_context(cannot_read)?;
