@@ -9,7 +9,7 @@ STAMP := $(BUILD)/fake-$(shell cat Makefile *.c *.h | cksum | tr ' ' -)
 
 $(STAMP):
 	rm -f $(BUILD)/fake-*
-	$(CC) $(CFLAGS) -shared -o $(BUILD)/bcryptprimitives.dll prng.c -ladvapi32
+	$(CC) $(CFLAGS) -shared -o $(BUILD)/bcryptprimitives.dll mend.c -ladvapi32
 	$(CC) $(CFLAGS) -municode -o $(BUILD)/logman.exe logman.c -ladvapi32
 # All that is not faked goes to a copy of Wine's own library, without the mark that sends Wine to the original.
 	LC_ALL=C sed 's/Wine builtin DLL/Copy of Wine DLL/' $(WINE_ADVAPI) >$(BUILD)/wineadvapi.dll

@@ -1,7 +1,10 @@
 /* The controller's functions, with the contract and the errors that Microsoft documents. */
 #include "machine.h"
 
-enum { MAX_COUNTER_QUERY = 22, COUNTER_OWNERS = 25, COUNTER_SESSIONS = 27, PROGRAMMABLE = 4 };
+#include <stdlib.h>
+#include <x86intrin.h>
+
+enum { MAX_LOGGERS_QUERY = 19, MAX_COUNTER_QUERY = 22, COUNTER_OWNERS = 25, COUNTER_SESSIONS = 27, PROGRAMMABLE = 4 };
 
 static WCHAR *text_at(EVENT_TRACE_PROPERTIES *properties, ULONG offset) { return (WCHAR *)((char *)properties + offset); }
 
@@ -13,19 +16,34 @@ static ULONG check_block(EVENT_TRACE_PROPERTIES *properties) {
     ULONG offsets[] = {properties->LoggerNameOffset, properties->LogFileNameOffset};
     for (int i = 0; i < 2; i++)
         if (offsets[i] && (offsets[i] < head || offsets[i] >= properties->Wnode.BufferSize)) return ERROR_INVALID_PARAMETER;
+    if (offsets[1] && offsets[1] <= offsets[0]) return ERROR_INVALID_PARAMETER; /* The session's name comes first. */
     return option("not-elevated") || option("blocked") ? ERROR_ACCESS_DENIED : ERROR_SUCCESS;
 }
 
+static ULONG copy_text(EVENT_TRACE_PROPERTIES *properties, ULONG offset, const WCHAR *text) {
+    if (offset && offset + 2 * (wcslen(text) + 1) > properties->Wnode.BufferSize) return ERROR_MORE_DATA;
+    if (offset) wcscpy(text_at(properties, offset), text);
+    return ERROR_SUCCESS;
+}
+
 /* Every call overwrites the caller's block. */
-static void describe(const Session *session, EVENT_TRACE_PROPERTIES *properties) {
+static ULONG describe(const Session *session, EVENT_TRACE_PROPERTIES *properties) {
     properties->Wnode.HistoricalContext = session - machine->sessions + 1;
     properties->Wnode.Guid = session->guid;
     properties->LogFileMode = session->mode;
     properties->EnableFlags = session->groups[0];
     properties->EventsLost = session->events_lost;
     properties->RealTimeBuffersLost = session->buffers_lost;
-    if (properties->LoggerNameOffset) wcscpy(text_at(properties, properties->LoggerNameOffset), session->name);
-    if (properties->LogFileNameOffset) wcscpy(text_at(properties, properties->LogFileNameOffset), session->file);
+    return copy_text(properties, properties->LoggerNameOffset, session->name)
+               ?: copy_text(properties, properties->LogFileNameOffset, session->file);
+}
+
+/* The file is made as the session starts. */
+static ULONG create_file(const WCHAR *path) {
+    if (wcslen(path) >= NAME) return ERROR_INVALID_PARAMETER;
+    if (option("disk-full")) return ERROR_DISK_FULL;
+    HANDLE file = CreateFileW(path, GENERIC_WRITE, FILE_SHARE_READ, NULL, CREATE_ALWAYS, 0, NULL);
+    return file == INVALID_HANDLE_VALUE ? GetLastError() : !CloseHandle(file);
 }
 
 static void set_flags(Session *session, ULONG flags) {
@@ -40,6 +58,7 @@ EXPORT ULONG WINAPI StartTraceW(TRACEHANDLE *handle, const WCHAR *name, EVENT_TR
     if (properties->LoggerNameOffset + 2 * (wcslen(name) + 1) > properties->Wnode.BufferSize) return ERROR_BAD_LENGTH;
     if (!(properties->Wnode.Flags & WNODE_FLAG_TRACED_GUID) || properties->Wnode.ClientContext > 3 ||
         properties->BufferSize > 16384 || (properties->EnableFlags && !(mode & EVENT_TRACE_SYSTEM_LOGGER_MODE)) ||
+        (mode & EVENT_TRACE_SYSTEM_LOGGER_MODE && mode & EVENT_TRACE_USE_PAGED_MEMORY) || wcslen(name) >= NAME ||
         option("bad-block"))
         return ERROR_INVALID_PARAMETER;
     if (has_file != !!(mode & EVENT_TRACE_FILE_MODE_SEQUENTIAL) || (!has_file && !(mode & EVENT_TRACE_REAL_TIME_MODE)))
@@ -51,8 +70,11 @@ EXPORT ULONG WINAPI StartTraceW(TRACEHANDLE *handle, const WCHAR *name, EVENT_TR
         BOOL has_guid = properties->Wnode.Guid.Data1 && IsEqualGUID(&session->guid, &properties->Wnode.Guid);
         if (!session->name[0]) vacant = session;
         else if (has_guid || !_wcsicmp(session->name, name)) return unlock(ERROR_ALREADY_EXISTS);
+        else if (has_file && !_wcsicmp(session->file, text_at(properties, properties->LogFileNameOffset)))
+            return unlock(ERROR_BAD_PATHNAME);
     }
     if (!vacant || option("no-sessions")) return unlock(ERROR_NO_SYSTEM_RESOURCES);
+    if (has_file && (status = create_file(text_at(properties, properties->LogFileNameOffset)))) return unlock(status);
     memset(vacant, 0, offsetof(Session, ring));
     wcscpy(vacant->name, name);
     if (has_file) wcscpy(vacant->file, text_at(properties, properties->LogFileNameOffset));
@@ -73,27 +95,36 @@ EXPORT ULONG WINAPI StartTraceW(TRACEHANDLE *handle, const WCHAR *name, EVENT_TR
 EXPORT ULONG WINAPI ControlTraceW(TRACEHANDLE handle, const WCHAR *name, EVENT_TRACE_PROPERTIES *properties, ULONG code) {
     ULONG status = check_block(properties);
     if (status) return status;
+    BOOL may_deadlock = code == EVENT_TRACE_CONTROL_FLUSH || code == EVENT_TRACE_CONTROL_STOP;
+    if (may_deadlock && is_in_loader()) abort();
     lock();
-    Session *session = session_of(handle);
+    Session *session = name ? NULL : session_of(handle);
     for (Session *other = machine->sessions; name && other < machine->sessions + SESSIONS; other++)
         if (other->name[0] && !_wcsicmp(other->name, name)) session = other;
-    if (!session) return unlock(ERROR_WMI_INSTANCE_NOT_FOUND);
+    if (!session) return unlock(name ? ERROR_WMI_INSTANCE_NOT_FOUND : ERROR_INVALID_PARAMETER);
+    /* Somebody else is stopping it, and takes a while. */
+    if (code == EVENT_TRACE_CONTROL_STOP && option("stopping") && session->stop_requests++ < 2)
+        return unlock(ERROR_ACTIVE_CONNECTIONS);
     if (code == EVENT_TRACE_CONTROL_UPDATE) {
+        /* An offset asks for another file. */
+        if (properties->LogFileNameOffset || !(properties->Wnode.Flags & WNODE_FLAG_TRACED_GUID)) return unlock(ERROR_INVALID_PARAMETER);
         set_flags(session, properties->EnableFlags);
         session->mode = (session->mode & ~EVENT_TRACE_REAL_TIME_MODE) | (properties->LogFileMode & EVENT_TRACE_REAL_TIME_MODE);
     } else if (code != EVENT_TRACE_CONTROL_QUERY) {
         machine->flushes++;
         flush(session);
     }
-    describe(session, properties);
+    status = describe(session, properties);
     if (code == EVENT_TRACE_CONTROL_STOP) {
         if (session->file[0]) write_file(session);
         session->name[0] = 0;
+        if (option("disk-fills")) status = ERROR_WMI_INSTANCE_NOT_FOUND; /* An error in writing has stopped it. */
     }
-    return unlock(ERROR_SUCCESS);
+    return unlock(status);
 }
 
 EXPORT ULONG WINAPI QueryAllTracesW(EVENT_TRACE_PROPERTIES **blocks, ULONG room, ULONG *found) {
+    if (!room || room > MOST_LOGGERS || blocks[0]->Wnode.Flags) return ERROR_INVALID_PARAMETER;
     *found = 0;
     lock();
     for (Session *session = machine->sessions; session < machine->sessions + SESSIONS; session++)
@@ -182,12 +213,14 @@ EXPORT ULONG WINAPI TraceQueryInformation(TRACEHANDLE handle, TRACE_INFO_CLASS c
     switch ((int)class) {
     case TraceProfileSourceListInfo: *needed = list_sources((char *)answer); break;
     case TraceSystemTraceEnableFlagsInfo: memcpy(answer, session_of(handle)->groups, *needed = 32); break;
+    case MAX_LOGGERS_QUERY: answer[0] = MOST_LOGGERS, *needed = 4; break;
     case MAX_COUNTER_QUERY: answer[0] = 16, *needed = 4; break; /* It overstates on real machines too. */
     case TraceSampledProfileIntervalInfo:
         if (length < 8 || !source_of(answer[0] = *(ULONG *)data)) return unlock(ERROR_INVALID_PARAMETER);
         answer[1] = source_of(answer[0])->interval, *needed = 8;
         break;
     case COUNTER_OWNERS:
+        if (length < 8 + 12 * 16) return unlock(ERROR_BAD_LENGTH); /* Room for as many as Windows claims. */
         answer[1] = COUNTERS, *needed = 8 + 12 * COUNTERS;
         for (int i = 0; i < COUNTERS; i++) answer[2 + 3 * i] = option("all-held");
         break;
@@ -207,6 +240,7 @@ static ULONG write_classic(Session *session, const EVENT_TRACE_HEADER *event, UL
     if (event->Size < sizeof *event || event->Size > sizeof *event + 64) return ERROR_INVALID_PARAMETER;
     if (!(event->Flags & WNODE_FLAG_TRACED_GUID)) return ERROR_INVALID_FLAG_NUMBER;
     if (option("buffers-full")) return session->events_lost++, ERROR_NOT_ENOUGH_MEMORY;
+    if (option("backlog-full")) return session->events_lost++, ERROR_LOG_FILE_FULL;
     if (option("drop-markers")) return session->buffers_lost++, ERROR_SUCCESS; /* Its buffer is lost later. */
     Record *record = append(session, CLASSIC, cpu, event + 1, event->Size - sizeof *event);
     record->provider = event->Guid;
@@ -217,11 +251,13 @@ static ULONG write_classic(Session *session, const EVENT_TRACE_HEADER *event, UL
 }
 
 EXPORT ULONG WINAPI TraceEvent(TRACEHANDLE handle, EVENT_TRACE_HEADER *event) {
+    const uint64_t tick = __rdtsc();
+    if (!handle || !event) return ERROR_INVALID_PARAMETER;
     const UCHAR kind = ((UCHAR *)(event + 1))[4], begin = 1, end = 2;
     lock();
     stop_stepping();
     machine->markers += kind == begin || kind == end;
-    enter_call();
+    enter_call(tick);
     ULONG status = write_classic(session_of(handle), event, schedule());
     exit_call();
     if (kind == begin && option("step")) start_stepping((void **)__builtin_dwarf_cfa() - 1);

@@ -87,6 +87,12 @@ static BOOL WINAPI is_elevated(HANDLE token, TOKEN_INFORMATION_CLASS class, DWOR
     return TRUE;
 }
 
+BOOLEAN WINAPI is_in_loader(void) {
+    enum { PEB_IN_TEB = 0x60, LOADER_LOCK_IN_PEB = 0x110 };
+    const CRITICAL_SECTION *loader = *(CRITICAL_SECTION **)(__readgsqword(PEB_IN_TEB) + LOADER_LOCK_IN_PEB);
+    return (uintptr_t)loader->OwningThread == GetCurrentThreadId();
+}
+
 static void *WINAPI find_export(HMODULE module, const char *name);
 
 static void *replacement(const char *name) {
@@ -97,7 +103,8 @@ static void *replacement(const char *name) {
         {"GetTokenInformation", is_elevated}, {"QueryThreadCycleTime", query_cycle_time},
         {"PdhAddEnglishCounterW", add_counter}, {"PdhGetRawCounterArrayW", raw_counters},
         {"PdhCalculateCounterFromRawValue", calculate}, {"SetWaitableTimer", set_timer},
-        {"QueryInformationJobObject", query_job},
+        {"QueryInformationJobObject", query_job}, {"RtlIsThreadWithinLoaderCallout", is_in_loader},
+        {"PdhCollectQueryData", collect},
     };
     for (size_t i = 0; !IS_INTRESOURCE(name) && i < ARRAYSIZE(hooks); i++)
         if (!strcmp(name, hooks[i].name)) return hooks[i].function;
@@ -159,20 +166,9 @@ void stop_stepping(void) {
     stepping->steps = stepping->is_on = 0;
 }
 
-static IMAGE_OPTIONAL_HEADER *program_header(void) {
-    return &((IMAGE_NT_HEADERS *)(program + ((IMAGE_DOS_HEADER *)program)->e_lfanew))->OptionalHeader;
-}
-
-/* Windows calls a program's TLS callbacks when its process ends. Wine 8 does not. */
-void detach_program(void) {
-    DWORD tls = program_header()->DataDirectory[IMAGE_DIRECTORY_ENTRY_TLS].VirtualAddress;
-    PIMAGE_TLS_CALLBACK *callback = tls ? (void *)((IMAGE_TLS_DIRECTORY *)(program + tls))->AddressOfCallBacks : NULL;
-    for (; callback && *callback; callback++) (*callback)(program, DLL_PROCESS_DETACH, NULL);
-}
-
 void install_hooks(void) {
     program = (char *)GetModuleHandleW(NULL);
-    IMAGE_OPTIONAL_HEADER *pe = program_header();
+    IMAGE_OPTIONAL_HEADER *pe = &((IMAGE_NT_HEADERS *)(program + ((IMAGE_DOS_HEADER *)program)->e_lfanew))->OptionalHeader;
     program_end = program + pe->SizeOfImage;
     stepping_slot = TlsAlloc();
     AddVectoredExceptionHandler(TRUE, on_exception);

@@ -11,6 +11,7 @@ enum { OTHER_PID = 3, OTHER_TID = 0x40000001, START_UP_WORK = 1000000, CALL_WORK
 Machine *machine;
 static HANDLE mutex;
 static FILETIME created;
+static uint64_t call_tick; /* While it is set, events happen when the thread called, not when it got the lock. */
 
 BOOL option(const char *name) {
     char all[256] = "";
@@ -67,8 +68,10 @@ Record *append(Session *session, enum Hook hook, ULONG cpu, const void *payload,
     QueryPerformanceCounter(&qpc);
     if (session->written - session->flushed >= RING / 4) flush(session); /* The buffers are full. */
     Record *record = &session->ring[session->written++ % RING];
+    uint64_t tick = call_tick ?: __rdtsc();
+    machine->last_tick = max(machine->last_tick + 1, tick);
     *record = (Record){
-        .time = session->clock == 3 ? __rdtsc() : (uint64_t)qpc.QuadPart, .batch = session->batch,
+        .time = session->clock == 3 ? machine->last_tick : (uint64_t)qpc.QuadPart, .batch = session->batch,
         .provider = provider_of(hook), .pid = -1, .tid = -1, .hook = hook, .cpu = cpu, .length = length,
         .opcode = hook & 0xFF, .version = hook == SWITCH && length == 28 ? 5 : 4,
     };
@@ -159,9 +162,11 @@ void work(uint64_t units, void *ip) {
     }
 }
 
-void enter_call(void) {
+void enter_call(uint64_t tick) {
     uint64_t routine = 0xFFFFF80000000000;
-    log_kernel(EVENT_TRACE_FLAG_SYSTEMCALL, ENTER, schedule(), &routine, sizeof routine);
+    call_tick = tick;
+    log_kernel(EVENT_TRACE_FLAG_SYSTEMCALL, ENTER, current_cpu() < CPUS ? current_cpu() : schedule(), &routine, sizeof routine);
+    call_tick = 0;
     work(CALL_WORK, NULL);
 }
 
@@ -253,7 +258,6 @@ static void open_machine(void) {
 BOOL WINAPI DllMain(HINSTANCE self, DWORD reason, void *reserved) {
     (void)self, (void)reserved;
     if (reason == DLL_PROCESS_ATTACH) open_machine(), install_hooks();
-    if (reason == DLL_PROCESS_DETACH) detach_program();
     lock();
     if (reason == DLL_PROCESS_ATTACH) start_process();
     else log_thread(reason == DLL_THREAD_ATTACH ? THREAD_START : THREAD_END);
@@ -270,8 +274,32 @@ EXPORT void FakeEtwWork(ULONG hundreds) {
         log_kernel(EVENT_TRACE_FLAG_SYSTEMCALL, ENTER, schedule(), &machine, 8);
         log_kernel(EVENT_TRACE_FLAG_SYSTEMCALL, EXIT, schedule(), &machine, 4);
     }
+    if (option("drop-events")) migrate(schedule());
     if (option("backwards")) machine->cpus[schedule()].offset -= 1ull << 34;
     work(100 * (uint64_t)(hundreds - hundreds / 2), __builtin_return_address(0));
+    unlock(0);
+}
+
+/* For tests and benchmarks: another program logs so many events on sixteen CPUs, a percentage of them switches. */
+EXPORT void FakeEtwNoise(ULONG events, ULONG switches) {
+    enum { BURST = 1000, FIRST_CPU = 100 };
+    for (ULONG done = 0; done < events; done += BURST) {
+        lock();
+        for (ULONG i = 0; i < min(BURST, events - done); i++) {
+            ULONG cpu = FIRST_CPU + random_below(16);
+            machine->cpus[cpu].work += 500;
+            if (random_below(100) < switches) switch_to(cpu, OTHER_PID, OTHER_TID + 4 * (CPUS + random_below(500)));
+            else log_kernel(EVENT_TRACE_FLAG_SYSTEMCALL, i % 2 ? EXIT : ENTER, cpu, &machine, 8);
+        }
+        unlock(0);
+        for (volatile Session *first = machine->sessions; first->name[0] && first->written - first->consumed > RING / 2;) Sleep(1);
+    }
+}
+
+/* For tests: the calling thread is switched so many times, unseen by any trace. */
+EXPORT void FakeEtwSwitch(ULONG times) {
+    lock();
+    *switch_count(GetCurrentThreadId()) += times;
     unlock(0);
 }
 
@@ -287,6 +315,7 @@ EXPORT ULONG FakeEtwCount(const char *what) {
         {"sessions", sessions}, {"tracing-calls", tracing_calls}, {"ever-tracing-calls", machine->syscalls},
         {"started", machine->started}, {"markers", machine->markers}, {"flushes", machine->flushes},
         {"sources", machine->source_count}, {"sampled", machine->sampled_count}, {"timer", source_of(0)->interval},
+        {"timed-events", machine->timed_events}, {"callback-time", machine->callback_time}, {"plain-time", machine->plain_time},
     };
     for (size_t i = 0; i < ARRAYSIZE(counts); i++)
         if (!strcmp(what, counts[i].name)) return unlock(counts[i].count);

@@ -14,7 +14,7 @@
 
 #define EXPORT __declspec(dllexport)
 
-enum { SESSIONS = 8, COUNTERS = 7, SOURCES = 48, CPUS = 320, RING = 1 << 15, NAME = 260 };
+enum { SESSIONS = 8, COUNTERS = 7, SOURCES = 48, CPUS = 320, RING = 1 << 15, NAME = 1025, MOST_LOGGERS = 32 };
 
 enum Hook {
     PROCESS_START = 0x0301, PROCESS_END = 0x0302, IMAGE_LOAD = 0x030A, THREAD_START = 0x0501, THREAD_END = 0x0502,
@@ -40,11 +40,11 @@ typedef struct {
     WCHAR name[NAME], file[NAME];
     GUID guid;
     FILETIME started;
-    BOOL omits_counters, reads_zero;
-    ULONG generation, clock, mode, groups[8], events_lost, buffers_lost;
+    BOOL omits_counters, reads_zero, has_had_consumer;
+    ULONG generation, clock, mode, groups[8], events_lost, buffers_lost, stop_requests;
     ULONG counter_count, counters[COUNTERS], carrier_count, stack_count;
     CLASSIC_EVENT_ID carriers[8], stacks[8];
-    uint64_t written, flushed, batch;
+    uint64_t written, flushed, consumed, batch;
     Record ring[RING];
 } Session;
 
@@ -56,6 +56,8 @@ typedef struct {
 typedef struct {
     ULONG source_count, sampled_count, sampled[COUNTERS], random;
     ULONG started, markers, flushes, syscalls; /* For tests to check. */
+    ULONG timed_events, callback_time, plain_time; /* For benchmarks, in 100 ns. */
+    uint64_t last_tick;
     Source sources[SOURCES];
     Cpu cpus[CPUS];
     struct { ULONG pid, tid, switches; } threads[256];
@@ -77,7 +79,7 @@ void log_intervals(Session *session);
 ULONG schedule(void);
 void migrate(ULONG cpu);
 void work(uint64_t units, void *ip);
-void enter_call(void);
+void enter_call(uint64_t tick);
 void exit_call(void);
 ULONG switches_of_this_thread(void);
 
@@ -86,12 +88,13 @@ void write_file(const Session *session);
 
 /* pdh.c */
 PDH_STATUS WINAPI add_counter(PDH_HQUERY query, const WCHAR *path, DWORD_PTR context, PDH_HCOUNTER *counter);
+PDH_STATUS WINAPI collect(PDH_HQUERY query);
 PDH_STATUS WINAPI raw_counters(PDH_HCOUNTER counter, DWORD *size, DWORD *count, PDH_RAW_COUNTER_ITEM_W *items);
 PDH_STATUS WINAPI calculate(PDH_HCOUNTER counter, DWORD format, PDH_RAW_COUNTER *later, PDH_RAW_COUNTER *earlier,
                             PDH_FMT_COUNTERVALUE *value);
 
 /* hooks.c */
 void install_hooks(void);
-void detach_program(void);
+BOOLEAN WINAPI is_in_loader(void);
 void stop_stepping(void);
 void start_stepping(void **return_address);

@@ -1,5 +1,5 @@
-/* Two of Windows' performance counters, which Wine lacks: every CPU runs at 125% of nominal, and the package uses
- * 36 J between collections. */
+/* Two of Windows' performance counters, which Wine lacks: every CPU runs at 125% of nominal in a NUMA node of its
+ * own, and the package uses 36 J between collections. */
 #include "machine.h"
 
 #include <pdhmsg.h>
@@ -17,11 +17,13 @@ PDH_STATUS WINAPI add_counter(PDH_HQUERY query, const WCHAR *path, DWORD_PTR con
     return *counter ? 0 : PDH_CSTATUS_NO_COUNTER;
 }
 
+PDH_STATUS WINAPI collect(PDH_HQUERY query) { return !query ? PDH_INVALID_HANDLE : option("no-data") ? PDH_NO_DATA : 0; }
+
 PDH_STATUS WINAPI raw_counters(PDH_HCOUNTER counter, DWORD *size, DWORD *count, PDH_RAW_COUNTER_ITEM_W *items) {
     static const WCHAR *meters[] = {L"_Total", L"RAPL_Package0_PKG", L"RAPL_Package0_PP0", L"RAPL_Package0_DRAM"};
     BOOL is_energy = counter == (PDH_HCOUNTER)ENERGY;
     DWORD room = *size;
-    *count = is_energy ? ARRAYSIZE(meters) : GetActiveProcessorCount(0);
+    *count = is_energy ? ARRAYSIZE(meters) : 2 * GetActiveProcessorCount(0);
     *size = *count * (sizeof *items + 2 * NAME_ROOM);
     if (room < *size) return PDH_MORE_DATA;
     LONGLONG collections = ++collections_of[is_energy];
@@ -29,7 +31,7 @@ PDH_STATUS WINAPI raw_counters(PDH_HCOUNTER counter, DWORD *size, DWORD *count, 
         WCHAR *name = (WCHAR *)(items + *count) + NAME_ROOM * i;
         LONGLONG energy = i == 3 ? 0 : 10000000000 * collections;
         if (is_energy) wcscpy(name, meters[i]);
-        else swprintf(name, NAME_ROOM, L"0,%lu", i);
+        else swprintf(name, NAME_ROOM, i % 2 ? L"%lu,0" : L"%lu,_Total", i / 2);
         items[i] = (PDH_RAW_COUNTER_ITEM_W){name, {.FirstValue = is_energy ? energy : 125 * collections, .SecondValue = collections}};
     }
     return 0;

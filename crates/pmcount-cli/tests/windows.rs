@@ -5,6 +5,8 @@
 #[path = "../../pmcount-etw/tests/live/fake.rs"]
 mod fake;
 
+use std::ffi::OsString;
+use std::os::windows::ffi::OsStringExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -49,6 +51,65 @@ fn stat_ends_as_its_command_did_and_counts_or_says_why_not() {
     let cycles = event(&result["counts"], "cycles");
     assert!(cycles["value"].as_u64() > Some(0) || cycles["reason"].as_str().unwrap().contains("; "), "{cycles}");
     assert_eq!(pmcount(Path::new("."), &["stat", "no-such-program"]).output().unwrap().status.code(), Some(127));
+}
+
+#[test]
+fn odd_arguments_reach_the_command_and_odd_names_stay_text() {
+    const NAME: &str = "odd_arguments_reach_the_command_and_odd_names_stay_text";
+    let odd = [r#"say "hi" \"#, r#"\\"& %PATH% ^|<"#, "", "tab\t\x1b[31m", "é日😀"].map(OsString::from);
+    let half_a_pair = OsString::from_wide(&[b'a'.into(), 0xD800]);
+    if is_child() {
+        assert!(std::env::args_os().collect::<Vec<_>>().ends_with(&odd));
+        return drop(pmcount::Region::begin(r#"<b> "é""#));
+    }
+    let folder = tempfile::Builder::new().prefix("a b 'é日' %x% &").tempdir().unwrap();
+    let program = folder.path().join("my & program.exe");
+    std::fs::copy(std::env::current_exe().unwrap(), &program).unwrap();
+    let mut stat = pmcount(folder.path(), &["stat", "--json", "-o", "r é;=%1.json", "--"]);
+    let output = stat.arg(program).args(child(NAME).get_args()).args(&odd).env("IS_CHILD", "1").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let result: Value = serde_json::from_slice(&std::fs::read(folder.path().join("r é;=%1.json")).unwrap()).unwrap();
+    assert_eq!(result["regions"][0]["name"], r#"<b> "é""#);
+
+    // The test harness takes only Unicode, and `cmd` anything.
+    let (result, output) = json("stat", |command| command.args(EXIT_3).arg(&half_a_pair));
+    assert!(output.status.code() == Some(3) && result.to_string().contains("a\u{FFFD}"), "{result}");
+    let missing = pmcount(folder.path(), &["stat"]).arg(&half_a_pair).output().unwrap();
+    assert!(matches!(missing.status.code(), Some(126 | 127)) && str::from_utf8(&missing.stderr).is_ok(), "{missing:?}");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_output_quietly() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let list = pmcount(Path::new("."), &["list"]).stdout(writer).output().unwrap();
+    assert!(list.status.success() && list.stderr.is_empty(), "{list:?}");
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn a_full_disk_is_named_and_costs_no_earlier_file() {
+    let (machine, folder) = (machine(), tempfile::tempdir().unwrap());
+    let run = |arguments: &[&str]| {
+        let output = pmcount(folder.path(), arguments).output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let record = [&["record", "-o", "a é.etl"][..], &EXIT_3].concat();
+    std::fs::write(folder.path().join("a é.etl"), "earlier").unwrap();
+    machine.set("disk-full");
+    for arguments in [&record[..], &["doctor", "--save-trace", "a é.etl"]] {
+        let (code, text) = run(arguments);
+        assert!(code != Some(3) && text.contains("200 MB free"), "{text}");
+        assert_eq!(std::fs::read(folder.path().join("a é.etl")).unwrap(), b"earlier");
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+    }
+    machine.set("disk-fills");
+    let (code, text) = run(&record);
+    assert!(code == Some(3) && text.contains("ends early"), "{text}");
+    assert_eq!(std::fs::read(folder.path().join("a é.etl.old")).unwrap(), b"earlier");
+    // Wine shows Linux's devices.
+    let (code, text) = run(&["list", "-o", r"Z:\dev\full"]);
+    assert!(code != Some(0) && text.contains("os error 112"), "{text}");
 }
 
 #[test]
@@ -115,9 +176,13 @@ fn stat_without_elevation_gives_cpu_time_and_switches_and_the_cure() {
 #[test]
 #[ignore = "needs rigs/windows --fake-etw"]
 fn stat_reads_the_energy_meter_on_request() {
-    let _machine = machine();
-    let (result, _) = json("stat", |command| command.args(["-M", "package-power"]).args(EXIT_3));
-    assert!(event(&result["counts"], "energy-package")["value"].as_f64() >= Some(36.0), "{result}");
+    let machine = machine();
+    for (fault, least) in [("", Some(36.0)), ("no-data", None)] {
+        machine.set(fault);
+        let (result, _) = json("stat", |command| command.args(["-M", "package-power"]).args(EXIT_3));
+        let joules = event(&result["counts"], "energy-package")["value"].as_f64();
+        assert!(joules >= least && joules.is_some() == least.is_some(), "{result}");
+    }
 }
 
 #[test]
@@ -208,5 +273,7 @@ fn monitor_takes_frequency_from_the_trace_or_else_from_windows() {
         let found = counts.as_array().unwrap().iter().find(|count| count["event"] == "ipc");
         assert_eq!(found.and_then(|count| count["value"].as_f64()), ipc, "{line}");
         assert!(line.to_string().contains("package-power"), "{line}");
+        let has_frequency = |cpu: &Value| event(&cpu["counts"], "frequency")["value"].is_number();
+        assert!(fault.is_empty() || line["cpus"].as_array().unwrap().iter().all(has_frequency), "{line}");
     }
 }

@@ -1,44 +1,25 @@
 //! How many events a second one core decodes and attributes, beside a plain pass over the same bytes.
 
+#[allow(dead_code, reason = "the benchmark only encodes")]
 #[path = "../tests/model/file.rs"]
 mod file;
+mod heap;
 #[allow(dead_code, reason = "the true counts are for the tests")]
 #[path = "../tests/model/machine.rs"]
 mod machine;
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeMap;
 use std::hint::black_box;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use heap::ALLOCATIONS;
 use machine::{Logged, Machine, ROOT, WRITER};
 use pmcount_etw::attribution::{Process, Spans, Totals};
 use pmcount_etw::{Event, Marker, etl};
 
 const EVENTS: usize = 1_000_000;
 const BETWEEN_CHECKPOINTS: usize = 100_000;
-
-static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
-
-struct Counting;
-
-// SAFETY: it only passes the calls on.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 /// The buffers of each flush, one CPU after another, as a live trace delivers them.
 fn buffers(log: &[Logged]) -> Vec<(u16, Vec<u8>)> {
@@ -66,7 +47,7 @@ fn decode(buffers: &[(u16, Vec<u8>)], mut visit: impl FnMut(&Event)) {
 }
 
 /// The seconds of the fastest run, and the allocations of one.
-fn best(mut work: impl FnMut()) -> (f64, u64) {
+fn best(mut work: impl FnMut()) -> (f64, usize) {
     let once = |_| {
         let (allocations, start) = (ALLOCATIONS.load(Relaxed), Instant::now());
         work();

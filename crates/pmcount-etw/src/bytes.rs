@@ -2,11 +2,24 @@
 
 use std::fmt;
 
-/// The part of a payload that has not been read yet.
-#[derive(Clone, Copy)]
-pub(crate) struct Fields<'a>(pub &'a [u8]);
+/// The part of a record that has not been read yet. Reading past its end gives `None`.
+///
+/// ```
+/// use pmcount_etw::Fields;
+///
+/// let mut fields = Fields::at(b"skip\x01\x02\0\x03\0\0\0\xFF\xFF\xFF\xFFname\0o\0k\0\0\0end", 4);
+/// assert_eq!((fields.u8(), fields.u16(), fields.u32(), fields.i32()), (Some(1), Some(2), Some(3), Some(-1)));
+/// assert_eq!(fields.c_string(), b"name");
+/// assert_eq!(fields.utf16().to_string(), "ok");
+/// assert_eq!(fields.u64(), None);
+/// assert_eq!((fields.array(), fields.take(2)), (Some(*b"e"), Some(&b"nd"[..])));
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Fields<'a>(pub &'a [u8]);
 
+#[allow(missing_docs, reason = "most are named after what they read")]
 impl<'a> Fields<'a> {
+    /// What follows `offset`, which is nothing if that lies past the end.
     #[inline]
     pub fn at(bytes: &'a [u8], offset: usize) -> Self {
         Self(bytes.get(offset..).unwrap_or_default())
@@ -40,11 +53,16 @@ impl<'a> Fields<'a> {
     }
 
     #[inline]
+    pub fn i32(&mut self) -> Option<i32> {
+        self.array().map(i32::from_le_bytes)
+    }
+
+    #[inline]
     pub fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_le_bytes)
     }
 
-    pub fn pointer(&mut self, size: u8) -> Option<u64> {
+    pub(crate) fn pointer(&mut self, size: u8) -> Option<u64> {
         if size == 4 { self.u32().map(u64::from) } else { self.u64() }
     }
 
@@ -65,7 +83,12 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Text inside an event. `to_string` decodes it.
+/// Text inside an event. `to_string` decodes it, with U+FFFD for half a surrogate pair.
+///
+/// ```
+/// let text = pmcount_etw::Fields(b"\xE9\0\x00\xD8").utf16();
+/// assert_eq!(text.to_string(), "é\u{FFFD}");
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Utf16<'a>(&'a [[u8; 2]]);
 

@@ -15,9 +15,11 @@ pub struct Earliest {
 
 impl Earliest {
     pub fn restart(&mut self, times: impl ExactSizeIterator<Item = u64>) {
+        let half = times.len().next_power_of_two();
         self.nodes.clear();
-        self.nodes.resize(2 * times.len().next_power_of_two(), (NEVER, 0));
-        times.enumerate().for_each(|(stream, time)| self.set(stream, time));
+        self.nodes.resize(2 * half, (NEVER, 0));
+        times.enumerate().for_each(|(stream, time)| self.nodes[half + stream] = (time, stream));
+        (1..half).rev().for_each(|node| self.nodes[node] = self.nodes[2 * node].min(self.nodes[2 * node + 1]));
     }
 
     #[inline]

@@ -1,6 +1,16 @@
 //! One event, in the same form whether it came from a file or a live trace.
 
 /// The kind of an event: its group in the high byte and its opcode in the low one.
+///
+/// ```
+/// use pmcount_etw::Hook;
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let mut switches = 0;
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| switches += u32::from(event.hook == Hook::SWITCH))?;
+/// assert_eq!(switches, 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Hook(pub u16);
 
@@ -79,6 +89,14 @@ impl Hook {
 }
 
 /// An event that borrows from its buffer.
+///
+/// ```
+/// use pmcount_etw::{Event, Hook, Record};
+///
+/// let (hook, counters, payload) = (Hook::SWITCH, &[5000u64.to_le_bytes()], &[8, 0, 0, 0, 12, 0, 0, 0]);
+/// let event = Event { hook, version: 4, pointer_size: 8, cpu: 0, thread: u32::MAX, time: 1, counters, payload };
+/// assert_eq!(event.decode(), Some(Record::Switch { new: 8, old: 12 }));
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
     /// Its kind.

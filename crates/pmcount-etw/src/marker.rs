@@ -3,7 +3,17 @@
 use crate::attribution::Process;
 use crate::bytes::Fields;
 
+/// The bytes of a marker, and of a stamp.
+const PART: usize = 24;
+
 /// One of our own events. Any process can write one, so it holds plain numbers and never a pointer.
+///
+/// ```
+/// use pmcount_etw::Marker;
+///
+/// let payload = Marker::Begin { span: 1 }.encode(77);
+/// assert_eq!(Marker::decode(&payload), Some((Marker::Begin { span: 1 }, 77)));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the variants describe their fields")]
 pub enum Marker {
@@ -25,7 +35,8 @@ pub enum Marker {
 
 impl Marker {
     /// The payload. `writer` tells apart the programs that share a trace.
-    pub fn encode(self, writer: u32) -> [u8; 24] {
+    #[inline]
+    pub fn encode(self, writer: u32) -> [u8; PART] {
         let (kind, first, second) = match self {
             Self::Begin { span } => (1, span, 0),
             Self::End { span, tag } => (2, span, tag),
@@ -37,9 +48,7 @@ impl Marker {
             Self::Follow(Process::Itself(pid)) => (8, pid.into(), 0),
             Self::Follow(Process::ChildrenOf(pid)) => (9, pid.into(), 0),
         };
-        let mut payload = [0; 24];
-        payload.copy_from_slice([u64::from(writer) | kind << 32, first, second].map(u64::to_le_bytes).as_flattened());
-        payload
+        bytes_of([u64::from(writer) | kind << 32, first, second])
     }
 
     /// The marker and its writer.
@@ -61,4 +70,58 @@ impl Marker {
         };
         Some((marker, writer))
     }
+}
+
+/// What a thread knows of itself as it writes a span's marker, whose payload it follows. Windows says that events were
+/// lost, but not whose. Stamps show which spans miss none.
+///
+/// ```
+/// use pmcount_etw::{Marker, Stamp};
+///
+/// let stamp = Stamp { serial: 2, switches: 17, called: 9000, returned: 4000 };
+/// let payload = [Marker::Cancel { span: 1 }.encode(77), stamp.encode()].concat();
+/// assert_eq!(Stamp::decode(&payload), Some(stamp));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    /// One more than in the thread's previous stamp.
+    pub serial: u32,
+    /// How often the thread has left a CPU, read after `called`.
+    pub switches: u32,
+    /// The trace's clock before this marker's system call.
+    pub called: u64,
+    /// The trace's clock after that of the thread's previous marker.
+    pub returned: u64,
+}
+
+impl Stamp {
+    /// Its part of the payload.
+    #[inline]
+    pub fn encode(self) -> [u8; PART] {
+        bytes_of(self.to_words())
+    }
+
+    /// The stamp in a marker's whole payload, if that has one.
+    #[inline]
+    pub fn decode(payload: &[u8]) -> Option<Self> {
+        let mut fields = Fields::at(payload, PART);
+        Some(Self::from_words([fields.u64()?, fields.u64()?, fields.u64()?]))
+    }
+
+    #[inline]
+    pub(crate) fn to_words(self) -> [u64; 3] {
+        [u64::from(self.serial) | u64::from(self.switches) << 32, self.called, self.returned]
+    }
+
+    #[inline]
+    pub(crate) fn from_words([counts, called, returned]: [u64; 3]) -> Self {
+        Self { serial: counts as u32, switches: (counts >> 32) as u32, called, returned }
+    }
+}
+
+#[inline]
+fn bytes_of(words: [u64; 3]) -> [u8; PART] {
+    let mut bytes = [0; PART];
+    bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+    bytes
 }

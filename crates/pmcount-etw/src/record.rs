@@ -5,6 +5,20 @@ use crate::event::guid_from_bytes;
 use crate::{Event, Hook, Utf16};
 
 /// The decoded payload of an [`Event`].
+///
+/// ```
+/// use pmcount_etw::Record;
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let mut found = Vec::new();
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| {
+///     if let Some(Record::Process { pid, command_line, .. }) = event.decode() {
+///         found.push((pid, command_line.to_string()));
+///     }
+/// })?;
+/// assert_eq!(found, [(100, "app.exe input".into())]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "fields are documented where the name does not say it all")]
 pub enum Record<'a> {
@@ -35,6 +49,20 @@ pub enum Record<'a> {
 }
 
 /// What happened to a process, thread or image.
+///
+/// ```
+/// use pmcount_etw::{Record, record::Life};
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let mut found = Vec::new();
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| {
+///     if let Some(Record::Thread { life: Life::Start, tid, .. }) = event.decode() {
+///         found.push(tid);
+///     }
+/// })?;
+/// assert_eq!(found, [8]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
     /// It came to be.
@@ -46,6 +74,20 @@ pub enum Life {
 }
 
 /// A mapped PE file.
+///
+/// ```
+/// use pmcount_etw::Record;
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let mut found = Vec::new();
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| {
+///     if let Some(Record::Image { image, .. }) = event.decode() {
+///         found.push((image.base, image.path.to_string()));
+///     }
+/// })?;
+/// assert_eq!(found, [(0x40_0000, r"\??\C:\app.exe".into())]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Image<'a> {
     /// The process that has it mapped.
@@ -63,6 +105,20 @@ pub struct Image<'a> {
 }
 
 /// Code addresses, innermost first.
+///
+/// ```
+/// use pmcount_etw::Record;
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let mut found = Vec::new();
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| {
+///     if let Some(Record::Stack { frames, .. }) = event.decode() {
+///         found.extend(frames);
+///     }
+/// })?;
+/// assert_eq!(found, [0x40_1010, 0x40_1234]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frames<'a> {
     bytes: &'a [u8],

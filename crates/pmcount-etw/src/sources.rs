@@ -1,8 +1,11 @@
 //! What a machine can count. Windows calls these profile sources, and their numbers vary, so they go by name.
 
-use crate::bytes::Fields;
-
 /// Each generic event with the sources that count it, best first. The fixed counters leave programmable ones free.
+///
+/// ```
+/// let counts_it = |(_, sources): &&(_, &[&str])| sources.contains(&"TotalIssues");
+/// assert_eq!(pmcount_etw::sources::GENERIC.iter().find(counts_it).unwrap().0, "instructions");
+/// ```
 pub const GENERIC: [(&str, &[&str]); 11] = [
     ("cycles", &["UnhaltedCoreCyclesFixed", "TotalCycles", "UnhaltedCoreCycles"]),
     ("instructions", &["InstructionsRetiredFixed", "InstructionRetired", "FRRetiredx86Instructions", "TotalIssues"]),
@@ -18,6 +21,13 @@ pub const GENERIC: [(&str, &[&str]); 11] = [
 ];
 
 /// A source that the machine lists.
+///
+/// ```
+/// use pmcount_etw::sources::Source;
+///
+/// let source = Source { id: 36, name: "TimerFixed".into(), min_interval: 1221, max_interval: 1_000_000 };
+/// assert!(source.is_timer());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     /// Its number on this machine.
@@ -32,7 +42,9 @@ pub struct Source {
 
 impl Source {
     /// Reads the chain of `PROFILE_SOURCE_INFO` that Windows answers with.
-    pub fn parse_list(mut list: &[u8]) -> Vec<Self> {
+    #[cfg(any(windows, test))]
+    pub(crate) fn parse_list(mut list: &[u8]) -> Vec<Self> {
+        use crate::Fields;
         let next = || {
             let mut fields = Fields(list);
             let (step, id, min_interval, max_interval) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
@@ -50,6 +62,14 @@ impl Source {
 }
 
 /// Something to count.
+///
+/// ```
+/// use pmcount_etw::sources::{Counter, Source};
+///
+/// let listed = [Source { id: 19, name: "TotalCycles".into(), min_interval: 4096, max_interval: 1 << 30 }];
+/// assert_eq!(Counter::from_name("cycles").candidates(&listed)[0].id, 19);
+/// assert_eq!(Counter::Raw(0x1C2).name(), "pmcount-r1c2");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Counter {
     /// A generic event of [`GENERIC`] or the name of a source, in any letter case.
@@ -84,29 +104,6 @@ impl Counter {
 
 const RAW_PREFIX: &str = "pmcount-r";
 
-/// Whose event codes a CPU takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum Vendor {
-    Intel,
-    Amd,
-    Arm,
-}
-
-/// The version and the event bytes with which Windows registers `config`. `None` if it has no room for some bit.
-pub fn raw_event(vendor: Vendor, config: u64) -> Option<(u8, [u8; 8])> {
-    let [event, umask, _, cmask, high_event, ..] = config.to_le_bytes();
-    let bit = |index: u32| u8::from(config >> index & 1 == 1);
-    let (allowed, version, bytes): (u64, _, _) = match vendor {
-        // Invert, any-thread and edge.
-        Vendor::Intel => (0xFFA4_FFFF, 2, [event, umask, cmask, bit(23), bit(21), bit(18), 0, 0]),
-        Vendor::Amd if high_event == 0 => (0xFFFF, 2, [event, umask, 0, 0, 0, 0, 0, 0]),
-        Vendor::Amd => (0xF_0000_FFFF, 3, [event, high_event, umask, 0, 0, 0, 0, 0]),
-        Vendor::Arm => (0xFFFF, 2, config.to_le_bytes()),
-    };
-    (config & !allowed == 0).then_some((version, bytes))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -124,9 +121,15 @@ mod tests {
     }
 
     #[test]
-    fn raw_codes_keep_every_bit_or_are_refused() {
-        assert_eq!(raw_event(Vendor::Intel, 0x0184_010E), Some((2, [0x0E, 1, 1, 1, 0, 1, 0, 0])));
-        assert_eq!(raw_event(Vendor::Amd, 0x1_0000_078E), Some((3, [0x8E, 1, 7, 0, 0, 0, 0, 0])));
-        assert_eq!(raw_event(Vendor::Amd, 0x0100_00C0), None);
+    fn any_list_is_read_to_its_end() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let entries = |_| {
+            let list: Vec<u8> =
+                (0..random.usize(..200)).map(|_| random.u8(..64) * u8::from(random.u8(..6) == 0)).collect();
+            let entries = Source::parse_list(&list).len();
+            assert_eq!(entries > 0, list.len() >= 24);
+            entries
+        };
+        assert!((0..5000).map(entries).max() > Some(2));
     }
 }

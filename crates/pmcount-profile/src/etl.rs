@@ -34,7 +34,7 @@ pub(crate) fn read(bytes: &[u8], collector: &mut Collector) -> Result<()> {
         Entry::Record(record) => reader.record(record),
     });
     match outcome {
-        Err(error @ etl::Error::Compression(_)) => return Err(Error::Etl(error)),
+        Err(error @ etl::Error::OutOfMemory) => return Err(Error::Etl(error)),
         Err(error) if collector.events.is_empty() => return Err(Error::Etl(error)),
         Err(error) => collector.truncate(&error.to_string()),
         Ok(()) if collector.events.is_empty() => {

@@ -179,7 +179,6 @@ fn late_counts_reach_the_log_and_follow_a_late_name_and_sampling() {
 }
 
 #[test]
-#[ignore = "needs rigs/windows --fake-etw, since Wine skips a program's last callbacks"]
 fn the_report_is_written_after_process_exit_too() {
     if is_child() {
         pmcount::Region::begin("before exit").end();

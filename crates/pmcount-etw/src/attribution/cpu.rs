@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::reading::{Meter, Reading, TIME};
-use crate::Event;
+use crate::{Event, Stamp};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -28,13 +28,19 @@ pub struct Step {
     pub thread: u32,
     /// The counts since the previous step cannot be trusted.
     pub is_broken: bool,
-    /// Markers carry no counters, and have their span, tag and writer in the first lanes.
+    /// Markers carry no counters, and have their span, tag, writer and stamp in the first lanes.
     pub reading: Reading,
 }
 
 impl Step {
     pub fn time(&self) -> u64 {
         self.reading[TIME]
+    }
+
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        let [_, _, _, stamp @ .., _, _] = self.reading;
+        Stamp::from_words(stamp)
     }
 }
 
@@ -70,7 +76,8 @@ impl Cpu {
     #[inline]
     pub fn marker(&mut self, action: Action, [span, tag, writer]: [u64; 3], event: &Event) {
         self.end_run();
-        let reading = [span, tag, writer, 0, 0, 0, 0, event.time];
+        let [counts, called, returned] = Stamp::decode(event.payload).unwrap_or_default().to_words();
+        let reading = [span, tag, writer, counts, called, returned, 0, event.time];
         self.steps.push_back(Step { action, thread: event.thread, is_broken: false, reading });
     }
 

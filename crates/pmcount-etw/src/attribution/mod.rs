@@ -5,12 +5,14 @@
 //! nothing earlier is still to come.
 
 mod cpu;
+mod open;
 mod progress;
 mod reading;
 mod spans;
 mod thread;
 mod totals;
 mod tree;
+mod witness;
 
 pub use progress::Checkpoint;
 pub use spans::{SpanEnd, Spans};

@@ -5,6 +5,16 @@ use std::ops::RangeInclusive;
 use crate::{Event, Hook, Marker, Record};
 
 /// Everything before `until` has been delivered and accounted for.
+///
+/// ```
+/// use pmcount_etw::attribution::{Checkpoint, Spans};
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let (mut spans, mut reached) = (Spans::new(1, None), Vec::new());
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| reached.extend(spans.push(event, drop)))?;
+/// assert_eq!(reached, [Checkpoint { serial: 1, until: 60 }]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     /// The number in its markers.
@@ -22,10 +32,10 @@ pub struct Progress {
     reported_losses: u64,
     /// Something is missing, and the next checkpoint will bound when.
     is_losing: bool,
-    /// The times of the losses that may lie in the unsettled part. Those of one flush are too close to keep apart.
-    recent_loss: Option<RangeInclusive<u64>>,
-    /// The end of the last loss that began in the settled part.
-    last_loss: Option<u64>,
+    /// When events were dropped, whichever they were.
+    dropped: Times,
+    /// When counters were changed, or events came too late.
+    disturbed: Times,
     /// Rises with every loss.
     pub losses: u64,
 }
@@ -35,7 +45,7 @@ impl Progress {
     #[inline]
     pub fn check_arrival(&mut self, event: &Event) {
         if event.time < self.settled {
-            self.lose(event.time..=self.settled);
+            self.disturb(event.time..=self.settled);
         }
     }
 
@@ -45,7 +55,7 @@ impl Progress {
             Hook::LOST_EVENTS | Hook::LOST_BUFFERS | Hook::LOST_FILE | Hook::SWITCH_BATCH => self.lose_unsettled(),
             Hook::COUNTER_CORRUPTION => match event.decode() {
                 Some(Record::CounterCorruption { last_good, .. }) => {
-                    self.lose(last_good..=event.time.max(self.settled))
+                    self.disturb(last_good..=event.time.max(self.settled))
                 }
                 _ => self.lose_unsettled(),
             },
@@ -57,10 +67,9 @@ impl Progress {
         self.is_losing = true;
     }
 
-    fn lose(&mut self, times: RangeInclusive<u64>) {
+    fn disturb(&mut self, times: RangeInclusive<u64>) {
         self.losses += 1;
-        let earlier = self.recent_loss.take().unwrap_or(times.clone());
-        self.recent_loss = Some(*earlier.start().min(times.start())..=*earlier.end().max(times.end()));
+        self.disturbed.add(times);
     }
 
     /// The checkpoint that `marker` completes. The caller accounts for all before it and then calls [`Self::settle`].
@@ -81,21 +90,48 @@ impl Progress {
     /// What has been reported missing went missing before `time`.
     pub fn bound_losses(&mut self, time: u64) {
         if std::mem::take(&mut self.is_losing) {
-            self.lose(self.settled..=time);
+            self.losses += 1;
+            self.dropped.add(self.settled..=time);
         }
     }
 
     pub fn settle(&mut self, until: u64) {
         self.settled = until;
-        if let Some(loss) = self.recent_loss.take_if(|loss| *loss.start() <= until) {
-            self.last_loss = self.last_loss.max(Some(*loss.end()));
+        self.dropped.settle(until);
+        self.disturbed.settle(until);
+    }
+
+    /// Whether a loss may have touched a span that ends in the unsettled part.
+    #[inline]
+    pub fn is_lost(&self, span: RangeInclusive<u64>, is_vouched: bool) -> bool {
+        self.disturbed.overlap(&span) || self.dropped.overlap(&span) && !is_vouched
+    }
+}
+
+/// Stretches of time, as far as they matter to spans that have yet to end.
+#[derive(Default)]
+struct Times {
+    /// Around those that may lie in the unsettled part. Those of one flush are too close to keep apart.
+    recent: Option<RangeInclusive<u64>>,
+    /// The end of the last that began in the settled part.
+    last_end: Option<u64>,
+}
+
+impl Times {
+    fn add(&mut self, times: RangeInclusive<u64>) {
+        let earlier = self.recent.take().unwrap_or(times.clone());
+        self.recent = Some(*earlier.start().min(times.start())..=*earlier.end().max(times.end()));
+    }
+
+    fn settle(&mut self, until: u64) {
+        if let Some(times) = self.recent.take_if(|times| *times.start() <= until) {
+            self.last_end = self.last_end.max(Some(*times.end()));
         }
     }
 
-    /// Whether a loss overlaps a span that ends in the unsettled part.
     #[inline]
-    pub fn is_lost(&self, begin: u64, end: u64) -> bool {
-        self.last_loss >= Some(begin)
-            || self.recent_loss.as_ref().is_some_and(|loss| *loss.start() <= end && *loss.end() >= begin)
+    fn overlap(&self, span: &RangeInclusive<u64>) -> bool {
+        self.last_end >= Some(*span.start())
+            || self.recent.as_ref().is_some_and(|times| times.start() <= span.end() && times.end() >= span.start())
     }
 }

@@ -1,5 +1,8 @@
 //! Counts of marked spans: hands each CPU's steps to the thread that ran, in that thread's order.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use super::cpu::{Action, Cpu, NOBODY, Step};
 use super::progress::{Checkpoint, Progress};
 use super::reading::{Reading, TIME};
@@ -12,6 +15,14 @@ use crate::{Event, Hook, Marker, Record};
 const MAX_STEPS: usize = 1 << 21;
 
 /// A span has ended.
+///
+/// ```
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let mut ends = Vec::new();
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_span(|end| ends.push((end.thread, end.span, end.counts.is_some())))?;
+/// assert_eq!(ends, [(8, 1, true)]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpanEnd {
     /// Whose markers it had.
@@ -22,11 +33,22 @@ pub struct SpanEnd {
     pub span: u64,
     /// The tag in its [`Marker::End`].
     pub tag: u64,
-    /// `None` if events were lost or counters disturbed meanwhile.
+    /// `None` if events that it needs were lost, or counters were disturbed meanwhile.
     pub counts: Option<SpanCounts>,
 }
 
 /// Turns a trace with switches, system calls and markers into the counts of spans.
+///
+/// ```
+/// use pmcount_etw::attribution::Spans;
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let (mut spans, mut ends) = (Spans::new(1, Some(77)).with_guests(false), Vec::new());
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| _ = spans.push(event, |end| ends.push(end)))?;
+/// spans.finish(|end| ends.push(end));
+/// assert_eq!(ends[0].counts.unwrap().counters[0], 5000);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Spans {
     writer: Option<u32>,
     has_guests: bool,
@@ -35,7 +57,7 @@ pub struct Spans {
     /// Those that have begun a span. All others are passed over.
     threads: ById<Thread>,
     /// The times and ids of threads that ended.
-    ended: Vec<(u64, u32)>,
+    ended: BinaryHeap<Reverse<(u64, u32)>>,
     progress: Progress,
     order: Earliest,
 }
@@ -118,7 +140,7 @@ impl Spans {
             }
             Hook::THREAD_END => {
                 if let Some(Record::Thread { tid, .. }) = event.decode() {
-                    self.ended.push((event.time, tid));
+                    self.ended.push(Reverse((event.time, tid)));
                 }
                 return None;
             }
@@ -151,7 +173,8 @@ impl Spans {
             let (cpu, slice) = &self.cpus[index];
             self.order.set(index, slice.turn(cpu, until));
         }
-        for (time, tid) in self.ended.extract_if(.., |(time, _)| *time < until) {
+        while let Some(&Reverse((time, tid))) = self.ended.peek().filter(|Reverse((time, _))| *time < until) {
+            self.ended.pop();
             if self.threads.get_mut(&tid).is_some_and(|thread| !thread.outlives(time)) {
                 self.threads.remove(&tid);
             }
@@ -187,8 +210,10 @@ impl Spans {
                     thread.fault();
                 }
             }
+            // It is newly followed.
+            (Some(thread), false) if thread.time == 0 && thread.cpu.is_none() => thread.cpu = Some(index),
             (Some(thread), false) if thread.cpu != Some(index) => {
-                // It is newly followed, or has turned up on another CPU without leaving this one.
+                // It has turned up on another CPU without leaving this one.
                 slice.owner = NOBODY;
                 return true;
             }
@@ -197,19 +222,19 @@ impl Spans {
         while let Some(step) = cpu.steps.front().filter(|step| step.time() < until && !slice.is_ended_by(step)) {
             let (action, [span, tag, writer, ..]) = (step.action, step.reading);
             match (action, thread.as_deref_mut()) {
-                (Action::Begin, Some(thread)) => thread.begin(span, step.time()),
+                (Action::Begin, Some(thread)) => thread.begin(span, step.stamp(), step.time()),
                 (Action::End, thread) => {
-                    let ended = thread.and_then(|thread| thread.end(span));
-                    let whole = ended.filter(|(began, _)| !self.progress.is_lost(*began, step.time()));
+                    let ended = thread.and_then(|thread| thread.end(span, step.stamp()));
+                    let whole = ended.filter(|it| !self.progress.is_lost(it.began..=step.time(), it.is_vouched));
                     report(SpanEnd {
                         writer: writer as u32,
                         thread: step.thread,
                         span,
                         tag,
-                        counts: whole.map(|(_, counts)| counts),
+                        counts: whole.map(|ended| ended.counts),
                     });
                 }
-                (Action::Cancel, Some(thread)) => _ = thread.end(span),
+                (Action::Cancel, Some(thread)) => _ = thread.end(span, step.stamp()),
                 (Action::Begin | Action::Cancel, None) => {}
                 (_, thread) => {
                     if let Some(thread) = thread {

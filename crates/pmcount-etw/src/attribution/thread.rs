@@ -1,13 +1,22 @@
 //! The second stage: one thread's running total. Each open span is a snapshot of it.
 
 use super::cpu::{Action, Step};
-use super::reading::{Reading, TIME, add_difference};
-use crate::MAX_COUNTERS;
-
-/// Past this many open spans on a thread the older half is given up, as they were most likely leaked.
-const MAX_OPEN: usize = 1 << 17;
+use super::open::OpenSpans;
+use super::reading::{Reading, add_difference};
+use super::witness::Witness;
+use crate::{MAX_COUNTERS, Stamp};
 
 /// What a thread did in a span, in user and kernel mode. The system calls of markers are left out.
+///
+/// ```
+/// use pmcount_etw::attribution::SpanCounts;
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let mut spans: Vec<SpanCounts> = Vec::new();
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_span(|end| spans.extend(end.counts))?;
+/// assert_eq!((spans[0].counters[0], spans[0].switches), (5000, 0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SpanCounts {
     /// In the order of the trace's counter list.
@@ -26,11 +35,27 @@ struct Tally {
     switches: u64,
     markers: u64,
     /// Rises whenever the total misses something. A span is right if this stood still.
-    faults: u64,
+    faults: u32,
+    /// Rises with each marker that does not vouch for the time before it.
+    doubts: u32,
+}
+
+impl Tally {
+    #[inline]
+    fn fault_if(&mut self, is_fault: bool) {
+        self.faults = self.faults.wrapping_add(is_fault.into());
+    }
+}
+
+/// A span in which no fault was seen.
+pub struct Ended {
+    pub began: u64,
+    pub counts: SpanCounts,
+    /// It is right even if events were lost meanwhile.
+    pub is_vouched: bool,
 }
 
 struct Open {
-    span: u64,
     began: u64,
     /// `None` until the system call of its marker returns.
     start: Option<Tally>,
@@ -55,16 +80,19 @@ pub struct Thread {
     pub time: u64,
     /// When its latest span began, which may not have been accounted for yet.
     pub latest_begin: u64,
+    /// When the last thread with this id ended.
+    predecessor_ended: u64,
     tally: Tally,
     at_enter: Tally,
     place: Place,
-    open: Vec<Open>,
+    open: OpenSpans<Open>,
+    witness: Witness,
 }
 
 impl Thread {
     /// Some of its events are missing.
     pub fn fault(&mut self) {
-        self.tally.faults += 1;
+        self.tally.fault_if(true);
         self.place = Place::Elsewhere;
     }
 
@@ -75,62 +103,68 @@ impl Thread {
         if !is_in_marker {
             add_difference(&mut self.tally.total, previous, &step.reading);
         }
-        self.tally.faults += u64::from(step.is_broken);
+        self.tally.fault_if(step.is_broken);
         self.time = step.time();
         match step.action {
             Action::Enter => {
-                self.tally.faults += u64::from(is_in_marker);
+                self.tally.fault_if(is_in_marker);
+                self.witness.enter(self.time);
                 (self.at_enter, self.place) = (self.tally, Place::InCall);
             }
             Action::Exit => {
                 if let (Place::InBegin, Some(open)) = (self.place, self.open.last_mut()) {
                     open.start = Some(self.tally);
                 }
+                if is_in_marker {
+                    self.witness.returned = self.time;
+                }
                 self.place = Place::Elsewhere;
             }
-            Action::Switch { .. } => (self.cpu, self.tally.switches) = (None, self.tally.switches + 1),
+            Action::Switch { .. } => {
+                (self.cpu, self.tally.switches) = (None, self.tally.switches + 1);
+                self.witness.switch(self.time);
+            }
             _ => {}
         }
     }
 
     #[inline]
-    pub fn begin(&mut self, span: u64, time: u64) {
-        self.enter_marker();
-        if self.open.len() == MAX_OPEN {
-            self.open.drain(..MAX_OPEN / 2);
-        }
-        self.open.push(Open { span, began: time, start: None });
+    pub fn begin(&mut self, span: u64, stamp: Stamp, time: u64) {
+        self.enter_marker(stamp);
+        self.open.begin(span, Open { began: time, start: None });
         self.place = Place::InBegin;
     }
 
-    /// When the span began and what it counted, unless some of that is missing.
     #[inline]
-    pub fn end(&mut self, span: u64) -> Option<(u64, SpanCounts)> {
-        let is_bracketed = self.enter_marker();
-        let open = self.open.remove(self.open.iter().rposition(|open| open.span == span)?);
-        let (start, stop) = (open.start?, &self.at_enter);
+    pub fn end(&mut self, span: u64, stamp: Stamp) -> Option<Ended> {
+        let is_bracketed = self.enter_marker(stamp);
+        let Open { began, start } = self.open.end(span).filter(|open| open.began >= self.predecessor_ended)?;
+        let (start, stop) = (start?, &self.at_enter);
         let mut difference = Reading::default();
         add_difference(&mut difference, &start.total, &stop.total);
-        let [counters @ .., _] = difference;
+        let [counters @ .., running] = difference;
         (is_bracketed && start.faults == stop.faults).then(|| {
             let (switches, markers) = (stop.switches - start.switches, stop.markers - start.markers);
-            (open.began, SpanCounts { counters, running: difference[TIME], switches, markers })
+            let counts = SpanCounts { counters, running, switches, markers };
+            Ended { began, counts, is_vouched: start.doubts == self.tally.doubts }
         })
     }
 
     /// Takes back what the marker's system call has counted so far. False if its entry was not seen.
     #[inline]
-    fn enter_marker(&mut self) -> bool {
+    fn enter_marker(&mut self, stamp: Stamp) -> bool {
         let is_bracketed = std::mem::replace(&mut self.place, Place::InMarker) == Place::InCall;
+        let is_vouched = self.witness.vouches(stamp);
         self.tally.total = self.at_enter.total;
-        self.tally.faults += u64::from(!is_bracketed);
+        self.tally.fault_if(!is_bracketed);
+        self.tally.doubts = self.tally.doubts.wrapping_add((!is_vouched).into());
         self.tally.markers += 1;
         is_bracketed
     }
 
     /// A thread of this id ended at `time`. Says whether a later one has spans.
     pub fn outlives(&mut self, time: u64) -> bool {
-        self.open.retain(|open| open.began > time);
+        self.predecessor_ended = time;
         self.latest_begin > time
     }
 }

@@ -13,6 +13,15 @@ const MAX_SLICES: usize = 1 << 22;
 const IDLE_THREAD: u32 = 0;
 
 /// A running total, in user and kernel mode.
+///
+/// ```
+/// use pmcount_etw::attribution::Total;
+///
+/// let earlier = Total { switches: 10, ..Total::default() };
+/// let later = Total { switches: 14, ..earlier };
+/// assert_eq!(later.since(&earlier).unwrap().switches, 4);
+/// assert_eq!(Total { faults: 1, ..later }.since(&earlier), None);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Total {
     /// In the order of the trace's counter list.
@@ -47,6 +56,17 @@ impl Total {
 }
 
 /// The totals at a checkpoint. Each counts up to its CPU's last switch.
+///
+/// ```
+/// use pmcount_etw::attribution::{Process, Totals};
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let mut totals = Totals::new(1, 77, Process::None);
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| _ = totals.push(event))?;
+/// let snapshot = totals.snapshot();
+/// assert_eq!((snapshot.cpus[0].switches, snapshot.processes.switches), (3, 0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     /// The processes that are followed.
@@ -106,6 +126,16 @@ impl Members {
 }
 
 /// Turns a trace with switches, processes and threads into [`Snapshot`]s.
+///
+/// ```
+/// use pmcount_etw::attribution::{Process, Totals};
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let mut totals = Totals::new(1, 77, Process::ChildrenOf(4));
+/// pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| _ = totals.push(event))?;
+/// assert_eq!(totals.snapshot().processes.counters[0], 6000);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Totals {
     writer: u32,
     counters: usize,

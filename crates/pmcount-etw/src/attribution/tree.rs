@@ -3,6 +3,18 @@
 use super::ById;
 
 /// The processes to follow. Each brings the processes that it starts while the trace runs.
+///
+/// ```
+/// use pmcount_etw::attribution::{Process, Totals};
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// for (root, instructions) in [(Process::ChildrenOf(4), 6000), (Process::ChildrenOf(100), 0)] {
+///     let mut totals = Totals::new(1, 77, root);
+///     pmcount_etw::etl::File::parse(&bytes)?.for_each_event(|event| _ = totals.push(event))?;
+///     assert_eq!(totals.snapshot().processes.counters[0], instructions);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Process {
     /// None: only CPUs are of interest.

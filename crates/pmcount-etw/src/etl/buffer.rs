@@ -2,15 +2,19 @@
 
 use super::{Error, parse_event, xpress};
 use crate::bytes::Fields;
+use crate::earliest::NEVER;
 use crate::{Event, Hook};
 
 pub const HEADER_SIZE: usize = 72;
 /// The largest buffer that Windows allows.
-const MAX_SIZE: usize = 16 << 20;
+pub const MAX_SIZE: usize = 16 << 20;
+/// Twice as many as Windows supports.
+const MAX_CPUS: u16 = 4096;
 const PADDING: [u8; 4] = [0xFF; 4];
 
 const EVENTS_OR_BUFFER_LOST: u16 = 0x06;
 const CPU_IS_16_BIT: u16 = 0x20;
+/// With plain Xpress. Nothing in a file names a format.
 const COMPRESSED: u16 = 0x40;
 
 pub struct Buffer<'a> {
@@ -32,6 +36,9 @@ impl<'a> Buffer<'a> {
         };
         let (size, used, flags) = (length(0)?, length(0x30)? - HEADER_SIZE, half(0x34));
         let cpu = if flags & CPU_IS_16_BIT != 0 { half(0x28) } else { header[0x28].into() };
+        if cpu >= MAX_CPUS {
+            return Err(Error::Damaged(offset));
+        }
         let body = file[offset..].get(HEADER_SIZE..size).ok_or(Error::Truncated(offset))?;
         Ok(Self { cpu, offset, flags, body, used })
     }
@@ -44,7 +51,7 @@ impl<'a> Buffer<'a> {
         if self.is_compressed() { self.used as u64 } else { 0 }
     }
 
-    pub fn is_compressed(&self) -> bool {
+    fn is_compressed(&self) -> bool {
         self.flags & COMPRESSED != 0
     }
 }
@@ -88,6 +95,8 @@ impl<'a> Stream<'a> {
         let damaged = || Error::Damaged(buffer.offset);
         let events = if buffer.is_compressed() {
             if !std::mem::replace(&mut self.is_unpacked, true) {
+                self.unpacked.clear();
+                self.unpacked.try_reserve_exact(buffer.used).map_err(|_| Error::OutOfMemory)?;
                 xpress::decompress(buffer.body, buffer.used, &mut self.unpacked).ok_or_else(damaged)?;
             }
             &self.unpacked
@@ -97,7 +106,8 @@ impl<'a> Stream<'a> {
         while let Some(rest) =
             events.get(self.position..).filter(|rest| !rest.is_empty() && !rest.starts_with(&PADDING))
         {
-            let (event, size) = parse_event(rest, buffer.cpu).ok_or_else(damaged)?;
+            let (event, size) =
+                parse_event(rest, buffer.cpu).filter(|(event, _)| event.time != NEVER).ok_or_else(damaged)?;
             if event.time > until {
                 return Ok(Some(event.time));
             }

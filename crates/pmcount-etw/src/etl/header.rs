@@ -7,6 +7,14 @@ use crate::{Event, Hook};
 const HAS_PEBS_INDEX: u16 = 0x8000;
 
 /// The event at the start of `bytes` and its size without padding, or `None` if there is no whole event.
+///
+/// ```
+/// use pmcount_etw::{Hook, etl::parse_event};
+///
+/// let bytes = [[2, 1, 17, 0xC0, 24, 0, 0x34, 0x0F], 900u64.to_le_bytes(), 5000u64.to_le_bytes()].concat();
+/// let (event, size) = parse_event(&bytes, 0).unwrap();
+/// assert_eq!((event.hook, event.time, event.counters, size), (Hook::SYSCALL_EXIT, 900, &[5000u64.to_le_bytes()][..], 24));
+/// ```
 #[inline(always)]
 pub fn parse_event(bytes: &[u8], cpu: u16) -> Option<(Event<'_>, usize)> {
     let start = bytes.first_chunk::<8>()?;

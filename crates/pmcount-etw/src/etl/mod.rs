@@ -1,16 +1,9 @@
 //! Reads `.etl` files on any system.
-//!
-//! ```no_run
-//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let bytes = std::fs::read("pmcount.etl")?;
-//! let file = pmcount_etw::etl::File::parse(&bytes)?;
-//! file.for_each_event(|event| println!("{:?}", event.decode()))?;
-//! # Ok(()) }
-//! ```
 
 mod buffer;
 mod header;
 mod profile;
+mod stacks;
 mod xpress;
 
 use std::collections::BTreeMap;
@@ -26,8 +19,20 @@ pub use profile::{Entry, Sample};
 
 /// The most that may be unpacked at a time.
 const MAX_UNPACKED_GIB: u64 = 2;
+/// How many times its size a file may unpack to, beyond one buffer. Real traces give about five.
+const MAX_EXPANSION: u64 = 64;
 
 /// Why a file, or the rest of it, cannot be read.
+///
+/// ```
+/// use pmcount_etw::etl::{Error, File};
+///
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// assert_eq!(File::parse(b"PK").err(), Some(Error::NotEtl));
+/// let cut_short = File::parse(&bytes[..bytes.len() - 1])?;
+/// assert!(matches!(cut_short.for_each_event(|_| ()), Err(Error::Truncated(_))));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Error {
     /// It does not begin as an `.etl` file does.
@@ -36,10 +41,10 @@ pub enum Error {
     Truncated(usize),
     /// The buffer at this offset makes no sense.
     Damaged(usize),
-    /// It is compressed in a format other than plain Xpress.
-    Compression(u32),
-    /// One buffer of each CPU would unpack to more memory than any real trace needs.
+    /// It would unpack to more than any real trace does.
     TooLarge,
+    /// There is no memory to unpack a buffer in.
+    OutOfMemory,
 }
 
 impl fmt::Display for Error {
@@ -48,14 +53,12 @@ impl fmt::Display for Error {
             Self::NotEtl => write!(f, "this is not an .etl trace; if it is an archive, unpack it first"),
             Self::Truncated(at) => write!(f, "the trace is cut short after byte {at}; copy or record it again"),
             Self::Damaged(at) => write!(f, "the trace's buffer at byte {at} is damaged; copy or record it again"),
-            Self::TooLarge => {
-                write!(f, "the trace's buffers claim over {MAX_UNPACKED_GIB} GiB at once; copy or record it again")
-            }
-            Self::Compression(format) => write!(
+            Self::TooLarge => write!(
                 f,
-                "the trace is compressed in format {format}, and only plain Xpress (3) can be read; \
-                 unpack it with `xperf -merge IN.etl OUT.etl`"
+                "the trace claims to unpack to over {MAX_EXPANSION} times its size, or to over {MAX_UNPACKED_GIB} GiB \
+                 at once; copy it again, or unpack it with `xperf -merge IN.etl OUT.etl`"
             ),
+            Self::OutOfMemory => write!(f, "there is no memory to unpack the trace in; raise the limit on memory"),
         }
     }
 }
@@ -63,6 +66,13 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// What the first event says of the whole trace.
+///
+/// ```
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let header = *pmcount_etw::etl::File::parse(&bytes)?.header();
+/// assert_eq!((header.os_build, header.clock_hz, header.events_lost), (26100, 10_000_000, 0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     /// The build number of Windows.
@@ -96,6 +106,13 @@ impl Header {
 }
 
 /// Whether `bytes`, which may be only the first kilobytes of a file, begin an `.etl` trace.
+///
+/// ```
+/// use pmcount_etw::etl::is_etl;
+///
+/// assert!(is_etl(&std::fs::read("tests/small.etl")?) && !is_etl(b"PERFILE2"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn is_etl(bytes: &[u8]) -> bool {
     first_event(bytes).is_some()
 }
@@ -105,6 +122,19 @@ fn first_event(bytes: &[u8]) -> Option<Header> {
 }
 
 /// A trace. Only one buffer of each CPU is unpacked at a time.
+///
+/// ```
+/// let bytes = std::fs::read("tests/small.etl")?;
+/// let file = pmcount_etw::etl::File::parse(&bytes)?;
+/// assert_eq!(file.header().cpus, 1);
+///
+/// let (mut times, mut spans, mut entries) = (Vec::new(), 0, 0);
+/// file.for_each_event(|event| times.push(event.time))?;
+/// let counters = file.for_each_span(|_| spans += 1)?;
+/// file.for_each_profile_entry(|_| entries += 1)?;
+/// assert!(times.is_sorted() && (counters, spans, entries) == (1, 1, 5));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct File<'a> {
     header: Header,
     buffers_by_cpu: BTreeMap<u16, Vec<Buffer<'a>>>,
@@ -114,17 +144,12 @@ pub struct File<'a> {
 impl<'a> File<'a> {
     /// Finds the buffers. Damage after the file's header is reported by the methods that read events.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
-        const PLAIN_XPRESS: u32 = 3;
         let header = first_event(bytes).ok_or(Error::NotEtl)?;
-        let compression = Fields::at(bytes, 0x2C).u32().ok_or(Error::NotEtl)?;
         let mut file = Self { header, buffers_by_cpu: BTreeMap::new(), unreadable_rest: None };
         let mut offset = 0;
         // A file of fixed size ends in zeros.
         while bytes[offset..].iter().any(|&byte| byte != 0) {
             match Buffer::parse(bytes, offset) {
-                Ok(buffer) if buffer.is_compressed() && compression != PLAIN_XPRESS => {
-                    return Err(Error::Compression(compression));
-                }
                 Ok(buffer) => {
                     offset += buffer.size_on_disk();
                     file.buffers_by_cpu.entry(buffer.cpu).or_default().push(buffer);
@@ -137,7 +162,9 @@ impl<'a> File<'a> {
         }
         let largest = |buffers: &Vec<Buffer>| buffers.iter().map(Buffer::size_unpacked).max();
         let at_once: u64 = file.buffers_by_cpu.values().filter_map(largest).sum();
-        if at_once > MAX_UNPACKED_GIB << 30 { Err(Error::TooLarge) } else { Ok(file) }
+        let in_all: u64 = file.buffers_by_cpu.values().flatten().map(Buffer::size_unpacked).sum();
+        let room = MAX_EXPANSION * bytes.len() as u64 + buffer::MAX_SIZE as u64;
+        if at_once > MAX_UNPACKED_GIB << 30 || in_all > room { Err(Error::TooLarge) } else { Ok(file) }
     }
 
     /// What the file says of the whole trace.

@@ -2,11 +2,10 @@
 
 use crate::bytes::Fields;
 
-/// Replaces `output` with the first `size` bytes that `input` stands for. `None` if it stands for fewer.
+/// Fills the empty `output` with the first `size` bytes that `input` stands for. `None` if it stands for fewer.
 pub fn decompress(input: &[u8], size: usize, output: &mut Vec<u8>) -> Option<()> {
     let mut input = Fields(input);
     let mut spare_nibble = None;
-    output.clear();
     while output.len() < size {
         // One bit an item, from the top: 0 is a literal and 1 a match.
         let mut flags = input.u32()?;

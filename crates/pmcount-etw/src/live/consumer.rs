@@ -7,11 +7,19 @@ use windows_sys::Win32::Foundation::GetLastError;
 use windows_sys::Win32::System::Diagnostics::Etw as etw;
 
 use super::Error;
-use super::session::number_of;
+use super::properties::number_of;
 use super::system::wide;
 use crate::{Event, Hook};
 
 /// What a trace's first context switches were like.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let Ok(_tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// let observed = live::facts().unwrap().observed;
+/// assert!(observed.is_counting && observed.switch.unwrap().1 >= 24);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
     /// The version and the payload's length, once there has been one.
@@ -55,7 +63,7 @@ pub fn consume<V: FnMut(&Event)>(session: &str, opened: impl FnOnce(Consumer), m
     // SAFETY: the name and the context outlive `ProcessTrace`, which alone makes the callbacks.
     unsafe {
         let handle = etw::OpenTraceW(&mut source);
-        if handle.Value == u64::MAX {
+        if handle.Value == usize::MAX as u64 {
             return Error::check("OpenTrace", GetLastError());
         }
         opened(Consumer(handle));

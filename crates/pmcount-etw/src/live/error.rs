@@ -5,6 +5,13 @@ use std::fmt;
 use windows_sys::Win32::Foundation as win;
 
 /// Why there is no count.
+///
+/// ```
+/// use pmcount_etw::live::{Error, Kind};
+///
+/// assert_eq!(Error::NotElevated.kind(), Kind::Denied);
+/// assert!(Error::NotElevated.to_string().contains("Run as administrator"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Error {
     /// The process lacks administrator rights.
@@ -35,6 +42,10 @@ pub enum Error {
     BadCode,
     /// There is no kernel tracing here.
     NoEtw,
+    /// A trace cannot start while a DLL is being loaded or a thread is ending.
+    InLoader,
+    /// Windows cannot write the trace's file, with this error code.
+    File(u32),
     /// Events were dropped, or a counter was disturbed.
     Lost,
     /// The trace stopped or restarted.
@@ -44,6 +55,13 @@ pub enum Error {
 }
 
 /// The sort of an [`Error`].
+///
+/// ```
+/// use pmcount_etw::live::{Error, Kind};
+///
+/// let is_worth_another_try = |error: Error| error.kind() == Kind::Lost;
+/// assert!(is_worth_another_try(Error::Stopped) && !is_worth_another_try(Error::NoPmu));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// A right or a resource is lacking.
@@ -67,7 +85,18 @@ impl Error {
             win::ERROR_BUSY => Self::CountersTaken(super::pmu::holders()),
             win::ERROR_CALL_NOT_IMPLEMENTED => Self::NoEtw,
             win::ERROR_NOT_ENOUGH_MEMORY | win::ERROR_OUTOFMEMORY if function == "TraceEvent" => Self::Lost,
-            win::ERROR_INVALID_HANDLE | win::ERROR_WMI_INSTANCE_NOT_FOUND => Self::Stopped,
+            // The consumer is so far behind that the file which holds its events is full.
+            win::ERROR_LOG_FILE_FULL => Self::Lost,
+            win::ERROR_INVALID_HANDLE | win::ERROR_WMI_INSTANCE_NOT_FOUND | win::ERROR_ACTIVE_CONNECTIONS => {
+                Self::Stopped
+            }
+            win::ERROR_DISK_FULL
+            | win::ERROR_BAD_PATHNAME
+            | win::ERROR_PATH_NOT_FOUND
+            | win::ERROR_INVALID_NAME
+            | win::ERROR_FILENAME_EXCED_RANGE
+            | win::ERROR_SHARING_VIOLATION
+            | win::ERROR_WRITE_PROTECT => Self::File(code),
             _ => Self::Failed(function, code),
         })
     }
@@ -130,6 +159,18 @@ impl fmt::Display for Error {
                 "Windows did not take this event code; give only event and umask, or a name from `pmcount list`"
             ),
             Self::NoEtw => write!(f, "this system has no kernel tracing, as under Wine; use Windows 10 or later"),
+            Self::InLoader => write!(
+                f,
+                "a kernel trace cannot start in DllMain or in a thread-local's destructor; open the events before that"
+            ),
+            Self::File(win::ERROR_DISK_FULL) => {
+                write!(f, "Windows wants 200 MB free beside a trace's file; make room, or name a file on another drive")
+            }
+            Self::File(code) => write!(
+                f,
+                "Windows cannot write the trace's file: {}; name another, with at most 1,024 characters in its path",
+                std::io::Error::from_raw_os_error(*code as i32)
+            ),
             Self::Lost => write!(
                 f,
                 "the kernel trace dropped events or a counter was disturbed; measure again, with fewer or longer regions"

@@ -3,11 +3,19 @@
 use windows_sys::Win32::System::Diagnostics::Etw as etw;
 
 use super::session::Session;
-use super::{Error, pmu};
+use super::{Error, pmu, raw};
 use crate::sources::{Counter, Source};
 use crate::{Hook, MAX_COUNTERS};
 
 /// The counter list of one trace, which is set once.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let Ok(tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// let lane = tracer.layout().lane(&Counter::from_name("cycles")).unwrap();
+/// assert!(tracer.layout().attached()[lane].name.contains("Cycles"));
+/// ```
 #[derive(Debug)]
 pub struct Layout {
     listed: Vec<Source>,
@@ -36,6 +44,12 @@ pub fn check_possible(counter: &Counter, listed: &[Source]) -> Result<(), Error>
 }
 
 /// Whether `counters` can be counted at once, as far as that is known without starting a trace.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// assert!(live::check(&[]).is_ok() && live::check(&[Counter::from_name("NoSuchSource")]).is_err());
+/// ```
 pub fn check(counters: &[Counter]) -> Result<(), Error> {
     if counters.is_empty() {
         return Ok(());
@@ -64,7 +78,7 @@ pub fn choose(choices: &[Vec<&Source>], with_fixed: bool) -> Vec<Source> {
 impl Layout {
     /// Attaches to switches and system calls as many of `counters` as fit, favouring the first.
     pub(super) fn attach(session: &Session, counters: &[Counter]) -> Result<Self, Error> {
-        pmu::add_raw_events(counters);
+        raw::add_raw_events(counters);
         let listed = pmu::sources()?;
         let choices: Vec<_> = counters.iter().filter_map(|counter| candidates(counter, &listed).ok()).collect();
         let mut absence = if choices.is_empty() { Error::BadCode } else { Error::NoRoom };

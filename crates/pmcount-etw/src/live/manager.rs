@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::layout::check_possible;
+use super::system::is_in_loader;
 use super::trace::Trace;
 use super::tracer::GATE;
 use super::{Counted, Error, Layout, Observed, lock, pmu, ticket};
@@ -103,6 +104,7 @@ impl Manager {
         };
         let trace = match self.trace.clone().filter(is_fit) {
             Some(trace) => trace,
+            None if is_in_loader() => return Err(Error::InLoader),
             None => {
                 self.stop();
                 if let Some((_, error)) = self.failure.as_ref().filter(|(when, _)| when.elapsed() < RETRY) {
@@ -125,7 +127,8 @@ impl Manager {
     fn release(&mut self, need: Option<Arc<Need>>) {
         drop(need);
         self.needs.retain(|need| need.strong_count() > 0);
-        if self.needs.is_empty() {
+        // From the loader that is left to the flusher.
+        if self.needs.is_empty() && !is_in_loader() {
             self.stop();
         }
     }
@@ -181,6 +184,15 @@ pub fn keep_flushing(trace: &Arc<Trace>) {
 }
 
 /// Flushes, and waits until every span that has ended has its result. False if the time ran out.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let Ok(tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// let (span, ticket) = tracer.begin();
+/// span.end();
+/// assert!(live::settle(std::time::Duration::from_secs(60)) && ticket.get().is_some());
+/// ```
 pub fn settle(timeout: Duration) -> bool {
     if super::is_being_torn_down() {
         return false;
@@ -199,12 +211,28 @@ pub fn settle(timeout: Duration) -> bool {
 }
 
 /// The value of [`super::SHARE_VARIABLE`] with which our children count their spans in our trace, if it follows them.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let root = live::Process::ChildrenOf(std::process::id());
+/// let Ok(_meter) = live::Meter::open(&[Counter::from_name("cycles")], root) else { return };
+/// assert!(live::invitation().unwrap().starts_with("pmcount-"));
+/// ```
 pub fn invitation() -> Option<String> {
     let manager = lock(&MANAGER);
     manager.trace.as_ref().filter(|trace| trace.has_guests()).map(|trace| trace.invitation())
 }
 
 /// How many of our children's spans with this low half of a tag were counted up to the last checkpoint, and their sum.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let root = live::Process::ChildrenOf(std::process::id());
+/// let Ok(_meter) = live::Meter::open(&[Counter::from_name("cycles")], root) else { return };
+/// assert!(live::guest_total(7).is_none(), "no child has ended a span");
+/// ```
 pub fn guest_total(tag: u32) -> Option<(u64, Counted)> {
     let trace = lock(&MANAGER).trace.clone()?;
     let (spans, counts) = lock(&trace.state).guests.get(tag)?;
@@ -212,16 +240,43 @@ pub fn guest_total(tag: u32) -> Option<(u64, Counted)> {
 }
 
 /// Stops the trace now, as a process that is about to end should. Another span would start it again.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let Ok(_tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// live::shut_down();
+/// assert!(live::facts().is_none());
+/// ```
 pub fn shut_down() {
     lock(&MANAGER).stop();
 }
 
 /// Makes the next trace that this process starts write its events to `file` too, for [`crate::etl`] to replay.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let path = std::env::temp_dir().join("pmcount-saved.etl");
+/// live::save_to(path.clone());
+/// let Ok(tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// drop(tracer);
+/// assert!(pmcount_etw::etl::is_etl(&std::fs::read(&path).unwrap()));
+/// # std::fs::remove_file(path).unwrap();
+/// ```
 pub fn save_to(file: PathBuf) {
     lock(&MANAGER).file = Some(file);
 }
 
 /// What a self-test wants to know of the running trace.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let Ok(_tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// let live::Facts { name, layout, .. } = live::facts().unwrap();
+/// assert!(name.starts_with("pmcount-") && layout.attached().len() == 1);
+/// ```
 #[derive(Clone, Debug)]
 pub struct Facts {
     /// The session's name.
@@ -235,6 +290,13 @@ pub struct Facts {
 }
 
 /// Those of this process's trace, if it has one.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let tracer = live::Tracer::open(&[Counter::from_name("cycles")]);
+/// assert_eq!(live::facts().is_some(), tracer.is_ok());
+/// ```
 pub fn facts() -> Option<Facts> {
     let trace = lock(&MANAGER).trace.clone()?;
     let (name, layout, observed) = (trace.session.name.clone(), Arc::clone(&trace.layout), lock(&trace.state).observed);

@@ -4,14 +4,36 @@ use std::sync::Arc;
 
 use super::manager::Lease;
 use super::trace::PATIENCE;
-use super::{Error, Layout, lock, system};
+use super::{Error, Layout, lock, processors};
 use crate::attribution::{Process, Snapshot, Total};
 use crate::sources::Counter;
 
 /// Counts every CPU, and a tree of processes.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let root = live::Process::ChildrenOf(std::process::id());
+/// let Ok(meter) = live::Meter::open(&[Counter::from_name("cycles")], root) else { return };
+/// let before = meter.read().unwrap();
+/// std::process::Command::new("cmd").args(["/c", "exit"]).status().unwrap();
+/// let children = meter.read().unwrap().processes_since(&before).unwrap();
+/// assert!(children.counters[meter.layout().lane(&Counter::from_name("cycles")).unwrap()] > 0);
+/// ```
 pub struct Meter(Lease);
 
 /// A meter's running totals. Only the difference between two means anything.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let root = live::Process::ChildrenOf(std::process::id());
+/// let Ok(meter) = live::Meter::open(&[Counter::from_name("cycles")], root) else { return };
+/// let (before, after) = (meter.read().unwrap(), meter.read().unwrap());
+/// let lane = after.layout().lane(&Counter::from_name("cycles")).unwrap();
+/// assert!(after.cpu_since(&before, 0).unwrap().counters[lane] > 0 && after.ticks_since(&before) > 0);
+/// assert_eq!(after.processes_since(&before).unwrap().switches, 0, "no child has run");
+/// ```
 #[derive(Clone, Debug)]
 pub struct Reading {
     snapshot: Snapshot,
@@ -33,7 +55,7 @@ impl Meter {
     /// The totals now. A CPU only logs its counters when it switches threads, so a helper thread visits each one.
     pub fn read(&self) -> Result<Reading, Error> {
         let trace = self.0.trace(false)?;
-        let visitor = std::thread::Builder::new().spawn(system::visit_all_cpus);
+        let visitor = std::thread::Builder::new().spawn(processors::visit_all_cpus);
         visitor.ok().and_then(|visitor| visitor.join().ok()).ok_or(Error::Lost)?;
         let is_settled = trace.settle(PATIENCE);
         let state = lock(&trace.state);

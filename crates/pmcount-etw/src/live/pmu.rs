@@ -6,16 +6,15 @@ use windows_sys::Win32::Foundation::{ERROR_BAD_LENGTH, ERROR_CALL_NOT_IMPLEMENTE
 use windows_sys::Win32::System::Diagnostics::Etw as etw;
 use windows_sys::core::GUID;
 
-use super::system::{export, wide};
-use super::{Error, session};
+use super::system::export;
+use super::{Error, properties};
 use crate::Hook;
 use crate::bytes::Fields;
 use crate::event::{Guid, PERF_INFO_PROVIDER, THREAD_PROVIDER};
-use crate::sources::{Counter, Source, Vendor, raw_event};
+use crate::sources::Source;
 
 /// Machine-wide settings belong to no session.
 pub const MACHINE: u64 = 0;
-const ANY_CPU_MODEL: [u8; 12] = [0xFF; 12];
 
 /// Fills `words`, which may hold a question, with the answer. Gives the status and the answer's size in bytes.
 fn query_into(session: u64, class: i32, words: &mut [u32]) -> (u32, u32) {
@@ -65,11 +64,20 @@ pub fn event_id(hook: Hook) -> etw::CLASSIC_EVENT_ID {
 }
 
 /// What the machine can count and sample, timers included. Needs no rights.
+///
+/// ```
+/// let Ok(sources) = pmcount_etw::live::sources() else { return };
+/// assert!(sources.iter().any(|source| source.is_timer()));
+/// ```
 pub fn sources() -> Result<Vec<Source>, Error> {
     query_list(etw::TraceProfileSourceListInfo).map(|list| Source::parse_list(&list))
 }
 
 /// How many counters Windows claims to have, which can be too many.
+///
+/// ```
+/// assert!(pmcount_etw::live::max_counters().is_none_or(|most| most < 256));
+/// ```
 pub fn max_counters() -> Option<u32> {
     query(MACHINE, etw::TraceMaxPmcCounterQuery, [0]).ok().map(|[most]| most)
 }
@@ -82,7 +90,7 @@ pub fn holders() -> String {
         let held = owners.chunks(3).take(all as usize).filter(|owner| owner[0] != 0).count();
         remarks.push(format!("{held} of {all} are in use"));
     }
-    let (chain, sessions) = (query_list(etw::TracePmcSessionInformation).unwrap_or_default(), session::all());
+    let (chain, sessions) = (query_list(etw::TracePmcSessionInformation).unwrap_or_default(), properties::all());
     let mut entry = Fields(&chain);
     while let (Some(next), Some(logger)) = (Fields::at(entry.0, 0).u32(), Fields::at(entry.0, 4).u16()) {
         let holder = sessions.iter().find(|session| session.handle() as u16 == logger);
@@ -90,52 +98,4 @@ pub fn holders() -> String {
         entry = Fields::at(entry.0, if next == 0 { usize::MAX } else { next as usize });
     }
     if remarks.is_empty() { String::new() } else { format!(" ({})", remarks.join(", ")) }
-}
-
-/// Lists the raw codes among `counters` as sources. One that Windows refuses is simply not listed afterwards.
-pub fn add_raw_events<'a>(counters: impl IntoIterator<Item = &'a Counter>) {
-    const ADD: u32 = 21;
-    const INTERVAL: u32 = 65_536;
-    for counter in counters {
-        let &Counter::Raw(config) = counter else { continue };
-        let Some((version, event)) = raw_event(vendor(), config) else { continue };
-        let name: Vec<u8> = wide(counter.name()).into_iter().flat_map(u16::to_le_bytes).collect();
-        let (head, not_persistent) = ([ADD, version.into()].map(u32::to_le_bytes), [0, 0]);
-        set_profile(
-            &[head.as_flattened(), &event, &ANY_CPU_MODEL, &INTERVAL.to_le_bytes(), &not_persistent, &name].concat(),
-        );
-    }
-}
-
-/// Removes the sources that any pmcount has added.
-pub fn remove_raw_events() {
-    const REMOVE: u32 = 22;
-    for source in sources().unwrap_or_default() {
-        if let Counter::Raw(_) = Counter::from_name(&source.name) {
-            set_profile(&[[REMOVE, source.id].map(u32::to_le_bytes).as_flattened(), &ANY_CPU_MODEL].concat());
-        }
-    }
-}
-
-fn set_profile(request: &[u8]) {
-    const PERFORMANCE_TRACE_INFORMATION: i32 = 31;
-    type Set = unsafe extern "system" fn(i32, *const c_void, u32) -> i32;
-    // The kernel wants the block aligned and at least as long as its padded structure.
-    let mut words = vec![0u32; request.len().div_ceil(4)];
-    for (index, &byte) in request.iter().enumerate() {
-        words[index / 4] |= u32::from(byte) << (8 * (index % 4));
-    }
-    // SAFETY: that is the function's signature, and the length is the block's.
-    unsafe {
-        if let Some(set) = export::<Set>(c"ntdll.dll", c"NtSetSystemInformation") {
-            set(PERFORMANCE_TRACE_INFORMATION, words.as_ptr().cast(), size_of_val(&words[..]) as u32);
-        }
-    }
-}
-
-fn vendor() -> Vendor {
-    #[cfg(target_arch = "x86_64")]
-    return if std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu" { Vendor::Intel } else { Vendor::Amd };
-    #[cfg(not(target_arch = "x86_64"))]
-    Vendor::Arm
 }

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use windows_sys::Win32::System::Diagnostics::Etw as etw;
 
-use super::Error;
 use super::layout::{candidates, check_possible, choose};
+use super::markers::write_marker;
 use super::pmu::{self, MACHINE};
-use super::session::{Output, Session, write_marker};
+use super::session::{Output, Session};
+use super::{Error, raw};
 use crate::attribution::Process;
 use crate::sources::{Counter, Source};
 use crate::{Hook, Marker};
@@ -17,6 +18,16 @@ const TIMER: u32 = 0;
 const COUNTER_SAMPLES: u32 = 0x400;
 
 /// What to sample, and how far apart.
+///
+/// ```
+/// use pmcount_etw::live::{Recording, Sampled};
+///
+/// let path = std::env::temp_dir().join("pmcount-sampled.etl");
+/// let Ok(recording) = Recording::start(&path, &[Sampled::Timer(1)], false) else { return };
+/// assert!(matches!(recording.sampled[..], [Sampled::Timer(1000..)]), "Windows samples no faster");
+/// # drop(recording);
+/// # std::fs::remove_file(path).unwrap();
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sampled {
     /// CPU time, with nanoseconds between samples.
@@ -26,6 +37,15 @@ pub enum Sampled {
 }
 
 /// What a finished recording lacks.
+///
+/// ```
+/// use pmcount_etw::live::{Losses, Recording, Sampled};
+///
+/// let path = std::env::temp_dir().join("pmcount-losses.etl");
+/// let Ok(recording) = Recording::start(&path, &[Sampled::Timer(1_000_000)], false) else { return };
+/// assert_eq!(recording.finish(), Ok(Losses { events: 0, buffers: 0 }));
+/// # std::fs::remove_file(path).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Losses {
     /// Events that found no room in a buffer.
@@ -35,6 +55,17 @@ pub struct Losses {
 }
 
 /// A running recording. Windows writes the file, so it is whole however this process ends.
+///
+/// ```
+/// use pmcount_etw::live::{Process, Recording, Sampled};
+///
+/// let path = std::env::temp_dir().join("pmcount-recording.etl");
+/// let Ok(recording) = Recording::start(&path, &[Sampled::Timer(1_000_000)], false) else { return };
+/// recording.follow(Process::Itself(std::process::id())).unwrap();
+/// recording.finish().unwrap();
+/// assert!(pmcount_etw::etl::is_etl(&std::fs::read(&path).unwrap()));
+/// # std::fs::remove_file(path).unwrap();
+/// ```
 pub struct Recording {
     /// Declared first, to stop before the settings are restored.
     session: Session,
@@ -87,7 +118,7 @@ impl Recording {
         let flags = etw::EVENT_TRACE_FLAG_PROCESS | etw::EVENT_TRACE_FLAG_THREAD | etw::EVENT_TRACE_FLAG_IMAGE_LOAD;
         let session = Session::start(flags, Output::File(file))?;
         let mut recording = Self { session, settings: Settings::default(), sampled: Vec::new() };
-        pmu::add_raw_events(&counters);
+        raw::add_raw_events(&counters);
         let listed = pmu::sources()?;
         match recording.configure(wanted, &listed, true) {
             Err(Error::CountersTaken(_)) => {

@@ -1,113 +1,64 @@
 //! Starts, controls and stops the kernel's trace session.
 
-use std::mem::offset_of;
 use std::path::Path;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-use windows_sys::Win32::Foundation::{ERROR_MORE_DATA, ERROR_SUCCESS};
+use windows_sys::Win32::Foundation::ERROR_FILENAME_EXCED_RANGE;
 use windows_sys::Win32::System::Diagnostics::Etw as etw;
 use windows_sys::core::GUID;
 
 use super::keeper::Keeper;
-use super::name::{self, Owner};
-use super::system::{self, from_wide, wide};
-use super::{Error, lock, pmu};
-use crate::Marker;
-use crate::event::{Guid, MARKER_PROVIDER};
+use super::properties::{Properties, SESSION, all, control};
+use super::system::wide;
+use super::trace::PATIENCE;
+use super::{Error, cpus, lock, name, raw, rights};
 
-/// Windows allows one session for each GUID, which keeps two of ours from fighting over the counters.
-const SESSION: Guid = 0x2f6c0d9e_41b7_4a85_9e13_c87a55b0e3d4;
-const MAX_NAME: usize = 1024;
 const BUFFER_KILOBYTES: u32 = 256;
 
-pub fn number_of(guid: &GUID) -> Guid {
-    let head = u64::from(guid.data1) << 32 | u64::from(guid.data2) << 16 | u64::from(guid.data3);
-    Guid::from(head) << 64 | Guid::from(u64::from_be_bytes(guid.data4))
-}
-
-/// The block that every call takes, and overwrites.
-#[repr(C)]
-pub struct Properties {
-    pub head: etw::EVENT_TRACE_PROPERTIES_V2,
-    name: [u16; MAX_NAME + 1],
-    file: [u16; MAX_NAME + 1],
-}
-
-impl Properties {
-    fn new() -> Box<Self> {
-        let mut head = etw::EVENT_TRACE_PROPERTIES_V2::default();
-        head.Wnode.BufferSize = size_of::<Self>() as u32;
-        head.Wnode.Flags = etw::WNODE_FLAG_TRACED_GUID;
-        (head.LoggerNameOffset, head.LogFileNameOffset) =
-            (offset_of!(Self, name) as u32, offset_of!(Self, file) as u32);
-        Box::new(Self { head, name: [0; _], file: [0; _] })
-    }
-
-    fn as_ptr(&mut self) -> *mut etw::EVENT_TRACE_PROPERTIES {
-        std::ptr::from_mut(self).cast()
-    }
-
-    pub fn handle(&self) -> u64 {
-        // SAFETY: the union's members are plain integers.
-        unsafe { self.head.Wnode.Anonymous1.HistoricalContext }
-    }
-
-    pub fn name(&self) -> String {
-        from_wide(&self.name)
-    }
-
-    fn owner(&self) -> Option<Owner> {
-        Owner::of(&self.name()).filter(|_| number_of(&self.head.Wnode.Guid) == SESSION)
-    }
-}
-
-/// Always by name: a handle is a small number that the next session of any program takes over.
-fn control(name: &str, mut properties: Box<Properties>, code: u32) -> Result<Box<Properties>, Error> {
-    let none = etw::CONTROLTRACE_HANDLE { Value: 0 };
-    // SAFETY: the name is NUL-terminated, and the block is as large as it says.
-    let status = unsafe { etw::ControlTraceW(none, wide(name).as_ptr(), properties.as_ptr(), code) };
-    Error::check("ControlTrace", if status == ERROR_MORE_DATA { ERROR_SUCCESS } else { status }).map(|()| properties)
-}
-
-/// Every session that we may see, ours or not.
-pub fn all() -> Vec<Box<Properties>> {
-    let mut room = 64;
-    loop {
-        let mut blocks: Vec<_> = (0..room).map(|_| Properties::new()).collect();
-        let mut pointers: Vec<_> = blocks.iter_mut().map(|block| block.as_ptr()).collect();
-        let mut found = 0;
-        // SAFETY: there are `room` pointers, each to a block as large as it says.
-        let status = unsafe { etw::QueryAllTracesW(pointers.as_mut_ptr(), room, &mut found) };
-        if status != ERROR_MORE_DATA || found <= room {
-            blocks.truncate(found as usize);
-            return blocks;
-        }
-        room = found;
-    }
-}
-
 /// The names of pmcount's traces on this machine, each with its process if that still runs.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let Ok(_tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// assert_eq!(live::running()[0].1, Some(std::process::id()));
+/// ```
 pub fn running() -> Vec<(String, Option<u32>)> {
     let describe = |session: &Properties| session.owner().map(|it| (session.name(), (!it.is_gone()).then_some(it.pid)));
     all().iter().filter_map(|session| describe(session)).collect()
 }
 
 /// Stops pmcount's traces whose process is gone, and removes their raw events. Gives the names of those stopped.
+///
+/// ```
+/// use pmcount_etw::live;
+///
+/// let Ok(stopped) = live::clean_up() else { return };
+/// assert!(live::running().iter().all(|(name, _)| !stopped.contains(name)));
+/// ```
 pub fn clean_up() -> Result<Vec<String>, Error> {
     let stopped = stop_leftovers()?;
     if running().is_empty() {
-        pmu::remove_raw_events();
+        raw::remove_raw_events();
     }
     Ok(stopped)
 }
 
 fn stop_leftovers() -> Result<Vec<String>, Error> {
-    let stop = |(name, _): (String, _)| match control(&name, Properties::new(), etw::EVENT_TRACE_CONTROL_STOP) {
-        // Its keeper may have been quicker.
-        Ok(_) | Err(Error::Stopped) => Ok(name),
-        Err(error) => Err(error),
-    };
-    running().into_iter().filter(|(_, process)| process.is_none()).map(stop).collect()
+    let (started, mut stopped) = (Instant::now(), Vec::new());
+    // Its keeper may be stopping it too, and until that is done no other of ours can start.
+    while let Some((name, _)) = running().into_iter().find(|(_, process)| process.is_none()) {
+        match control(&name, Properties::new(), etw::EVENT_TRACE_CONTROL_STOP) {
+            _ if started.elapsed() > PATIENCE => return Err(Error::Busy(None)),
+            Ok(_) => {}
+            Err(Error::Stopped) => std::thread::sleep(Duration::from_millis(10)),
+            Err(error) => return Err(error),
+        }
+        stopped.push(name);
+        stopped.dedup();
+    }
+    Ok(stopped)
 }
 
 /// Where a session's events go.
@@ -132,11 +83,11 @@ impl Session {
         let mut properties = Properties::new();
         let head = &mut properties.head;
         head.Wnode.Guid = GUID::from_u128(SESSION);
-        head.Wnode.Flags |= etw::WNODE_FLAG_VERSIONED_PROPERTIES;
+        head.Wnode.Flags = etw::WNODE_FLAG_TRACED_GUID | etw::WNODE_FLAG_VERSIONED_PROPERTIES;
         head.Anonymous2.V2Control = 2;
         head.EnableFlags = flags | etw::EVENT_TRACE_FLAG_NO_SYSCONFIG;
         // The pool cannot grow while the kernel logs a switch, so it starts large.
-        head.MinimumBuffers = (8 * system::cpus().len() as u32).max(64);
+        head.MinimumBuffers = (8 * cpus().len() as u32).max(64);
         (head.BufferSize, head.MaximumBuffers) = (BUFFER_KILOBYTES, head.MinimumBuffers + 256);
         let (live, file) = match output {
             Output::Live(file) => (etw::EVENT_TRACE_REAL_TIME_MODE, file),
@@ -148,17 +99,17 @@ impl Session {
         match file.map(|file| wide(std::path::absolute(file).unwrap_or(file.into()))) {
             Some(file) => {
                 head.LogFileMode |= etw::EVENT_TRACE_FILE_MODE_SEQUENTIAL;
-                let too_long = Error::Failed("StartTrace", windows_sys::Win32::Foundation::ERROR_FILENAME_EXCED_RANGE);
+                let too_long = Error::File(ERROR_FILENAME_EXCED_RANGE);
                 properties.file.get_mut(..file.len()).ok_or(too_long)?.copy_from_slice(&file);
             }
             None => head.LogFileNameOffset = 0,
         }
 
         // A keeper costs two processes, and each new thread asks again. So the usual refusals come before it.
-        if !system::is_elevated() {
+        if !rights::is_elevated() {
             return Err(Error::NotElevated);
         }
-        system::enable_profiling();
+        rights::enable_profiling();
         stop_leftovers()?;
         let owner = || running().into_iter().find_map(|(_, process)| process);
         if let Some(owner) = owner() {
@@ -166,14 +117,14 @@ impl Session {
         }
         let (name, mut handle) = (name::fresh(), etw::CONTROLTRACE_HANDLE::default());
         // First, so that the trace is never without one and does not take it for a measured child.
-        let keeper = Keeper::start(&name).ok();
+        let keeper = Keeper::start(&name);
         // SAFETY: the name is NUL-terminated, and the block is as large as it says.
         let status = unsafe { etw::StartTraceW(&mut handle, wide(&name).as_ptr(), properties.as_ptr()) };
         if let Err(error) = Error::check("StartTrace", status) {
             return Err(if matches!(error, Error::Busy(_)) { Error::Busy(owner()) } else { error });
         }
         // No other pmcount has a trace now, so any raw events are a killed one's.
-        pmu::remove_raw_events();
+        raw::remove_raw_events();
         Ok(Self { name, handle: handle.Value, is_ours: true, stopping: Mutex::new(Some(keeper)) })
     }
 
@@ -212,7 +163,7 @@ impl Session {
         let stopped = control(&self.name, Properties::new(), etw::EVENT_TRACE_CONTROL_STOP);
         // If something else stopped it, another pmcount may have started since and own the raw events.
         if running().is_empty() {
-            pmu::remove_raw_events();
+            raw::remove_raw_events();
         }
         stopped
     }
@@ -222,18 +173,4 @@ impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.stop();
     }
-}
-
-/// Writes a marker into the session with this handle: one system call, which never blocks. Gives its status.
-#[inline]
-pub fn write_marker(session: u64, writer: u32, marker: Marker) -> u32 {
-    #[repr(C)]
-    struct Classic(etw::EVENT_TRACE_HEADER, [u8; 24]);
-
-    let mut event = Classic(Default::default(), marker.encode(writer));
-    event.0.Size = size_of::<Classic>() as u16;
-    event.0.Anonymous3.Guid = GUID::from_u128(MARKER_PROVIDER);
-    event.0.Anonymous4.Anonymous2.Flags = etw::WNODE_FLAG_TRACED_GUID;
-    // SAFETY: the event is as large as its header says.
-    unsafe { etw::TraceEvent(session, (&raw const event).cast()) }
 }

@@ -31,6 +31,16 @@ struct Waiting {
 }
 
 /// What a span counted.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let Ok(tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// let (span, ticket) = tracer.begin();
+/// span.end();
+/// let counted = ticket.wait(std::time::Duration::from_secs(60)).unwrap().as_ref().unwrap();
+/// assert_eq!(counted.get(&Counter::from_name("cycles")), Ok(counted.counts.counters[0]));
+/// ```
 #[derive(Clone, Debug)]
 pub struct Counted {
     /// The counts, in the order of the trace that they came from.
@@ -46,6 +56,16 @@ impl Counted {
 }
 
 /// The result of a span, now or later. Once all clones are dropped nothing is kept past the next checkpoint.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let Ok(tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// let (span, ticket) = tracer.begin();
+/// assert!(ticket.get().is_none());
+/// span.end();
+/// assert!(ticket.wait(std::time::Duration::from_secs(60)).is_some());
+/// ```
 #[derive(Clone, Debug)]
 pub struct Ticket(Arc<Slot>);
 

@@ -10,7 +10,8 @@ use windows_sys::Win32::System::Diagnostics::Etw as etw;
 
 use super::consumer::{Consumer, Observed, consume};
 use super::guests::GuestTotals;
-use super::session::{Output, Session, write_marker};
+use super::markers::write_marker;
+use super::session::{Output, Session};
 use super::{Error, Layout, SHARE_VARIABLE, lock, manager, system, ticket};
 use crate::Marker;
 use crate::attribution::{Checkpoint, Process, Snapshot, SpanEnd, Spans, Totals};

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::manager::Lease;
-use super::session::write_marker;
+use super::markers::write_stamped;
 use super::trace::Trace;
 use super::{Counted, Error, Layout, Ticket, ticket};
 use crate::Marker;
@@ -69,7 +69,7 @@ impl Gate {
         if self.writer() != writer {
             return Err(Error::Stopped);
         }
-        match write_marker(self.session.load(SeqCst), writer, marker) {
+        match write_stamped(self.session.load(SeqCst), writer, marker) {
             0 => Ok(()),
             status => Error::check("TraceEvent", status),
         }
@@ -78,18 +78,24 @@ impl Gate {
 
 /// Counts spans of any thread.
 ///
-/// ```no_run
-/// # fn main() -> Result<(), pmcount_etw::live::Error> {
-/// use pmcount_etw::{live::Tracer, sources::Counter};
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
 ///
-/// let instructions = Counter::from_name("instructions");
-/// let tracer = Tracer::open(&[instructions.clone()])?;
+/// let Ok(tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// let cycles = Counter::from_name("cycles");
+/// assert_eq!(tracer.layout().lane(&cycles), Ok(0));
+///
 /// let (span, ticket) = tracer.begin();
 /// span.end();
-/// if let Some(Ok(counted)) = ticket.wait(std::time::Duration::from_secs(5)) {
-///     println!("{}", counted.get(&instructions)?);
-/// }
-/// # Ok(()) }
+/// let counted = ticket.wait(std::time::Duration::from_secs(60)).unwrap().as_ref().unwrap();
+/// assert!(counted.get(&cycles).unwrap() > 0);
+///
+/// // Without a ticket, results go to a sink.
+/// static TAG: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
+/// live::Tracer::set_sink(|tag, _| _ = TAG.set(tag));
+/// tracer.begin_tagged().end_tagged(7).unwrap();
+/// drop(tracer);
+/// assert_eq!(TAG.get(), Some(&7));
 /// ```
 pub struct Tracer(Lease);
 
@@ -144,6 +150,17 @@ impl Tracer {
 }
 
 /// An open span. It must end on its own thread; dropping it cancels it.
+///
+/// ```
+/// use pmcount_etw::{live, sources::Counter};
+///
+/// let Ok(tracer) = live::Tracer::open(&[Counter::from_name("cycles")]) else { return };
+/// let (outer, ticket) = tracer.begin();
+/// tracer.begin_tagged().end_tagged(7).unwrap();
+/// outer.end();
+/// let counted = ticket.wait(std::time::Duration::from_secs(60)).unwrap().as_ref().unwrap();
+/// assert_eq!(counted.counts.markers, 2);
+/// ```
 pub struct Span {
     number: u64,
     /// The trace whose gate counts it.

@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "several test programs share this file")]
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -34,9 +34,7 @@ impl Machine {
 
     /// A figure of `FakeEtwCount`.
     pub fn count(&self, what: &CStr) -> u32 {
-        // SAFETY: that is the function's signature.
-        let count = unsafe { export::<extern "C" fn(*const c_char) -> u32>(c"advapi32.dll", c"FakeEtwCount") };
-        count.expect("run under rigs/windows --fake-etw")(what.as_ptr())
+        call(c"FakeEtwCount", what.as_ptr() as usize, 0)
     }
 
     pub fn wait_for(&self, what: &CStr, wanted: u32) {
@@ -50,15 +48,29 @@ impl Machine {
 
 /// Executes so many instructions, which must be whole hundreds. Each takes two cycles, and one in four is a branch.
 pub fn work(instructions: u64) {
-    // SAFETY: that is the function's signature.
-    let work = unsafe { export::<extern "C" fn(u32)>(c"advapi32.dll", c"FakeEtwWork") };
-    work.expect("run under rigs/windows --fake-etw")((instructions / 100) as u32);
+    call(c"FakeEtwWork", instructions as usize / 100, 0);
+}
+
+/// Another program logs so many events on other CPUs, this percentage of them switches and the rest system calls.
+pub fn noise(events: usize, switches: usize) {
+    call(c"FakeEtwNoise", events, switches);
+}
+
+/// Adds to the calling thread's count of switches.
+pub fn switch(times: u32) {
+    call(c"FakeEtwSwitch", times as usize, 0);
+}
+
+fn call(name: &CStr, first: usize, second: usize) -> u32 {
+    // SAFETY: each takes at most two integers or pointers, and on x86-64 a register more or less does no harm.
+    let function = unsafe { export::<extern "C" fn(usize, usize) -> u32>(c"advapi32.dll", name) };
+    function.expect("run under rigs/windows --fake-etw")(first, second)
 }
 
 /// This test program, set to run only the test `name` in its role as a child.
 pub fn child(name: &str) -> std::process::Command {
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    command.args([name, "--exact", "--ignored", "--nocapture", "--quiet"]).env("IS_CHILD", "1");
+    command.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]).env("IS_CHILD", "1");
     command
 }
 

@@ -2,19 +2,16 @@
 
 #![cfg(windows)]
 
+mod ending;
 mod fake;
+mod files;
 
-use std::io::{BufRead, BufReader, Read};
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::process::Command;
 
-use fake::{LONG, MARKER_COST, START_UP, child, is_child, machine, work};
+use fake::{LONG, MARKER_COST, START_UP, child, machine, noise, work};
 use pmcount_etw::attribution::Process;
-use pmcount_etw::etl::{Entry, File};
-use pmcount_etw::live::{self, Error, Meter, Recording, Sampled, Ticket, Tracer};
+use pmcount_etw::live::{self, Error, Meter, Ticket, Tracer};
 use pmcount_etw::sources::Counter;
-use windows_sys::Win32::System::Diagnostics::Etw as etw;
-use windows_sys::Win32::System::{JobObjects as jobs, Threading};
 
 fn counters(names: &str) -> Vec<Counter> {
     names.split(',').map(Counter::from_name).collect()
@@ -42,20 +39,6 @@ fn assert_counts(tracer: &Tracer) {
 fn stop_from_outside() {
     let name = live::facts().unwrap().name;
     assert!(Command::new("logman").args(["stop", &name, "-ets"]).status().unwrap().success());
-}
-
-/// Starts a child that has a trace, and holds it until its input is closed.
-fn start_holder(test: &str) -> Child {
-    let mut holder = child(test).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    assert!(BufReader::new(holder.stdout.as_mut().unwrap()).lines().any(|line| line.unwrap().contains("holding")));
-    holder
-}
-
-fn hold(names: &str) {
-    let tracer = open(names);
-    let _keeps_it_in_use = tracer.begin();
-    println!("holding");
-    let _ = std::io::stdin().read(&mut [0]);
 }
 
 #[test]
@@ -112,9 +95,13 @@ fn one_wait_settles_all_earlier_spans() {
 fn a_fault_loses_the_spans_that_it_touches_and_later_ones_are_right() {
     let machine = machine();
     let tracer = open("instructions");
-    for (fault, includes_end) in
-        [("drop-events", false), ("backwards", false), ("buffers-full", true), ("drop-markers", true)]
-    {
+    for (fault, includes_end) in [
+        ("drop-events", false),
+        ("backwards", false),
+        ("buffers-full", true),
+        ("backlog-full", true),
+        ("drop-markers", true),
+    ] {
         assert_counts(&tracer);
         let (span, ticket) = tracer.begin();
         machine.set(fault);
@@ -128,6 +115,36 @@ fn a_fault_loses_the_spans_that_it_touches_and_later_ones_are_right() {
         assert!(live::settle(LONG));
     }
     assert_counts(&tracer);
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn a_loss_of_other_events_spares_the_spans_around_it() {
+    let machine = machine();
+    let tracer = open("instructions");
+    let around_a_loss = |_| {
+        let (span, ticket) = tracer.begin();
+        work(1000);
+        machine.set("drop-events");
+        noise(10, 50);
+        machine.set("");
+        span.end();
+        count(&ticket, "instructions")
+    };
+    let counts: Vec<_> = (0..40).map(around_a_loss).collect();
+    // One whose thread was held up on the way to its marker is given up.
+    let right = counts.iter().filter(|count| **count == Ok(1000 + MARKER_COST)).count();
+    let lost = counts.iter().filter(|count| **count == Err(Error::Lost)).count();
+    assert!(right >= 10 && right + lost == 40, "{counts:?}");
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn a_threads_switches_go_past_32_bits() {
+    let _machine = machine();
+    let after_more = |_| (fake::switch(3 << 30), live::thread_switches().unwrap()).1;
+    let before = live::thread_switches().unwrap();
+    assert!((0..2).map(after_more).max().unwrap() - before >= 6 << 30);
 }
 
 #[test]
@@ -220,88 +237,6 @@ fn each_refusal_names_its_cure_and_leaves_nothing_behind() {
 
 #[test]
 #[ignore = "needs rigs/windows --fake-etw"]
-fn a_second_program_is_told_who_has_the_trace_and_the_keeper_stops_a_killed_ones() {
-    if is_child() {
-        return hold("instructions");
-    }
-    let machine = machine();
-    let mut holder = start_holder("a_second_program_is_told_who_has_the_trace_and_the_keeper_stops_a_killed_ones");
-    assert_eq!(Tracer::open(&counters("cycles")).err(), Some(Error::Busy(Some(holder.id()))));
-    assert_eq!((live::clean_up(), machine.count(c"sessions")), (Ok(Vec::new()), 1));
-    holder.kill().unwrap();
-    holder.wait().unwrap();
-    machine.wait_for(c"sessions", 0);
-}
-
-/// How many processes `work` leaves running. This process stays in the job that counts them.
-fn processes_left_by(work: impl FnOnce()) -> u32 {
-    let mut list = [jobs::JOBOBJECT_BASIC_PROCESS_ID_LIST::default(); 8];
-    let (class, size) = (jobs::JobObjectBasicProcessIdList, size_of_val(&list) as u32);
-    // SAFETY: the nulls are allowed, the job stays open, and the size is that of the answer.
-    unsafe {
-        let job = jobs::CreateJobObjectW(std::ptr::null(), std::ptr::null());
-        assert_ne!(jobs::AssignProcessToJobObject(job, Threading::GetCurrentProcess()), 0);
-        work();
-        jobs::QueryInformationJobObject(job, class, list.as_mut_ptr().cast(), size, std::ptr::null_mut());
-    }
-    list[0].NumberOfAssignedProcesses - 1
-}
-
-#[test]
-#[ignore = "needs rigs/windows --fake-etw"]
-fn only_a_program_that_gets_the_trace_starts_a_keeper() {
-    if is_child() {
-        let mut opened = None;
-        let keepers = processes_left_by(|| opened = Tracer::open(&counters("cycles")).ok());
-        return assert_eq!(keepers > 0, opened.is_some());
-    }
-    let (machine, name) = (machine(), "only_a_program_that_gets_the_trace_starts_a_keeper");
-    for fault in ["", "not-elevated"] {
-        assert!(child(name).env("FAKE_ETW", fault).status().unwrap().success(), "{fault}");
-    }
-    let tracer = open("instructions");
-    assert!(child(name).status().unwrap().success());
-    drop((tracer, machine));
-}
-
-/// Starts a trace as another program would, or as one of ours that died with its keeper did.
-fn start_bare_session(name: &str, guid: u128) {
-    let mut block = [etw::EVENT_TRACE_PROPERTIES::default(); 3];
-    block[0].Wnode.BufferSize = size_of_val(&block) as u32;
-    (block[0].Wnode.Flags, block[0].Wnode.Guid) =
-        (etw::WNODE_FLAG_TRACED_GUID, windows_sys::core::GUID::from_u128(guid));
-    (block[0].LogFileMode, block[0].LoggerNameOffset) =
-        (etw::EVENT_TRACE_REAL_TIME_MODE, size_of_val(&block[0]) as u32);
-    let name: Vec<u16> = name.encode_utf16().chain([0]).collect();
-    // SAFETY: the name is NUL-terminated, and the block is as large as it says.
-    assert_eq!(unsafe { etw::StartTraceW(&mut Default::default(), name.as_ptr(), block.as_mut_ptr()) }, 0);
-}
-
-#[test]
-#[ignore = "needs rigs/windows --fake-etw"]
-fn leftovers_are_stopped_and_other_traces_are_not() {
-    const OURS: u128 = 0x2f6c0d9e_41b7_4a85_9e13_c87a55b0e3d4;
-    let machine = machine();
-    let leftover = format!("pmcount-{}-1-0", std::process::id());
-    start_bare_session(&leftover, OURS);
-    start_bare_session("pmcount-999996-1-0", 0);
-    assert_eq!(live::clean_up(), Ok(vec![leftover.clone()]));
-    start_bare_session(&leftover, OURS);
-    let tracer = open("instructions");
-    assert_counts(&tracer);
-
-    // The next session takes over the handle of ours.
-    stop_from_outside();
-    start_bare_session("Other", 0);
-    drop(tracer);
-    assert_eq!(machine.count(c"sessions"), 2);
-    for name in ["Other", "pmcount-999996-1-0"] {
-        assert!(Command::new("logman").args(["stop", name, "-ets"]).status().unwrap().success());
-    }
-}
-
-#[test]
-#[ignore = "needs rigs/windows --fake-etw"]
 fn a_meter_follows_a_tree_and_traces_calls_only_for_a_guest() {
     const NAME: &str = "a_meter_follows_a_tree_and_traces_calls_only_for_a_guest";
     match std::env::var("ROLE").as_deref() {
@@ -332,48 +267,4 @@ fn a_meter_follows_a_tree_and_traces_calls_only_for_a_guest() {
     assert!(run("guest") > START_UP + 5000);
     machine.wait_for(c"tracing-calls", 0);
     assert_eq!(machine.count(c"started"), started + 1);
-}
-
-#[test]
-#[ignore = "needs rigs/windows --fake-etw"]
-fn a_saved_trace_replays_to_the_same_counts() {
-    let _machine = machine();
-    let path = std::env::temp_dir().join(format!("replay-{}.etl", std::process::id()));
-    live::save_to(path.clone());
-    assert_counts(&open("instructions"));
-    let mut replayed = Vec::new();
-    File::parse(&std::fs::read(&path).unwrap())
-        .unwrap()
-        .for_each_span(|end| replayed.push(end.counts.unwrap().counters[0]))
-        .unwrap();
-    assert_eq!(replayed, [5000 + MARKER_COST]);
-    std::fs::remove_file(path).unwrap();
-}
-
-#[test]
-#[ignore = "needs rigs/windows --fake-etw"]
-fn a_recording_samples_and_puts_the_machine_back() {
-    let machine = machine();
-    machine.set("fixed-held");
-    let path = std::env::temp_dir().join(format!("samples-{}.etl", std::process::id()));
-    let wanted = [
-        Sampled::Counter(Counter::from_name("instructions"), 1),
-        Sampled::Timer(Duration::from_micros(200).as_nanos() as u64),
-    ];
-    let recording = Recording::start(&path, &wanted, true).unwrap();
-    assert_eq!(recording.sampled[0], Sampled::Counter(Counter::from_name("instructions"), 4096));
-    work(819_200);
-    assert_eq!(recording.finish().unwrap().events, 0);
-    assert_eq!([c"sessions", c"sampled", c"timer"].map(|what| machine.count(what)), [0, 0, 10_000]);
-
-    let mut periods = [0, 0];
-    let visit = |entry: Entry| {
-        if let Entry::Sample(sample) = entry {
-            assert_eq!((sample.pid, sample.stack.len()), (Some(std::process::id()), 2));
-            periods[usize::from(sample.source != 0)] += sample.period.unwrap();
-        }
-    };
-    File::parse(&std::fs::read(&path).unwrap()).unwrap().for_each_profile_entry(visit).unwrap();
-    assert_eq!(periods, [40 * 200_000, 819_200]);
-    std::fs::remove_file(path).unwrap();
 }

@@ -26,33 +26,35 @@ pub fn encode(event: &Logged, out: &mut Vec<u8>) {
     out.resize(out.len().next_multiple_of(8), 0);
 }
 
-#[allow(dead_code, reason = "the benchmark only encodes")]
+/// A buffer that stands for `used` bytes of events. It is compressed unless that is the length of `body`.
+pub fn buffer(cpu: u16, body: &[u8], used: usize) -> Vec<u8> {
+    let mut header = [0; 72];
+    let flags = if used == body.len() { 0x20 } else { 0x60 };
+    let [size, used] = [body.len(), used].map(|size| (72 + size as u32).to_le_bytes());
+    for (at, field) in [(0, &size[..]), (0x28, &cpu.to_le_bytes()), (0x30, &used), (0x34, &[flags])] {
+        header[at..at + field.len()].copy_from_slice(field);
+    }
+    [&header, body].concat()
+}
+
 pub fn write(events: &[Logged]) -> Vec<u8> {
-    let mut file = Vec::new();
-    let mut write_buffer = |cpu: u16, events: &mut Vec<u8>| {
-        let mut header = [0; 72];
-        let size = (72 + events.len() as u32).to_le_bytes();
-        for (at, field) in [(0, &size[..]), (0x28, &cpu.to_le_bytes()), (0x30, &size), (0x34, &[0x20])] {
-            header[at..at + field.len()].copy_from_slice(field);
-        }
-        file.extend(header);
-        file.append(events);
-    };
+    let mut header = [0; 70];
+    let cpus = events.iter().map(|event| u32::from(event.cpu) + 1).max().unwrap_or(1);
+    // The build, the CPUs, the size of a pointer and the clock's rate.
+    (header[2], header[3], header[11], header[64]) = (26100, cpus, 8, 10_000_000);
+    let mut first = Vec::new();
+    encode(&Logged::new(Hook(0), 0, header.map(u32::to_le_bytes).as_flattened()), &mut first);
+    let mut file = buffer(0, &first, first.len());
 
-    let mut first = Logged { hook: Hook(0), cpu: 0, thread: 0, time: 0, counters: Vec::new(), payload: vec![0; 280] };
-    first.payload[44] = 8;
-    let mut buffer = Vec::new();
-    encode(&first, &mut buffer);
-    write_buffer(0, &mut buffer);
-
-    let mut buffers = BTreeMap::<u16, Vec<u8>>::new();
+    let mut filling = BTreeMap::<u16, Vec<u8>>::new();
     for event in events {
-        let buffer = buffers.entry(event.cpu).or_default();
-        encode(event, buffer);
-        if buffer.len() > BUFFER_SIZE {
-            write_buffer(event.cpu, buffer);
+        let body = filling.entry(event.cpu).or_default();
+        encode(event, body);
+        if body.len() > BUFFER_SIZE {
+            file.extend(buffer(event.cpu, body, body.len()));
+            body.clear();
         }
     }
-    buffers.iter_mut().for_each(|(cpu, buffer)| write_buffer(*cpu, buffer));
+    filling.iter().for_each(|(cpu, body)| file.extend(buffer(*cpu, body, body.len())));
     file
 }

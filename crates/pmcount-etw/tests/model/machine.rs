@@ -4,11 +4,13 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use pmcount_etw::attribution::{SpanCounts, Total};
-use pmcount_etw::{Event, Hook, MAX_COUNTERS, Marker};
+use pmcount_etw::{Event, Hook, MAX_COUNTERS, Marker, Stamp};
 
 pub const WRITER: u32 = 77;
 /// The process whose children are followed.
 pub const ROOT: u32 = 4;
+/// The ticks of the shortest step.
+const STEP: u64 = 10_000;
 
 #[derive(Clone)]
 pub struct Logged {
@@ -26,14 +28,21 @@ impl Logged {
         Event { hook, version: 2, pointer_size: 8, cpu, thread, time, counters: &self.counters, payload: &self.payload }
     }
 
+    /// An event of CPU 0 that has no counters and names no thread.
+    pub fn new(hook: Hook, time: u64, payload: &[u8]) -> Self {
+        Self { hook, cpu: 0, thread: u32::MAX, time, counters: Vec::new(), payload: payload.into() }
+    }
+
     pub fn marker(marker: Marker, cpu: u16, thread: u32, time: u64) -> Self {
-        Self { hook: Hook::MARKER, cpu, thread, time, counters: Vec::new(), payload: marker.encode(WRITER).into() }
+        Self { cpu, thread, ..Self::new(Hook::MARKER, time, &marker.encode(WRITER)) }
     }
 }
 
 /// A span that ended.
 pub struct Truth {
     pub thread: u32,
+    /// When its thread stamped the first marker.
+    pub called: u64,
     pub began: u64,
     pub ended: u64,
     pub counts: SpanCounts,
@@ -43,6 +52,8 @@ pub struct Truth {
 enum Next {
     #[default]
     Enter,
+    /// The thread has made a stamp, and is slow to enter its call.
+    EnterLate,
     Write(Marker),
     Exit(Option<Marker>),
 }
@@ -54,6 +65,8 @@ struct Thread {
     next: Next,
     open: Vec<(u64, Truth)>,
     slice: Total,
+    switches: u32,
+    stamp: Stamp,
 }
 
 #[derive(Default)]
@@ -69,6 +82,8 @@ pub struct Machine {
     pub time: u64,
     pub log: Vec<Logged>,
     pub spans: HashMap<u64, Truth>,
+    /// The times and threads of the calls that were entered late.
+    pub late: Vec<(u64, u32)>,
     /// What the descendants of [`ROOT`] counted in their finished slices.
     pub followed: Total,
     /// Of a hundred system calls.
@@ -87,7 +102,7 @@ impl Machine {
         let cpu = |_| Cpu { counters: std::array::from_fn(|_| random.u64(1 << 20..1 << 40)), ..Cpu::default() };
         let cpus: Vec<Cpu> = (0..cpus).map(cpu).collect();
         let (threads, switch_length) = (random.usize(1..=2 * cpus.len() + 2), if random.bool() { 24 } else { 28 });
-        let (log, spans, followed, ready) = Default::default();
+        let (log, spans, late, followed, ready) = Default::default();
         let (time, markers, switches, last_span) = (1000, 60, 15, 0);
         let mut machine = Self {
             random,
@@ -95,6 +110,7 @@ impl Machine {
             time,
             log,
             spans,
+            late,
             followed,
             markers,
             switches,
@@ -111,7 +127,7 @@ impl Machine {
     /// One CPU works a little and logs one event.
     pub fn step(&mut self) {
         let cpu = self.random.usize(..self.cpus.len());
-        self.time += self.random.u64(1..50);
+        self.time += STEP * self.random.u64(1..50);
         self.work(cpu);
         match &self.cpus[cpu].thread {
             Some(thread) if self.random.u32(..100) >= self.switches => self.call(cpu, thread.next),
@@ -149,7 +165,7 @@ impl Machine {
         let Some(thread) = &mut cpu.thread else { return };
         add(&mut thread.slice.counters);
         thread.slice.busy += elapsed;
-        if matches!(thread.next, Next::Enter | Next::Exit(None)) {
+        if matches!(thread.next, Next::Enter | Next::EnterLate | Next::Exit(None)) {
             for (_, span) in &mut thread.open {
                 add(&mut span.counts.counters);
                 span.counts.running += elapsed;
@@ -159,13 +175,21 @@ impl Machine {
 
     fn call(&mut self, cpu: usize, next: Next) {
         let mut thread = self.cpus[cpu].thread.take().unwrap();
+        if let Next::Enter = next {
+            (thread.stamp.called, thread.stamp.switches) = (self.time - 1, thread.switches);
+        }
         thread.next = match next {
-            Next::Enter => {
+            Next::Enter if self.random.u32(..10) == 0 => Next::EnterLate,
+            Next::Enter | Next::EnterLate => {
                 self.log(cpu, Hook::SYSCALL_ENTER, &[0; 8]);
+                self.late.extend(matches!(next, Next::EnterLate).then_some((self.time, thread.id)));
                 self.choose_marker(&mut thread).map_or(Next::Exit(None), Next::Write)
             }
             Next::Write(marker) => {
-                self.log.push(Logged::marker(marker, cpu as u16, thread.id, self.time));
+                thread.stamp.serial += 1;
+                let mut logged = Logged::marker(marker, cpu as u16, thread.id, self.time);
+                logged.payload.extend(thread.stamp.encode());
+                self.log.push(logged);
                 if let Marker::End { span, .. } = marker {
                     self.spans.get_mut(&span).unwrap().ended = self.time;
                 }
@@ -173,13 +197,14 @@ impl Machine {
             }
             Next::Exit(marker) => {
                 self.log(cpu, Hook::SYSCALL_EXIT, &[0; 4]);
+                if marker.is_some() {
+                    thread.stamp.returned = self.time + 1;
+                }
                 if let Some(Marker::Begin { span }) = marker {
-                    let is_it = |logged: &&Logged| logged.payload == Marker::Begin { span }.encode(WRITER);
+                    let is_it = |logged: &&Logged| logged.payload.starts_with(&Marker::Begin { span }.encode(WRITER));
                     let began = self.log.iter().rfind(is_it).map_or(0, |logged| logged.time);
-                    thread.open.push((
-                        span,
-                        Truth { thread: thread.id, began, ended: u64::MAX, counts: SpanCounts::default() },
-                    ));
+                    let (called, counts) = (thread.stamp.called, SpanCounts::default());
+                    thread.open.push((span, Truth { thread: thread.id, called, began, ended: u64::MAX, counts }));
                 }
                 Next::Enter
             }
@@ -218,6 +243,7 @@ impl Machine {
         self.cpus[cpu].thread = new;
         if let Some(mut old) = old {
             old.open.iter_mut().for_each(|(_, span)| span.counts.switches += 1);
+            old.switches += 1;
             let slice = std::mem::take(&mut old.slice);
             if old.is_followed {
                 self.followed.counters.iter_mut().zip(slice.counters).for_each(|(total, count)| *total += count);
@@ -232,13 +258,6 @@ impl Machine {
         let attached =
             if matches!(hook, Hook::SWITCH | Hook::SYSCALL_ENTER | Hook::SYSCALL_EXIT) { self.counters } else { 0 };
         let counters = self.cpus[cpu].counters[..attached].iter().map(|value| value.to_le_bytes()).collect();
-        self.log.push(Logged {
-            hook,
-            cpu: cpu as u16,
-            thread: u32::MAX,
-            time: self.time,
-            counters,
-            payload: payload.into(),
-        });
+        self.log.push(Logged { cpu: cpu as u16, counters, ..Logged::new(hook, self.time, payload) });
     }
 }

@@ -1,14 +1,17 @@
 //! Random schedules with known counts. Every span must come out exact, or lost for a reason.
 
 mod file;
+mod fuzz;
 mod machine;
+mod small;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::RangeInclusive;
 
 use machine::{Logged, Machine, ROOT, Truth, WRITER};
 use pmcount_etw::attribution::{Process, SpanCounts, SpanEnd, Spans, Total, Totals};
-use pmcount_etw::{Hook, Marker, etl};
+use pmcount_etw::{Hook, Marker, Record, etl};
 
 const ROUNDS: u64 = 8;
 /// The checkpoints' own thread runs on a CPU outside the model.
@@ -91,8 +94,13 @@ fn overlaps(span: &Truth, times: &RangeInclusive<u64>) -> bool {
     span.began <= *times.end() && span.ended >= *times.start()
 }
 
+/// How many times as long as usual the random tests run: `FUZZ_EFFORT`.
+fn effort() -> u64 {
+    std::env::var("FUZZ_EFFORT").map_or(1, |effort| effort.parse().unwrap())
+}
+
 fn check_seeds(check: impl Fn(u64) -> (usize, usize)) -> (usize, usize) {
-    (0..60).map(check).fold((0, 0), |sum, (right, lost)| (sum.0 + right, sum.1 + lost))
+    (0..60 * effort()).map(check).fold((0, 0), |sum, (right, lost)| (sum.0 + right, sum.1 + lost))
 }
 
 #[test]
@@ -105,22 +113,63 @@ fn whole_traces_give_exact_spans_and_process_totals() {
     assert!(right > 5000, "{right}");
 }
 
+/// Drops the events of one CPU for a round, or a stretch of them, or some of all CPUs. Gives those, by CPU and time.
+fn run_with_loss(seed: u64, has_stamps: bool) -> (Run, HashSet<(u16, u64)>) {
+    let mut dropped = HashSet::new();
+    let run = run(seed, |round, events, random| {
+        for event in events.iter_mut().filter(|event| !has_stamps && event.hook == Hook::MARKER) {
+            event.payload.truncate(24);
+        }
+        if round != 3 {
+            return 0;
+        }
+        let (cpu, percent, from) = (events[0].cpu, random.u32(1..60), random.usize(..events.len() - 40));
+        let (kind, stretch) = (random.u32(..3), events[from].time..events[from + random.usize(2..40)].time);
+        let is_dropped = |event: &mut Logged| match kind {
+            0 => event.cpu == cpu,
+            1 => stretch.contains(&event.time),
+            _ => random.u32(..100) < percent,
+        };
+        dropped.extend(events.extract_if(.., is_dropped).map(|event| (event.cpu, event.time)));
+        // Either the trace's count of losses rises, or it delivers a record of the loss.
+        let is_counted = random.bool();
+        events.extend((!is_counted).then(|| Logged { cpu, ..Logged::new(Hook::LOST_BUFFERS, 0, &[]) }));
+        u64::from(is_counted)
+    });
+    assert_eq!(run.followed(), None);
+    (run, dropped)
+}
+
 #[test]
-fn a_loss_takes_the_spans_around_it_and_no_others() {
+fn a_loss_takes_only_the_spans_whose_thread_lost_events() {
+    let spared = Cell::new(0);
     let (right, lost) = check_seeds(|seed| {
-        let run = run(seed, |round, events, random| {
-            if round != 3 {
-                return 0;
+        let (run, dropped) = run_with_loss(seed, true);
+        let (mut running, mut harmed) = (HashMap::new(), run.machine.late.clone());
+        for logged in &run.machine.log {
+            let before = running.get(&logged.cpu).copied().unwrap_or(0);
+            let after = if let Some(Record::Switch { new, .. }) = logged.event().decode() { new } else { before };
+            running.insert(logged.cpu, after);
+            if dropped.contains(&(logged.cpu, logged.time)) {
+                harmed.extend([(logged.time, before), (logged.time, after)]);
             }
-            let (cpu, percent) = (events[0].cpu, random.u32(1..60));
-            events.retain(|event| if seed % 4 < 2 { event.cpu != cpu } else { random.u32(..100) >= percent });
-            // Either the trace's count of losses rises, or it delivers a record of the loss.
-            if seed % 2 == 1 {
-                events.push(Logged { hook: Hook::LOST_BUFFERS, ..Logged::marker(Marker::Reader, cpu, 0, 0) });
-            }
-            u64::from(seed % 2 == 0)
-        });
-        assert_eq!(run.followed(), None);
+        }
+        let is_harmed = |span: &Truth| {
+            harmed.iter().any(|(time, thread)| *thread == span.thread && (span.called..=span.ended).contains(time))
+        };
+        let is_near = |span: &Truth| span.ended != u64::MAX && overlaps(span, &run.rounds[3]);
+        spared.update(|spared| spared + run.machine.spans.values().filter(|it| is_near(it) && !is_harmed(it)).count());
+        // A thread is followed from the flush that brings its first marker, which may be after that call was entered.
+        let is_split = |span: &Truth| run.rounds.iter().any(|round| (span.called..=span.began).contains(round.start()));
+        run.check(seed, |span| is_near(span) && (is_harmed(span) || is_split(span)))
+    });
+    assert!(right > 2500 && lost > 300 && spared.get() > 300, "{right} {lost} {spared:?}");
+}
+
+#[test]
+fn without_stamps_a_loss_takes_the_spans_around_it_and_no_others() {
+    let (right, lost) = check_seeds(|seed| {
+        let (run, _) = run_with_loss(seed, false);
         run.check(seed, |span| overlaps(span, &run.rounds[3]))
     });
     assert!(right > 2500 && lost > 500, "{right} {lost}");
@@ -197,30 +246,4 @@ fn a_file_replays_to_the_same_spans() {
         etl::File::parse(&bytes).unwrap().for_each_span(report).unwrap();
         assert_eq!(replayed, run.results());
     }
-}
-
-#[test]
-fn a_damaged_file_is_an_error_or_replays_without_a_panic() {
-    let (whole, mut random) = (file::write(&run(2, |_, _, _| 0).machine.log), fastrand::Rng::with_seed(3));
-    let is_refused = |_: &u32| {
-        let mut bytes = whole.clone();
-        for _ in 0..random.usize(1..12) {
-            let at = random.usize(..bytes.len());
-            bytes[at] = random.u8(..);
-        }
-        etl::File::parse(&bytes).and_then(|file| file.for_each_span(drop)).is_err()
-    };
-    assert!((10..90).contains(&(0..100).filter(is_refused).count()));
-}
-
-#[test]
-fn a_small_file_cannot_claim_all_memory() {
-    let mut bytes = file::write(&[]);
-    bytes[0x2C] = 3;
-    for cpu in 0..200 {
-        let mut compressed = [0; 72];
-        (compressed[0], compressed[0x28], compressed[0x33], compressed[0x34]) = (72, cpu, 1, 0x40);
-        bytes.extend(compressed);
-    }
-    assert_eq!(etl::File::parse(&bytes).err(), Some(etl::Error::TooLarge));
 }

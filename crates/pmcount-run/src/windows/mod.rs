@@ -70,7 +70,7 @@ pub(crate) fn wait(child: &mut Child, timeout: Option<Duration>) -> io::Result<O
 
 /// Whether a process with this id is running.
 pub fn is_running(process: u32) -> bool {
-    Process::open(process).map_or_else(|error| error.kind() == io::ErrorKind::PermissionDenied, |it| it.is_running())
+    !live::has_ended(process)
 }
 
 /// Zero for each figure that this system tells.

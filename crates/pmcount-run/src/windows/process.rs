@@ -4,7 +4,7 @@ use std::io;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::{FILETIME, WAIT_TIMEOUT};
+use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
 use windows_sys::Win32::System::Threading as threading;
 
@@ -17,22 +17,13 @@ impl Process {
     pub fn open(id: u32) -> io::Result<Self> {
         // SAFETY: the call gives a new handle or null.
         unsafe {
-            let process = threading::OpenProcess(
-                threading::PROCESS_QUERY_LIMITED_INFORMATION | threading::PROCESS_SYNCHRONIZE,
-                0,
-                id,
-            );
+            let process = threading::OpenProcess(threading::PROCESS_QUERY_LIMITED_INFORMATION, 0, id);
             if process.is_null() {
                 Err(io::Error::last_os_error())
             } else {
                 Ok(Self(OwnedHandle::from_raw_handle(process)))
             }
         }
-    }
-
-    pub fn is_running(&self) -> bool {
-        // SAFETY: the handle is open.
-        unsafe { threading::WaitForSingleObject(self.0.as_raw_handle(), 0) == WAIT_TIMEOUT }
     }
 
     /// Its own, without its children's. Zeros that no process can have are figures that the system does not keep.

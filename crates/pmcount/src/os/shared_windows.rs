@@ -33,8 +33,9 @@ impl SharedMemory {
         let (name, protection) = (section_name(number), memory::PAGE_READWRITE | memory::SEC_RESERVE);
         // SAFETY: the name is NUL-terminated, and the call gives a new handle or null.
         unsafe {
+            let (high, low) = ((size as u64 >> 32) as u32, size as u32);
             let section =
-                memory::CreateFileMappingW(INVALID_HANDLE_VALUE, null(), protection, 0, size as u32, name.as_ptr());
+                memory::CreateFileMappingW(INVALID_HANDLE_VALUE, null(), protection, high, low, name.as_ptr());
             Self::map(section, number, size)
         }
     }

@@ -21,7 +21,10 @@ pub fn current_cpu() -> Option<u32> {
     let mut processor = PROCESSOR_NUMBER::default();
     // SAFETY: the pointer is to a live value.
     unsafe { GetCurrentProcessorNumberEx(&mut processor) };
-    Some(u32::from(processor.Group) * 64 + u32::from(processor.Number))
+    // CPUs are numbered without gaps, and a group need not be full.
+    static CPUS: Once<Vec<(u16, u8)>> = Once::new();
+    let cpu = CPUS.get_or_init(pmcount_etw::live::cpus).binary_search(&(processor.Group, processor.Number));
+    cpu.ok().map(|cpu| cpu as u32)
 }
 
 pub fn thread_id() -> u64 {

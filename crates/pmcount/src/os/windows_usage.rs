@@ -1,10 +1,9 @@
 //! CPU time, faults and switches on Windows, none of which needs any right.
 
-use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use pmcount_etw::live::export;
-use windows_sys::Win32::Foundation::{FILETIME, HANDLE};
-use windows_sys::Win32::System::Performance::HardwareCounterProfiling::PERFORMANCE_DATA;
+use pmcount_etw::live;
+use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetCurrentThread, GetProcessTimes, GetThreadTimes};
 use windows_sys::Win32::System::WindowsProgramming::{QueryProcessCycleTime, QueryThreadCycleTime};
@@ -58,56 +57,20 @@ pub fn cpu_nanoseconds(scope: Scope) -> u64 {
 
 /// Windows tells a thread's switches and a process's faults.
 pub fn usage(scope: Scope) -> Usage {
-    thread_local!(static PROFILING: Option<Profiling> = Profiling::enable());
     match scope {
-        Scope::Thread => {
-            Usage { switches: PROFILING.try_with(|it| it.as_ref()?.switches()).ok().flatten(), faults: None }
-        }
-        Scope::Process => {
-            let (mut memory, size) = (PROCESS_MEMORY_COUNTERS::default(), size_of::<PROCESS_MEMORY_COUNTERS>() as u32);
-            // SAFETY: the pseudo-handle is always valid, and the size is that of the value.
-            unsafe { K32GetProcessMemoryInfo(GetCurrentProcess(), &mut memory, size) };
-            // Every process has faults, so zero means that they are not kept.
-            Usage { faults: Some(memory.PageFaultCount.into()).filter(|&faults| faults > 0), switches: None }
-        }
+        Scope::Thread => Usage { switches: live::thread_switches(), faults: None },
+        Scope::Process => Usage { switches: None, faults: process_faults() },
     }
 }
 
-/// The kernel keeps a profiled thread's figures in user memory, so reading them is no system call.
-struct Profiling {
-    handle: HANDLE,
-    read: unsafe extern "system" fn(HANDLE, u32, *mut PERFORMANCE_DATA) -> u32,
-    disable: unsafe extern "system" fn(HANDLE) -> u32,
-}
-
-/// The flag for the scheduler's figures, in both calls, and the version of their structure.
-const DISPATCH: u32 = 1;
-const VERSION: u8 = 1;
-
-impl Profiling {
-    fn enable() -> Option<Self> {
-        let (library, mut handle) = (c"kernel32.dll", null_mut());
-        // SAFETY: the types are the functions' signatures, and the pointer is to a live value.
-        unsafe {
-            let enable: unsafe extern "system" fn(HANDLE, u32, u64, *mut HANDLE) -> u32 =
-                export(library, c"EnableThreadProfiling")?;
-            let (read, disable) =
-                (export(library, c"ReadThreadProfilingData")?, export(library, c"DisableThreadProfiling")?);
-            (enable(GetCurrentThread(), DISPATCH, 0, &mut handle) == 0).then(|| Self { handle, read, disable })
-        }
-    }
-
-    fn switches(&self) -> Option<u64> {
-        let mut data =
-            PERFORMANCE_DATA { Size: size_of::<PERFORMANCE_DATA>() as u16, Version: VERSION, ..Default::default() };
-        // SAFETY: the handle is this thread's, and the value says its size.
-        (unsafe { (self.read)(self.handle, DISPATCH, &mut data) } == 0).then_some(data.ContextSwitchCount.into())
-    }
-}
-
-impl Drop for Profiling {
-    fn drop(&mut self) {
-        // SAFETY: the handle is this thread's, and is not used again.
-        unsafe { (self.disable)(self.handle) };
-    }
+fn process_faults() -> Option<u64> {
+    // Windows keeps only the low half.
+    static TOTAL: AtomicU64 = AtomicU64::new(0);
+    let (earlier, mut memory) = (TOTAL.load(SeqCst), PROCESS_MEMORY_COUNTERS::default());
+    // SAFETY: the pseudo-handle is always valid, and the size is that of the value.
+    unsafe { K32GetProcessMemoryInfo(GetCurrentProcess(), &mut memory, size_of_val(&memory) as u32) };
+    let total = earlier + u64::from(memory.PageFaultCount.wrapping_sub(earlier as u32));
+    TOTAL.fetch_max(total, SeqCst);
+    // Every process has faults, so zero means that they are not kept.
+    (total > 0).then_some(total)
 }

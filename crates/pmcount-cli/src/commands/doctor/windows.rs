@@ -1,6 +1,7 @@
 //! The kernel trace's self-test. It checks each thing that pmcount believes of Windows, so one report settles them.
 
 use std::hint::black_box;
+use std::io;
 use std::time::{Duration, Instant};
 
 use pmcount::cpu::run_instructions;
@@ -8,6 +9,7 @@ use pmcount::text::{grouped, nanoseconds};
 use pmcount_etw::MAX_COUNTERS;
 use pmcount_etw::live::{self, Counted, Error, Tracer};
 use pmcount_etw::sources::Counter;
+use pmcount_profile::record::Destination;
 use serde_json::{Map, Value, json};
 
 use super::Findings;
@@ -40,17 +42,30 @@ pub fn check(findings: &mut Findings, trace_file: Option<&std::path::Path>) {
         live::sources().unwrap_or_default().iter().map(|it| format!("{}={}", it.name, it.id)).collect();
     test.note("sources", json!(sources), if sources.is_empty() { "none".into() } else { sources.join(" ") });
 
-    if let Some(file) = trace_file {
-        live::save_to(file.into());
+    let destination = trace_file.map(|file| Destination::create(file).map(|(destination, _)| destination));
+    if let Some(Ok(destination)) = &destination {
+        live::save_to(destination.scratch_path().into());
     }
     // Why it does not open has been told with the PMU.
-    if let Ok(tracer) = Tracer::open(&[instructions()]) {
-        test.trace(&tracer);
-        drop(tracer);
+    let tested = Tracer::open(&[instructions()]).map(|tracer| test.trace(&tracer));
+    if let Some(Err(error)) = destination.map(|destination| keep(destination, &tested)) {
+        test.findings.refusal("The trace was not saved", &error.to_string());
+    }
+    if tested.is_ok() {
         test.largest_list();
     }
     test.leftovers();
     test.findings.field("etw", test.fields.into());
+}
+
+/// A trace that started is kept even if it did not count, for then it is wanted most.
+fn keep(destination: io::Result<Destination>, tested: &Result<(), Error>) -> anyhow::Result<()> {
+    let cannot_write = |error| anyhow::anyhow!("{error}; name a file in a folder that you may write to");
+    let destination = destination.map_err(cannot_write)?;
+    if destination.scratch_path().metadata().is_ok_and(|file| file.len() == 0) {
+        tested.clone()?;
+    }
+    destination.claim().map_err(cannot_write)
 }
 
 fn instructions() -> Counter {
