@@ -13,8 +13,8 @@ pub(crate) type Amounts = [Option<f64>; UNITS.len()];
 /// ```
 /// use pmcount_bench::{Options, measure};
 ///
-/// let sum = measure("sum", "time", Options::default().counter(1000), |bencher| {
-///     bencher.bench(|| (0..1000).map(pmcount_bench::black_box).sum::<u32>());
+/// let sum = measure("sum", "time", Options::default().counter(50_000), |bencher| {
+///     bencher.bench(|| (0..50_000).map(pmcount_bench::black_box).sum::<u32>());
 /// })?;
 /// assert_eq!(sum.throughput[0].event, "items/s");
 /// # Ok::<(), pmcount_bench::Error>(())

@@ -42,13 +42,14 @@ impl IntoDuration for f64 {
 /// ```
 /// use pmcount_bench::{Options, black_box, measure};
 ///
-/// let fixed = Options::default().sample_count(20).sample_size(1000).latency(true).ignore(false);
+/// let fixed = Options::default().sample_count(20).sample_size(1000).latency(true).ignore(false).counter(1);
 /// let root = measure("root", "time", fixed, |bencher| bencher.bench(|| black_box(2f64).sqrt()))?;
 /// assert_eq!((root.timing.calls_per_sample, root.timing.latency), (1000, true));
 ///
 /// let timed = Options::default().min_time(0.01).max_time(0.1).skip_ext_time(true);
-/// let sized = timed.bytes_count(7).chars_count(5).cycles_count(1).items_count(2).counter(1);
-/// let upper = measure("upper", "time", sized, |bencher| bencher.bench(|| black_box("größe").to_uppercase()))?;
+/// let text = "größe ".repeat(1000);
+/// let sized = timed.bytes_count(8000).chars_count(6000).cycles_count(1).items_count(1000);
+/// let upper = measure("upper", "time", sized, |bencher| bencher.bench(|| black_box(&text).to_uppercase()))?;
 /// assert!(upper.throughput.iter().map(|rate| &rate.event).eq(["bytes/s", "chars/s", "cycles/s", "items/s"]));
 /// # Ok::<(), pmcount_bench::Error>(())
 /// ```

@@ -11,6 +11,7 @@ use baselines::Baselines;
 use clap::{ColorChoice, Parser};
 use pmcount::event::Event;
 use pmcount::text::Tone;
+use pmcount_run::OutputFile;
 use report::Report;
 
 use crate::measure::native::Native;
@@ -75,6 +76,8 @@ fn run(arguments: &Arguments, defaults: &Options) -> Result<bool, Error> {
         }
     }
 
+    let output = arguments.output.as_ref().map(|path| OutputFile::open(path).map_err(Error::file("write", path)));
+    let output = output.transpose()?;
     let baselines = Baselines::open(arguments, &all)?;
     let benchmarks = measure(arguments, &cases, &baselines)?;
     let report = Report { check: baselines.check(&benchmarks)?, benchmarks };
@@ -84,8 +87,8 @@ fn run(arguments: &Arguments, defaults: &Options) -> Result<bool, Error> {
         _ if arguments.output.is_some() => report.to_string(),
         _ => format!("{report:#}"),
     };
-    match &arguments.output {
-        Some(path) => std::fs::write(path, text).map_err(Error::file("write", path))?,
+    match output {
+        Some(mut file) => file.write(|to| to.write_all(text.as_bytes())).map_err(Error::file("write", file.path()))?,
         None => print(arguments, &text)?,
     }
     let passed = report.check.as_ref().is_none_or(|check| check.passed);

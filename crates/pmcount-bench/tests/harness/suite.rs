@@ -96,7 +96,10 @@ mod timed {
     #[pmcount_bench::bench(items_count = 4u32, latency)]
     fn text(bencher: Bencher) {
         let inputs = bencher.with_inputs(|| "é".repeat(500)).input_counter(BytesCount::of_str);
-        inputs.input_counter(CharsCount::of_str).bench_values(|text| text.to_uppercase());
+        // Long enough to be told from nothing where reading the CPU time takes microseconds.
+        inputs
+            .input_counter(CharsCount::of_str)
+            .bench_values(|_| std::thread::sleep(std::time::Duration::from_millis(1)));
     }
 }
 
