@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use super::signal::SignalInfo;
 use super::sys::{self, PAGE, Pages, READ_WRITE, SysResult};
 use super::translate::{MAX_BLOCKS, MAX_CLASSES, Reg};
+use super::vectors::Vectors;
 use super::world::Seat;
 
 /// The standard `xsave` layout, up to and including AVX-512.
@@ -106,7 +107,7 @@ pub struct Context {
     pub fetch_filter: [Cell<u32>; 64],
     /// The negated address of the line last used in each set, at the offset that the line has in its page.
     pub data_filter: [Cell<u64>; 512],
-    pub vectors: Cell<VectorState>,
+    pub vectors: Vectors,
     pub caught_info: [Cell<SignalInfo>; 64],
 }
 

@@ -23,6 +23,7 @@ mod sys;
 mod syscall;
 mod thread;
 mod translate;
+mod vectors;
 mod world;
 
 use std::path::PathBuf;

@@ -1,10 +1,12 @@
 //! The few routines in assembly: into and out of translated code, and those that a signal handler must recognise.
 
 use std::arch::{asm, global_asm};
+use std::mem::offset_of;
 use std::ops::Range;
 
 use super::context::{Context, VectorState, slot};
 use super::sys::{self, Errno, SysResult};
+use super::vectors::{Movable, Vectors};
 
 pub const ARCH_SET_GS: u64 = 0x1001;
 pub const ARCH_SET_FS: u64 = 0x1002;
@@ -24,17 +26,65 @@ global_asm!(
 pmcount_sim_\name:
 .endm
 
+.macro pmcount_sim_move stores, instruction, register, offset
+    .if \stores
+    \instruction [rdi + \offset], \register
+    .else
+    \instruction \register, [rdi + \offset]
+    .endif
+.endm
+
+// Between the processor and the `Vectors` at rdi.
+.macro pmcount_sim_move_vectors stores
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    pmcount_sim_move \stores, movaps, xmm\n, ({low}+16*\n)
+    .endr
+    cmp byte ptr [rdi + {movable}], {avx512}
+    jne 9f
+    .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+    pmcount_sim_move \stores, vmovdqa64, zmm\n, ({high}+64*(\n-16))
+    .endr
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    pmcount_sim_move \stores, kmovq, k\n, ({masks}+8*\n)
+    .endr
+9:
+.endm
+
 .text
+.p2align 4
+.Lpmcount_sim_load_moved:
+    vzeroupper
+    ldmxcsr [rdi + {mxcsr}]
+    pmcount_sim_move_vectors 0
+    ret
+
+pmcount_sim_label gather_moved
+    call .Lpmcount_sim_load_moved
+.Lpmcount_sim_save_state:
+    mov eax, {components}
+    xor edx, edx
+    xsave64 [rdi]
+    test byte ptr [rdi + {header}], 4
+    jz 2f
+    vzeroupper
+2:  ret
+
 .p2align 4
 pmcount_sim_label enter
     .irp register, rbx, rbp, r12, r13, r14, r15
     push \register
     .endr
     mov gs:[{host_stack}], rsp
-    mov eax, {components}
+    mov rdi, gs:[{this}]
+    add rdi, {vectors}
+    cmp byte ptr [rdi + {were_moved}], 0
+    je 2f
+    call .Lpmcount_sim_load_moved
+    jmp 3f
+2:  mov eax, {components}
     xor edx, edx
-    xrstor64 gs:[{vectors}]
-    push qword ptr gs:[{flags}]
+    xrstor64 [rdi]
+3:  push qword ptr gs:[{flags}]
     popfq
     .set .Lslot, 0
     .irp register, rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
@@ -58,12 +108,19 @@ pmcount_sim_label leave
     jz 2f
     push 2
     popfq
-2:  mov eax, {components}
-    xor edx, edx
-    xsave64 gs:[{vectors}]
-    test byte ptr gs:[{vectors} + {header}], 4
-    jz 3f
-    vzeroupper
+2:  mov rdi, gs:[{this}]
+    add rdi, {vectors}
+    cmp byte ptr [rdi + {movable}], {none}
+    je 4f
+    mov ecx, 1
+    xgetbv
+    test al, {upper_halves}
+    setz byte ptr [rdi + {were_moved}]
+    jz 5f
+4:  call .Lpmcount_sim_save_state
+    jmp 3f
+5:  stmxcsr [rdi + {mxcsr}]
+    pmcount_sim_move_vectors 1
 3:  .irp register, r15, r14, r13, r12, rbp, rbx
     pop \register
     .endr
@@ -101,6 +158,17 @@ pmcount_sim_label restorer
 ",
     host_stack = const slot!(host_stack),
     vectors = const slot!(vectors),
+    this = const slot!(this),
+    low = const offset_of!(Vectors, low),
+    high = const offset_of!(Vectors, high),
+    masks = const offset_of!(Vectors, masks),
+    mxcsr = const offset_of!(Vectors, mxcsr),
+    movable = const offset_of!(Vectors, movable),
+    were_moved = const offset_of!(Vectors, were_moved),
+    none = const Movable::None as u8,
+    avx512 = const Movable::Avx512 as u8,
+    // Of the ymm and of the zmm registers.
+    upper_halves = const 1 << 2 | 1 << 6,
     flags = const slot!(flags),
     gate = const slot!(gate),
     attention = const slot!(attention),
@@ -115,6 +183,7 @@ pmcount_sim_label restorer
 unsafe extern "C" {
     fn pmcount_sim_enter();
     fn pmcount_sim_leave();
+    fn pmcount_sim_gather_moved(vectors: *const u8);
     fn pmcount_sim_syscall(number: i64, arguments: &[u64; 6]) -> u64;
     fn pmcount_sim_syscall_check();
     fn pmcount_sim_syscall_done();
@@ -206,6 +275,12 @@ pub unsafe fn run(context: &Context, entry: u64) {
         }
         write_fs(context, context.host_fs.get());
     }
+}
+
+/// Fills in `state` from the registers that were moved one by one.
+pub fn gather_moved(vectors: &Vectors) {
+    // SAFETY: it writes to a cell, and to registers that no caller expects kept. This processor has moved them before.
+    unsafe { pmcount_sim_gather_moved(std::ptr::from_ref(vectors).cast()) }
 }
 
 /// Makes a system call unless a signal awaits delivery, with no gap between the check and the call.

@@ -75,7 +75,7 @@ impl Thread {
     /// Goes back to running, after a time in which the thread's counts may have been settled.
     pub fn resume(&self) {
         self.engine.world.enter(&self.seat);
-        self.seat.meter().unsettle(&self.engine.ledger);
+        self.seat.unsettle();
     }
 
     /// Runs until the engine is next needed, and gives the exit if it is one to link.

@@ -158,3 +158,30 @@ CASE(protection_changes_up_to_a_hole) {
     SHOW(mprotect(code, 3 * 4096, PROT_READ | PROT_EXEC));
     ((void (*)(void))code)();
 }
+
+// Every vector, mask and x87 register is as it was after a call, with and without the upper halves in use.
+static void nothing(int number, siginfo_t *info, void *context) {}
+CASE(registers_survive_calls_and_signals) {
+    static _Alignas(64) unsigned char before[16384], after[16384];
+    int wide = __builtin_cpu_supports("avx512bw"), process = getpid();
+    handle(SIGUSR1, nothing, 0);
+    for (int round = 0; round < 8 && __builtin_cpu_supports("avx"); round++) {
+        unsigned char values[2048];
+        for (int i = 0; i < 2048; i++) values[i] = random();
+        __asm__ volatile("test %[wide], %[wide]; jz 1f\n"
+                         ".irp n,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31; vmovdqu64 64*\\n(%[values]), %%zmm\\n; .endr\n"
+                         ".irp n,0,1,2,3,4,5,6,7; kmovq 8*\\n(%[values]), %%k\\n; .endr\n"
+                         "1: .irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15; vmovdqu 32*\\n(%[values]), %%ymm\\n; .endr\n"
+                         "test $1, %[round]; jz 2f; vzeroupper\n"
+                         "2: fldpi; ldmxcsr %[rounding]\n"
+                         "mov $0xe7, %%eax; xor %%edx, %%edx; xsave %[before]; mov %[kill], %%eax; syscall\n"
+                         "mov $0xe7, %%eax; xsave %[after]; fstp %%st(0); vzeroupper"
+                         : [before] "=m"(before), [after] "=m"(after)
+                         : [wide] "r"(wide), [values] "r"(values), [round] "r"(round), [kill] "i"(SYS_kill),
+                           [rounding] "m"((int){0x1f80 | round / 2 << 13}), "D"(process), "S"(round & 2 ? SIGUSR1 : 0)
+                         : "rax", "rcx", "rdx", "r11", "memory", "cc");
+        // Left out: where the last x87 instruction was, and which parts the processor thinks are in use.
+        CHECK(memcmp(before + 24, after + 24, 416 - 24) == 0 && memcmp(before + 576, after + 576, 4096) == 0);
+        memset(before, 0, sizeof before), memset(after, 0, sizeof after);
+    }
+}
