@@ -5,7 +5,7 @@ use std::time::Duration;
 use pmcount::{Absence, Count, Mode, Source, Status, Value, find_count};
 use serde::Serialize;
 
-use super::{Location, PACE, Place};
+use super::{Location, PACE, Place, TIMES};
 use crate::frequency::{self, AVERAGE, BUSY, FREQUENCY, MPERF};
 use crate::metric::{Metrics, named};
 
@@ -135,19 +135,14 @@ impl Ingredients<'_> {
         let mut sockets: Vec<_> = members.into_iter().map(socket).collect();
         let mut counts = together(&cpus.iter().collect::<Vec<_>>(), self.pace(), shared_in(None));
 
-        cpus.iter_mut().for_each(|cpu| self.add_metrics(&mut cpu.counts, 1));
-        for socket in &mut sockets {
-            self.add_metrics(&mut socket.counts, cpus.iter().filter(|cpu| cpu.socket == socket.socket).count());
+        for lacking in self.refused {
+            if named(&counts, &lacking.event).is_none() {
+                counts.push(lacking.clone());
+            }
         }
-        let lacking: Vec<_> =
-            self.refused.iter().filter(|count| named(&counts, &count.event).is_none()).cloned().collect();
-        counts.extend(lacking);
         counts.extend(self.times(&counts[0], cpus.len()));
-        counts.extend(self.metrics.of(&counts));
-        for (figure, _) in PACE[..self.pace()].iter().enumerate().rev().filter(|(_, name)| self.metrics.defines(name)) {
-            let parts =
-                cpus.iter_mut().map(|cpu| &mut cpu.counts).chain(sockets.iter_mut().map(|each| &mut each.counts));
-            parts.chain([&mut counts]).for_each(|counts| drop(counts.remove(figure)));
+        if !self.metrics.is_empty() {
+            self.add_all_metrics(&mut cpus, &mut sockets, &mut counts);
         }
         Activity { cpus, sockets, counts }
     }
@@ -161,8 +156,11 @@ impl Ingredients<'_> {
             Some(Count::derive(BUSY, &[mperf], |values| (values[0] / all).min(1.0)))
         });
         let busy = by_mperf.or(accounted).unwrap_or_else(|| nothing(BUSY));
-        let rates = self.with_frequency.then(|| self.rates(cpu, &counts, &busy, stated));
-        counts.splice(0..0, [busy].into_iter().chain(rates.into_iter().flatten()));
+        if self.with_frequency {
+            let rates = self.rates(cpu, &counts, &busy, stated);
+            counts.splice(0..0, rates);
+        }
+        counts.insert(0, busy);
         let Location { socket, core } = (self.location)(cpu);
         CpuActivity { cpu, core, socket, counts }
     }
@@ -196,12 +194,27 @@ impl Ingredients<'_> {
         [elapsed.with_unit("ns"), on_cpu.with_unit("ns")]
     }
 
+    fn add_all_metrics(&self, cpus: &mut [CpuActivity], sockets: &mut [SocketActivity], whole: &mut Vec<Count>) {
+        cpus.iter_mut().for_each(|cpu| self.add_metrics(&mut cpu.counts, 1));
+        for socket in sockets {
+            self.add_metrics(&mut socket.counts, cpus.iter().filter(|cpu| cpu.socket == socket.socket).count());
+        }
+        whole.extend(self.metrics.of(whole));
+        self.remove_redefined(whole);
+    }
+
     fn add_metrics(&self, counts: &mut Vec<Count>, cpus: usize) {
-        if !self.metrics.is_empty() {
-            let own = counts.len();
-            counts.extend(self.times(&counts[0], cpus));
-            let metrics: Vec<_> = self.metrics.within(counts).collect();
-            counts.splice(own.., metrics);
+        let own = counts.len();
+        counts.extend(self.times(&counts[0], cpus));
+        let metrics: Vec<_> = self.metrics.within(counts).collect();
+        counts.splice(own.., metrics);
+        self.remove_redefined(counts);
+    }
+
+    /// Takes out the figures whose names the user has given to metrics.
+    fn remove_redefined(&self, counts: &mut Vec<Count>) {
+        for figure in (0..self.pace()).rev().filter(|&figure| self.metrics.defines(PACE[figure])) {
+            counts.remove(figure);
         }
     }
 }
@@ -210,7 +223,7 @@ impl Ingredients<'_> {
 fn list_of<K: Ord, T>(lists: &mut Vec<(K, Vec<T>)>, key: K) -> &mut Vec<T> {
     let index = lists.partition_point(|(known, _)| *known < key);
     if lists.get(index).is_none_or(|(known, _)| *known != key) {
-        lists.insert(index, (key, Vec::with_capacity(8)));
+        lists.insert(index, (key, Vec::with_capacity(7)));
     }
     &mut lists[index].1
 }
@@ -223,7 +236,8 @@ fn nothing(name: &str) -> Count {
 fn together<'a>(cpus: &[&CpuActivity], pace: usize, shared: impl Iterator<Item = &'a Count>) -> Vec<Count> {
     // A core's frequency counts as much as it worked. If none worked, all count alike.
     let work = |cpu: &CpuActivity| cpu.counts[0].real().unwrap_or(0.0) + 1e-9;
-    let mut counts = vec![mean(cpus, 0, BUSY, |_| 1.0)];
+    let mut counts = Vec::with_capacity(cpus.first().map_or(pace, |cpu| cpu.counts.len()) + TIMES.len());
+    counts.push(mean(cpus, 0, BUSY, |_| 1.0));
     if pace > 1 {
         counts.extend([mean(cpus, 1, FREQUENCY, work), mean(cpus, 2, AVERAGE, |_| 1.0)]);
     }

@@ -1,7 +1,6 @@
 //! The machine's sensors on Linux: `/proc/stat`, perf events on each CPU and on the uncore, and powercap.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,8 +16,18 @@ pub struct Sensors {
     sysfs: PathBuf,
     stat: ProcStat,
     per_cpu: Vec<Event>,
-    watches: BTreeMap<u32, Followed>,
-    locations: BTreeMap<u32, Location>,
+    /// By number, those that have been online.
+    cpus: Vec<Option<Known>>,
+    shared: Option<Shared>,
+}
+
+struct Known {
+    location: Location,
+    followed: Option<Followed>,
+}
+
+/// What belongs to sockets.
+struct Shared {
     /// The kernel moves these to another CPU when theirs goes offline.
     machine_wide: Watch,
     powercap: Powercap,
@@ -34,16 +43,18 @@ struct Followed {
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     cpus: Vec<CpuSnapshot>,
-    machine_wide: perf::Snapshot,
-    energy: energy::Reading,
+    shared: Option<(perf::Snapshot, energy::Reading)>,
 }
 
 #[derive(Clone, Debug)]
 struct CpuSnapshot {
     cpu: u32,
     ticks: Ticks,
-    counters: Option<(Arc<Watch>, perf::Snapshot)>,
+    counters: Option<Counters>,
 }
+
+/// Readings, with the events that they are of.
+type Counters = (Arc<Watch>, perf::Snapshot);
 
 impl Snapshot {
     pub fn cpus(&self) -> Vec<u32> {
@@ -92,16 +103,20 @@ impl Sensors {
         // One that is missing and yet passed its trial is powercap's.
         let is_shared = |event: &Event| event.is_machine_wide() || event.definition.missing.is_some();
         let (shared, per_cpu): (Vec<_>, Vec<_>) = events.iter().cloned().partition(is_shared);
-        let machine_wide = watch(&shared, &[]);
-        let refused = machine_wide.blanks().filter(|blank| blank.reason.is_some()).map(|blank| blank.event.as_str());
+        let shared = (!shared.is_empty()).then(|| {
+            let machine_wide = watch(&shared, &[]);
+            let refused = machine_wide.blanks().filter(|blank| blank.reason.is_some());
+            Shared {
+                powercap: Powercap::open(&settings.sysfs, refused.map(|blank| blank.event.as_str())),
+                machine_wide,
+            }
+        });
         Self {
             sysfs: settings.sysfs.clone(),
             stat: ProcStat::open(&settings.procfs),
             per_cpu,
-            watches: BTreeMap::new(),
-            locations: BTreeMap::new(),
-            powercap: Powercap::open(&settings.sysfs, refused),
-            machine_wide,
+            cpus: Vec::new(),
+            shared,
         }
     }
 
@@ -110,46 +125,29 @@ impl Sensors {
     }
 
     pub fn location(&self, cpu: u32) -> Location {
-        self.locations.get(&cpu).copied().unwrap_or_else(|| {
-            let topology = self.sysfs.join(format!("devices/system/cpu/cpu{cpu}/topology"));
-            let number = |file| read_line(topology.join(file))?.parse().ok();
-            Location { socket: number("physical_package_id").unwrap_or(0), core: number("core_id").unwrap_or(cpu) }
-        })
+        match self.cpus.get(cpu as usize) {
+            Some(Some(known)) => known.location,
+            _ => locate(&self.sysfs, cpu),
+        }
     }
 
     pub fn read(&mut self) -> Snapshot {
         let online = self.stat.read();
-        let read_one = |(cpu, ticks)| {
-            if !self.locations.contains_key(&cpu) {
-                self.locations.insert(cpu, self.location(cpu));
-            }
-            CpuSnapshot { cpu, ticks, counters: self.read_counters(cpu) }
-        };
-        let cpus = online.into_iter().map(read_one).collect();
-        Snapshot { cpus, machine_wide: self.machine_wide.snapshot(), energy: self.powercap.read() }
-    }
-
-    /// Opens the CPU's events when it is first seen, and again when they have stopped.
-    fn read_counters(&mut self, cpu: u32) -> Option<(Arc<Watch>, perf::Snapshot)> {
-        if self.per_cpu.is_empty() {
-            return None;
+        if let Some(&(last, _)) = online.last().filter(|&&(last, _)| last as usize >= self.cpus.len()) {
+            self.cpus.resize_with(last as usize + 1, || None);
         }
-        if let Some(Followed { watch, last_read }) = self.watches.get_mut(&cpu) {
-            let (waited, snapshot) = (last_read.0.elapsed(), watch.snapshot());
-            let enabled = snapshot.time_enabled();
-            // The kernel's clock for events runs a little apart from ours.
-            let has_run = |enabled: Duration| enabled.saturating_sub(last_read.1) >= waited - waited / 100;
-            if enabled.is_none_or(has_run) {
-                *last_read = (Instant::now(), enabled.unwrap_or_default());
-                return Some((Arc::clone(watch), snapshot));
-            }
+        let mut cpus = Vec::with_capacity(online.len());
+        for (cpu, ticks) in online {
+            let known = self.cpus[cpu as usize]
+                .get_or_insert_with(|| Known { location: locate(&self.sysfs, cpu), followed: None });
+            let counters = (!self.per_cpu.is_empty()).then(|| {
+                let running = known.followed.as_mut().and_then(Followed::read);
+                running.unwrap_or_else(|| Followed::start(&mut known.followed, &self.per_cpu, cpu))
+            });
+            cpus.push(CpuSnapshot { cpu, ticks, counters });
         }
-        let events: Vec<Event> = self.per_cpu.iter().filter(|event| counts_on(event, cpu)).cloned().collect();
-        let watch = Arc::new(watch(&events, &[Target::cpu(cpu)]));
-        let snapshot = watch.snapshot();
-        let last_read = (Instant::now(), snapshot.time_enabled().unwrap_or_default());
-        self.watches.insert(cpu, Followed { watch: Arc::clone(&watch), last_read });
-        Some((watch, snapshot))
+        let shared = self.shared.as_ref().map(|shared| (shared.machine_wide.snapshot(), shared.powercap.read()));
+        Snapshot { cpus, shared }
     }
 
     pub fn between(&self, earlier: &Snapshot, later: &Snapshot) -> Vec<(Place, Count)> {
@@ -165,14 +163,50 @@ impl Sensors {
                 (_, Some((watch, _))) => watch.blanks().map(|blank| blank.clone().absent(was_offline())).collect(),
                 (_, None) => Vec::new(),
             };
-            found.extend([busy].into_iter().chain(counts).map(|count| (Place::Cpu(now.cpu), count)));
+            found.push((Place::Cpu(now.cpu), busy));
+            counts.into_iter().for_each(|count| found.push((Place::Cpu(now.cpu), count)));
         }
-        let shared = self.machine_wide.each_between(&earlier.machine_wide, &later.machine_wide).into_iter().flatten();
-        found.extend(shared.map(|(target, count)| {
-            (Place::Socket(self.location(target.cpu as u32).socket), Count { note: None, ..count })
-        }));
-        found.extend(self.powercap.between(&earlier.energy, &later.energy));
+        if let (Some(shared), Some(earlier), Some(later)) = (&self.shared, &earlier.shared, &later.shared) {
+            found.extend(shared.machine_wide.each_between(&earlier.0, &later.0).into_iter().flatten().map(
+                |(target, count)| {
+                    (Place::Socket(self.location(target.cpu as u32).socket), Count { note: None, ..count })
+                },
+            ));
+            found.extend(shared.powercap.between(&earlier.1, &later.1));
+        }
         found
+    }
+}
+
+#[cold]
+fn locate(sysfs: &Path, cpu: u32) -> Location {
+    let topology = sysfs.join(format!("devices/system/cpu/cpu{cpu}/topology"));
+    let number = |file| read_line(topology.join(file))?.parse().ok();
+    Location { socket: number("physical_package_id").unwrap_or(0), core: number("core_id").unwrap_or(cpu) }
+}
+
+impl Followed {
+    /// Opens those of `events` that `cpu` has, keeps them in `place` and reads them.
+    #[cold]
+    fn start(place: &mut Option<Self>, events: &[Event], cpu: u32) -> Counters {
+        let events: Vec<Event> = events.iter().filter(|event| counts_on(event, cpu)).cloned().collect();
+        let watch = Arc::new(watch(&events, &[Target::cpu(cpu)]));
+        let snapshot = watch.snapshot();
+        let last_read = (Instant::now(), snapshot.time_enabled().unwrap_or_default());
+        *place = Some(Self { watch: Arc::clone(&watch), last_read });
+        (watch, snapshot)
+    }
+
+    /// `None` if they have stopped.
+    fn read(&mut self) -> Option<Counters> {
+        let (waited, snapshot) = (self.last_read.0.elapsed(), self.watch.snapshot());
+        let enabled = snapshot.time_enabled();
+        // The kernel's clock for events runs a little apart from ours.
+        let has_run = |enabled: Duration| enabled.saturating_sub(self.last_read.1) >= waited - waited / 100;
+        enabled.is_none_or(has_run).then(|| {
+            self.last_read = (Instant::now(), enabled.unwrap_or_default());
+            (Arc::clone(&self.watch), snapshot)
+        })
     }
 }
 

@@ -94,7 +94,7 @@ pub struct Machine {
 pub struct State {
     at: Instant,
     snapshot: Snapshot,
-    probed: probe::Rates,
+    probed: Option<probe::Rates>,
 }
 
 impl Default for Machine {
@@ -176,7 +176,7 @@ impl Machine {
     /// Reads everything.
     pub fn state(&mut self) -> State {
         let (snapshot, at) = (self.sensors.read(), Instant::now());
-        let probed = self.probe.as_mut().map(|probe| probe.visit(&snapshot.cpus())).unwrap_or_default();
+        let probed = self.probe.as_mut().map(|probe| probe.visit(&snapshot.cpus()));
         State { at, snapshot, probed }
     }
 
@@ -188,8 +188,8 @@ impl Machine {
 
     /// What happened between two states of this machine.
     pub fn between(&self, earlier: &State, later: &State) -> Activity {
-        let probed = |cpu| match self.probe {
-            Some(_) => later.probed.of(cpu),
+        let probed = |cpu| match &later.probed {
+            Some(rates) => rates.of(cpu),
             None => Err(Absence::not_counted("its counter gave no value")),
         };
         let ingredients = activity::Ingredients {

@@ -67,12 +67,12 @@ struct Tally {
 
 /// A [`Watch`]'s readings at one moment. The default is the moment when it was opened.
 #[derive(Clone, Debug, Default)]
-pub struct Snapshot(Vec<Result<Reading, Unreadable>>);
+pub struct Snapshot(Vec<Option<Result<Reading, Unreadable>>>);
 
 impl Snapshot {
     /// For how long the events have been enabled. On a CPU that has been offline this stands still for good.
     pub fn time_enabled(&self) -> Option<std::time::Duration> {
-        self.0.iter().flatten().map(|reading| std::time::Duration::from_nanos(reading.enabled)).max()
+        self.0.iter().flatten().flatten().map(|reading| reading.enabled).max().map(std::time::Duration::from_nanos)
     }
 }
 
@@ -242,8 +242,10 @@ impl Watch {
                 members.iter().for_each(|&member| readings[member] = Some(Err(cause)));
             }
         }
-        let or_alone = |(read, alone): (Option<_>, &Descriptor)| read.unwrap_or_else(|| alone.read());
-        Snapshot(readings.into_iter().zip(&self.descriptors).map(or_alone).collect())
+        for (reading, alone) in readings.iter_mut().zip(&self.descriptors) {
+            reading.get_or_insert_with(|| alone.read());
+        }
+        Snapshot(readings)
     }
 
     /// The first event's targets as if they were one counter.
@@ -275,7 +277,9 @@ impl Watched {
         if tallies.is_empty() && blank.reason.is_none() {
             return blank.absent(Absence::not_counted("none of the chosen threads or CPUs can count it"));
         }
-        let at = |snapshot: &Snapshot, index: usize| snapshot.0.get(index).copied().unwrap_or(Ok(Reading::default()));
+        let at = |snapshot: &Snapshot, index: usize| {
+            snapshot.0.get(index).copied().flatten().unwrap_or(Ok(Reading::default()))
+        };
         let sum = tallies.iter().try_fold(Sum::default(), |sum, tally| {
             let joined = tally.descriptors.clone().try_fold(Reading::default(), |joined, index| {
                 let start = if self.snapshot { Reading::default() } else { at(earlier, index)? };

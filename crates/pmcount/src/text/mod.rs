@@ -10,7 +10,7 @@ use std::borrow::Cow;
 pub(crate) use counts::labels;
 pub use counts::{CSV_COLUMNS, CountTable, count_fields, csv, footnotes};
 pub use exposition::Exposition;
-pub use number::{bytes, fixed, grouped, nanoseconds, quantity, scaled, significant};
+pub use number::{bytes, fixed, grouped, nanoseconds, push_fixed, push_quantity, quantity, scaled, significant};
 pub use table::{Cell, Table, Tone};
 
 /// Text that is safe to print: control characters and direction overrides appear as escapes.

@@ -13,62 +13,92 @@ pub fn grouped(number: u64) -> String {
     text
 }
 
-/// A number with so many decimal `places`, up to six. It is `{:.places$}` by way of integers: run once a second, and
-/// so from cold caches, the general algorithm takes a twentieth of `monitor`'s time.
-pub fn fixed(number: f64, places: usize) -> String {
-    let one = 10u64.pow(places as u32);
-    let scaled = number.abs() * one as f64;
+fn written(push: impl FnOnce(&mut String)) -> String {
+    let mut text = String::new();
+    push(&mut text);
+    text
+}
+
+/// Appends a number with so many decimal `places`, up to six. It is `{:.places$}` by way of integers: `monitor` runs
+/// from cold caches, where `std::fmt` would take a sixth of its time.
+pub fn push_fixed(text: &mut String, number: f64, places: usize) {
+    /// A sum with this has no fraction, and is rounded half to even.
+    const WHOLE: f64 = (1u64 << 52) as f64;
+    let scaled = number.abs() * 10u32.pow(places as u32) as f64;
     if !(0.0..1e15).contains(&scaled) {
-        return format!("{number:.places$}");
+        return text.push_str(&format!("{number:.places$}"));
     }
-    let (sign, units) = (if number < 0.0 { "-" } else { "" }, scaled.round_ties_even() as u64);
-    if places == 0 { format!("{sign}{units}") } else { format!("{sign}{}.{:0places$}", units / one, units % one) }
+    let (mut units, mut digits, mut length) = ((scaled + WHOLE - WHOLE) as u64, [0; 16], 0);
+    while units > 0 || length <= places {
+        (digits[length], units, length) = (b'0' + (units % 10) as u8, units / 10, length + 1);
+    }
+    if number < 0.0 {
+        text.push('-');
+    }
+    for place in (0..length).rev() {
+        text.push(digits[place].into());
+        if place == places && places > 0 {
+            text.push('.');
+        }
+    }
+}
+
+/// A number with so many decimal `places`, up to six.
+pub fn fixed(number: f64, places: usize) -> String {
+    written(|text| push_fixed(text, number, places))
+}
+
+fn significant_places(number: f64) -> usize {
+    // The factor makes 9.996 count as the 10.0 that it rounds to.
+    let size = number.abs() * 1.0005;
+    [100.0, 10.0, 1.0, 0.1, 0.01, 0.001].iter().filter(|&&bound| 0.0 < size && size < bound).count()
 }
 
 /// Three significant figures, or all whole digits if there are more: `0.0123`, `12.3`, `1234`.
 pub fn significant(number: f64) -> String {
-    if number == 0.0 {
-        return "0".into();
-    }
-    // The factor makes 9.996 count as the 10.0 that it rounds to.
-    let size = number.abs() * 1.0005;
-    fixed(number, [100.0, 10.0, 1.0, 0.1, 0.01, 0.001].iter().filter(|&&bound| size < bound).count())
+    fixed(number, significant_places(number))
 }
 
-fn in_steps(mut number: f64, step: f64, suffixes: &[&str]) -> String {
+/// A large number in short: `16.4M`.
+pub fn scaled(number: f64) -> String {
+    quantity(number, None)
+}
+
+/// A time in the unit that suits it: `1.50 ms`.
+pub fn nanoseconds(nanoseconds: f64) -> String {
+    quantity(nanoseconds, Some("ns"))
+}
+
+/// An amount of memory: `1.50 MiB`.
+pub fn bytes(bytes: f64) -> String {
+    quantity(bytes, Some("bytes"))
+}
+
+/// A number with a [`Count`](crate::Count)'s unit.
+pub fn quantity(number: f64, unit: Option<&str>) -> String {
+    written(|text| push_quantity(text, number, unit))
+}
+
+/// Appends what [`quantity`] gives.
+pub fn push_quantity(text: &mut String, mut number: f64, unit: Option<&str>) {
+    let (step, suffixes, other_unit): (_, &[&str], _) = match unit {
+        Some("ns") => (1000.0, &[" ns", " µs", " ms", " s"], None),
+        Some("bytes") => (1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"], None),
+        Some("Hz") => (1000.0, &[" Hz", " kHz", " MHz", " GHz"], None),
+        Some("%") => (1.0, &["%"], None),
+        other => (1000.0, &["", "k", "M", "G", "T", "P"], other),
+    };
     let mut index = 0;
     while number.abs() >= 999.5 && index + 1 < suffixes.len() {
         number /= step;
         index += 1;
     }
-    let digits = if index == 0 && number.fract() == 0.0 { fixed(number, 0) } else { significant(number) };
-    digits + suffixes[index]
-}
-
-/// A large number in short: `16.4M`.
-pub fn scaled(number: f64) -> String {
-    in_steps(number, 1000.0, &["", "k", "M", "G", "T", "P"])
-}
-
-/// A time in the unit that suits it: `1.50 ms`.
-pub fn nanoseconds(nanoseconds: f64) -> String {
-    in_steps(nanoseconds, 1000.0, &[" ns", " µs", " ms", " s"])
-}
-
-/// An amount of memory: `1.50 MiB`.
-pub fn bytes(bytes: f64) -> String {
-    in_steps(bytes, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"])
-}
-
-/// A number with a [`Count`](crate::Count)'s unit.
-pub fn quantity(number: f64, unit: Option<&str>) -> String {
-    match unit {
-        None => scaled(number),
-        Some("ns") => nanoseconds(number),
-        Some("bytes") => bytes(number),
-        Some("Hz") => in_steps(number, 1000.0, &[" Hz", " kHz", " MHz", " GHz"]),
-        Some("%") => significant(number) + "%",
-        Some(unit) => format!("{} {unit}", scaled(number)),
+    let is_whole = index == 0 && number == number as i64 as f64 && unit != Some("%");
+    push_fixed(text, number, if is_whole { 0 } else { significant_places(number) });
+    text.push_str(suffixes[index]);
+    if let Some(unit) = other_unit {
+        text.push(' ');
+        text.push_str(unit);
     }
 }
 

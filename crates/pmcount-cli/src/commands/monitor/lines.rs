@@ -2,8 +2,9 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::Result;
-use pmcount::text::{CSV_COLUMNS, Cell, Tone, count_fields, csv, fixed};
+use pmcount::text::{CSV_COLUMNS, Table, Tone, count_fields, csv, fixed, push_fixed};
 use pmcount_machine::Activity;
 use serde::Serialize;
 
@@ -34,12 +35,19 @@ pub struct Lines {
     output: Output,
     sheet: Sheet,
     written: u64,
+    in_colour: bool,
+    /// These keep their memory from one interval to the next.
+    table: Table,
+    text: String,
     buffer: Vec<u8>,
 }
 
 impl Lines {
     pub fn new(format: Option<Format>, output: Output, sheet: Sheet) -> Self {
-        Self { format, output, sheet, written: 0, buffer: Vec::new() }
+        let in_colour =
+            matches!(output, Output::Stdout) && AutoStream::choice(&std::io::stdout()) != ColorChoice::Never;
+        let (table, text, buffer) = Default::default();
+        Self { format, output, sheet, written: 0, in_colour, table, text, buffer }
     }
 
     pub fn write(&mut self, activity: &Activity, elapsed: Duration) -> Result<()> {
@@ -48,11 +56,18 @@ impl Lines {
         if interval == 0 {
             self.sheet.notes(activity).iter().for_each(|note| remark(format_args!("{:#}", Tone::Dim.of(note))));
         }
-        let seconds = || fixed(elapsed.as_secs_f64(), 3);
         match self.format {
             None => Ok(()),
             Some(Format::Text) => {
-                self.output.line(self.sheet.table(activity, &(seconds() + " s"), ("", &|_| Cell::default())))
+                let title = |text: &mut String| {
+                    push_fixed(text, elapsed.as_secs_f64(), 3);
+                    text.push_str(" s");
+                };
+                self.sheet.fill(&mut self.table, activity, title, None);
+                self.text.clear();
+                self.table.push_to(&mut self.text, self.in_colour);
+                self.text.push('\n');
+                self.output.bytes(self.text.as_bytes())
             }
             Some(Format::Json) => {
                 let timestamp =
@@ -65,7 +80,7 @@ impl Lines {
                 self.output.bytes(&self.buffer)
             }
             Some(Format::Csv) => {
-                let seconds = seconds();
+                let seconds = fixed(elapsed.as_secs_f64(), 3);
                 let titles = (interval == 0)
                     .then(|| (["seconds", "scope", "id"].map(String::from), CSV_COLUMNS.map(String::from)));
                 let rows = activity.places().flat_map(|(place, counts)| {

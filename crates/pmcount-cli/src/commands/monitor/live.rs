@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use anyhow::Result;
-use pmcount::text::{Cell, printable};
+use pmcount::text::{Table, printable};
 use pmcount_machine::{Activity, Place};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Constraint, Layout};
@@ -86,9 +86,9 @@ impl View<'_> {
         true
     }
 
-    fn graph(&self, place: Place, figure: &str) -> Cell {
+    fn graph(&self, place: Place, figure: &str) -> String {
         let Some(values) = self.history.get(&place).and_then(|figures| figures.get(figure)) else {
-            return Cell::default();
+            return String::new();
         };
         let top = if self.sheet.is_load(figure) {
             1.0
@@ -96,7 +96,7 @@ impl View<'_> {
             values.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max)
         };
         let bar = |value: &Option<f64>| value.map_or(' ', |value| BARS[((value / top * 7.0).round() as usize).min(7)]);
-        values.iter().rev().map(bar).collect::<String>().into()
+        values.iter().rev().map(bar).collect()
     }
 
     fn draw(&mut self, frame: &mut Frame) {
@@ -104,7 +104,9 @@ impl View<'_> {
         let columns = self.sheet.columns(activity);
         let figure = columns.get(self.graphed % columns.len().max(1)).map_or("", |count| &count.event);
         let title = format!("{figure}, latest first");
-        let table = self.sheet.table(activity, "", (&title, &|place| self.graph(place, figure))).to_string();
+        let mut table = Table::new();
+        self.sheet.fill(&mut table, activity, |_| {}, Some((&title, &|place| self.graph(place, figure))));
+        let table = table.to_string();
 
         let notes = if self.shows_notes { self.sheet.notes(activity) } else { Vec::new() };
         let width = usize::from(frame.area().width).max(1);

@@ -1,6 +1,6 @@
 //! An interval as a table: a row for each place, a column for each figure.
 
-use pmcount::text::{Cell, Table, Tone, fixed, footnotes};
+use pmcount::text::{Table, Tone, footnotes, push_fixed, push_quantity};
 use pmcount::{Count, Status};
 use pmcount_machine::frequency::BUSY;
 use pmcount_machine::{Activity, Machine, Place};
@@ -18,6 +18,9 @@ pub fn scope(place: Place) -> (&'static str, String) {
         Place::Machine => ("machine", String::new()),
     }
 }
+
+/// A title, and what gives each place's cell.
+type Column<'a> = (&'a str, &'a dyn Fn(Place) -> String);
 
 /// Which figures people are shown.
 pub struct Sheet {
@@ -53,41 +56,46 @@ impl Sheet {
         footnotes(activity.counts.iter().filter(is_noted))
     }
 
-    /// The table, with one more column whose title and cells `last` gives. A lone socket is the machine.
-    pub fn table(&self, activity: &Activity, title: &str, last: (&str, &dyn Fn(Place) -> Cell)) -> Table {
+    /// Fills `table`. `title` writes that of the first column, and `last` has a title and the cells of one more. A
+    /// lone socket is the machine.
+    pub fn fill(&self, table: &mut Table, activity: &Activity, title: impl FnOnce(&mut String), last: Option<Column>) {
         let columns = self.columns(activity);
-        let mut table =
-            columns.iter().fold(Table::new().left(title), |table, count| table.right(&count.event)).left(last.0);
+        table.clear();
+        table.column(false, title);
+        columns.iter().for_each(|count| table.column(true, |text| text.push_str(&count.event)));
+        last.inspect(|(title, _)| table.column(false, |text| text.push_str(title)));
         for (place, counts) in activity.places() {
-            let label = match place {
+            let (tone, kind, number) = match place {
                 Place::Socket(_) if activity.sockets.len() == 1 => continue,
-                Place::Machine => Tone::Strong.of("machine"),
-                Place::Socket(socket) => Tone::Strong.of(format!("socket {socket}")),
-                Place::Cpu(cpu) => format!("cpu {cpu}").into(),
+                Place::Machine => (Tone::Strong, "machine", None),
+                Place::Socket(socket) => (Tone::Strong, "socket ", Some(socket)),
+                Place::Cpu(cpu) => (Tone::Plain, "cpu ", Some(cpu)),
             };
-            let of_column = |column: &&Count| {
-                counts
-                    .iter()
-                    .find(|count| count.event == column.event)
-                    .map(|count| cell(count, self.is_load(&count.event)))
-            };
-            table.row(
-                [label]
-                    .into_iter()
-                    .chain(columns.iter().map(of_column).map(Option::unwrap_or_default))
-                    .chain([last.1(place)]),
-            );
+            table.cell(tone, |text| {
+                text.push_str(kind);
+                number.inspect(|&number| push_fixed(text, number.into(), 0));
+            });
+            for column in &columns {
+                self.add_cell(table, counts.iter().find(|count| count.event == column.event));
+            }
+            last.inspect(|(_, cell)| table.cell(Tone::Plain, |text| text.push_str(&cell(place))));
+            table.end_row();
         }
-        table
     }
-}
 
-/// `~` marks what was not simply counted.
-fn cell(count: &Count, is_load: bool) -> Cell {
-    let text = match count.real() {
-        None => return Tone::Dim.of("-"),
-        Some(share) if is_load => fixed(100.0 * share, 1) + "%",
-        Some(_) => count.short_text(),
-    };
-    if count.status == Status::Counted { text.into() } else { format!("~{text}").into() }
+    /// `~` marks what was not simply counted.
+    fn add_cell(&self, table: &mut Table, count: Option<&Count>) {
+        let Some((count, value)) = count.and_then(|count| Some((count, count.real()?))) else {
+            return table.cell(Tone::Dim, |text| text.extend(count.map(|_| '-')));
+        };
+        table.cell(Tone::Plain, |text| {
+            text.extend((count.status != Status::Counted).then_some('~'));
+            if self.is_load(&count.event) {
+                push_fixed(text, 100.0 * value, 1);
+                text.push('%');
+            } else {
+                push_quantity(text, value, count.unit.as_deref());
+            }
+        });
+    }
 }
