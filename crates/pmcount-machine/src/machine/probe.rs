@@ -17,6 +17,13 @@ const LONGEST_VISIT: Duration = Duration::from_millis(50);
 const MOST_ROUNDS: usize = 5;
 /// A rate above this share of the last one is no fall.
 const STEADY: f64 = 0.996;
+/// A boosting core wanders by a few percent from one moment to the next, and the chain sees only one moment. So an
+/// estimate is the median of up to this many recent ones.
+const RECENT: usize = 7;
+/// A step of more than this share is a new rate, and shows at once.
+const WANDERING: f64 = 0.05;
+/// After a longer pause between visits, the earlier estimates are not recent.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// The latest estimate for each CPU.
 #[derive(Clone, Debug, Default)]
@@ -24,15 +31,35 @@ pub struct Rates(BTreeMap<u32, Probed>);
 
 #[derive(Clone, Copy, Debug)]
 enum Probed {
-    Hz(f64),
+    Hz(Recent),
     OutOfReach,
     NoChain,
+}
+
+/// The latest come first, and zeros fill the rest.
+#[derive(Clone, Copy, Debug, Default)]
+struct Recent([f64; RECENT]);
+
+impl Recent {
+    /// Of an even number, the upper one: the chain errs only on the low side.
+    fn median(self) -> f64 {
+        let mut rates = self.0;
+        rates.sort_unstable_by(|one, other| other.total_cmp(one));
+        rates[rates.iter().filter(|&&hz| hz > 0.0).count().saturating_sub(1) / 2]
+    }
+
+    fn and(self, hz: f64) -> Self {
+        let mut rates = if (self.median() / hz - 1.0).abs() <= WANDERING { self.0 } else { [0.0; RECENT] };
+        rates.rotate_right(1);
+        rates[0] = hz;
+        Self(rates)
+    }
 }
 
 impl Rates {
     pub fn of(&self, cpu: u32) -> Result<f64, Absence> {
         match self.0.get(&cpu) {
-            Some(Probed::Hz(hz)) => Ok(*hz),
+            Some(Probed::Hz(recent)) => Ok(recent.median()),
             Some(Probed::OutOfReach) => {
                 Err(Absence::denied("the CPU is isolated or closed to this process, so it is not timed"))
             }
@@ -50,6 +77,7 @@ pub struct Probe {
     rates: Rates,
     /// The CPU of the last estimate.
     last: Option<u32>,
+    visited: Instant,
 }
 
 impl Probe {
@@ -60,6 +88,7 @@ impl Probe {
             isolated: isolated.unwrap_or_default(),
             rates: Rates::default(),
             last: None,
+            visited: Instant::now(),
         }
     }
 
@@ -76,6 +105,7 @@ impl Probe {
     /// Starts where the last visit ended, which saves a thread that stayed there one move.
     fn roam(&mut self, online: &[u32]) {
         let start = Instant::now();
+        let is_recent = start - std::mem::replace(&mut self.visited, start) <= LONGEST_PAUSE;
         let (before, from_last) = online.split_at(online.partition_point(|&cpu| Some(cpu) < self.last));
         for (index, &cpu) in from_last.iter().chain(before).enumerate() {
             if index > 1 && start.elapsed() > LONGEST_VISIT {
@@ -86,8 +116,12 @@ impl Probe {
             let probed = match is_there || self.isolated.binary_search(&cpu).is_err() && pin(cpu) {
                 true => {
                     self.last = Some(cpu);
+                    let recent = match self.rates.0.get(&cpu) {
+                        Some(&Probed::Hz(recent)) if is_recent => recent,
+                        _ => Recent::default(),
+                    };
                     settled(self.rates.of(cpu).ok(), || pmcount::clock::probe_core_hz_briefly(3))
-                        .map_or(Probed::NoChain, Probed::Hz)
+                        .map_or(Probed::NoChain, |hz| Probed::Hz(recent.and(hz)))
                 }
                 false => Probed::OutOfReach,
             };
@@ -110,6 +144,16 @@ fn settled(last: Option<f64>, mut round: impl FnMut() -> Option<f64>) -> Option<
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn wandering_is_levelled_and_a_step_shows_at_once() {
+        let mut recent = super::Recent::default();
+        let shown = [4.48, 4.36, 4.47, 4.49, 4.40, 3.0, 3.1].map(|hz| {
+            recent = recent.and(hz);
+            recent.median()
+        });
+        assert_eq!(shown, [4.48, 4.48, 4.47, 4.48, 4.47, 3.0, 3.1]);
+    }
+
     #[test]
     fn a_fall_counts_only_if_it_lasts() {
         let settled = |last, rounds: &[f64]| {
