@@ -24,6 +24,12 @@ const DOMAINS: [[&str; 3]; 4] = [
 const POLLING: Duration = Duration::from_secs(10);
 
 /// The event `energy-package`, `energy-dram`, `energy-cores` or `energy-platform`, in joules.
+///
+/// ```
+/// let resolver = pmcount::event::Resolver::new();
+/// let package = pmcount_machine::energy::event("energy-package", &resolver).unwrap();
+/// assert!(package.is_machine_wide() && package.definition.unit.as_deref() == Some("J"));
+/// ```
 pub fn event(name: &str, resolver: &Resolver) -> Option<Event> {
     let [name, alias, _] = DOMAINS.into_iter().find(|[ours, ..]| ours.eq_ignore_ascii_case(name))?;
     let power = resolver.pmus().iter().find(|pmu| pmu.name == "power" && pmu.alias(alias).is_some());
@@ -47,6 +53,33 @@ pub fn event(name: &str, resolver: &Resolver) -> Option<Event> {
 }
 
 /// Energy from `class/powercap`, which only root may read. A thread of its own keeps up with the counters' wrapping.
+///
+/// ```
+/// use pmcount::{Count, Mode, Source};
+/// use pmcount_machine::Place;
+/// use pmcount_machine::energy::Powercap;
+///
+/// # #[cfg(unix)] {
+/// # let tree = tempfile::tempdir()?;
+/// # let (sysfs, zone) = (tree.path(), tree.path().join("class/powercap/intel-rapl:0"));
+/// # std::fs::create_dir_all(&zone)?;
+/// # for (file, text) in [("name", "package-0"), ("energy_uj", "0"), ("max_energy_range_uj", "262143328850")] {
+/// #     std::fs::write(zone.join(file), text)?;
+/// # }
+/// # let use_five_joules = || std::fs::write(zone.join("energy_uj"), "5000000").unwrap();
+/// assert_eq!(Powercap::trial(sysfs, "energy-package"), Some(Ok(())));
+/// let powercap = Powercap::open(sysfs, ["energy-package"]);
+/// let before = powercap.read();
+/// use_five_joules();
+/// let (place, energy) = powercap.between(&before, &powercap.read()).remove(0);
+/// assert_eq!((place, energy.real()), (Place::Socket(0), Some(5.0)));
+///
+/// let mut counts = [Count::new("energy-package", Source::Hardware, Mode::All)];
+/// powercap.fill(&mut counts);
+/// assert_eq!(counts[0].text(), "5 J");
+/// # }
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Powercap {
     /// The event and place of each zone.
@@ -55,6 +88,14 @@ pub struct Powercap {
 }
 
 /// Each zone's microjoules since a [`Powercap`] was opened, and how often it could not be read.
+///
+/// ```
+/// use pmcount_machine::energy::{Powercap, Reading};
+///
+/// let powercap = Powercap::open("/sys".as_ref(), ["energy-dram"]);
+/// let since_opening = powercap.between(&Reading::default(), &powercap.read());
+/// assert!(since_opening.iter().all(|(_, energy)| energy.event == "energy-dram"));
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Reading(Vec<(u64, u64)>);
 

@@ -4,6 +4,12 @@ use std::io;
 use std::path::PathBuf;
 
 /// Its text names the cause and the cure.
+///
+/// ```
+/// let error = pmcount_machine::metric::Planner::new().plan("x = (cycles", &mut Vec::new()).unwrap_err();
+/// assert!(matches!(error, pmcount_machine::Error::Metric { .. }));
+/// assert!(error.to_string().contains("expected ')'"));
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

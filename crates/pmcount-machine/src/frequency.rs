@@ -73,6 +73,15 @@ pub(crate) fn no_chain() -> Absence {
 }
 
 /// The frequency of the work behind `counts` if counters tell it. The CPU time is their `task-clock` or `user-time`.
+///
+/// ```
+/// use pmcount::{Count, Mode, Source};
+///
+/// let count = |event, value: u64| Count::new(event, Source::Hardware, Mode::All).with_value(value);
+/// let counts = [count("cycles", 3_000_000), count("task-clock", 1_000_000)];
+/// assert_eq!(pmcount_machine::frequency::by_counters(&counts).unwrap().text(), "3.00 GHz");
+/// assert_eq!(pmcount_machine::frequency::by_counters(&counts[1..]), None);
+/// ```
 pub fn by_counters(counts: &[Count]) -> Option<Count> {
     // A thread's MPERF is its CPU time by the TSC, whose rate takes 2 ms to find: too long beside a short command.
     let is_short = |time: &&Count| time.real().is_some_and(|time| (SHORTEST_WORK..20e6).contains(&time));
@@ -89,6 +98,13 @@ pub fn by_counters(counts: &[Count]) -> Option<Count> {
 
 /// As [`by_counters`], and otherwise an estimate: the rate of this thread's core now. That takes some 30 µs, and
 /// is reused for a tenth of a second.
+///
+/// ```
+/// let counters = pmcount::Counters::open("task-clock")?;
+/// let frequency = pmcount_machine::frequency::while_busy(&counters.begin().end().all());
+/// assert!(frequency.status >= pmcount::Status::Estimated); // there were no cycles to go by
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 pub fn while_busy(counts: &[Count]) -> Count {
     thread_local! {
         static PROBED: std::cell::Cell<Option<(std::time::Instant, f64)>> = const { std::cell::Cell::new(None) };
@@ -104,6 +120,15 @@ pub fn while_busy(counts: &[Count]) -> Count {
 }
 
 /// Cycles over the elapsed time of `counts`. With several threads it is their sum.
+///
+/// ```
+/// use pmcount::{Count, Mode, Source};
+///
+/// let count = |event, value: u64| Count::new(event, Source::Hardware, Mode::All).with_value(value);
+/// // At 3 GHz for a tenth of the time.
+/// let counts = [count("cycles", 3_000_000), count("task-clock", 1_000_000), count("time", 10_000_000)];
+/// assert_eq!(pmcount_machine::frequency::over_elapsed_time(&counts).text(), "300 MHz");
+/// ```
 pub fn over_elapsed_time(counts: &[Count]) -> Count {
     let rate = while_busy(counts);
     match find_count(counts, "task-clock").zip(find_count(counts, "time")) {

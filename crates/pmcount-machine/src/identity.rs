@@ -12,6 +12,19 @@ use crate::Error;
 const LARGEST_PATTERN: usize = 32 << 10;
 
 /// A processor's model, written as perf's `PERF_CPUID` is: `GenuineIntel-6-55-4`, or Arm's `0x410fd0c0`.
+///
+/// ```
+/// use pmcount_machine::CpuId;
+///
+/// let cascade_lake: CpuId = "GenuineIntel-6-55-7".parse()?;
+/// let from_a_dump = CpuId::from_cpuid(|leaf| match leaf {
+///     0 => [0x16, u32::from_le_bytes(*b"Genu"), u32::from_le_bytes(*b"ntel"), u32::from_le_bytes(*b"ineI")],
+///     1 => [0x50657, 0, 0, 0],
+///     _ => [0; 4],
+/// });
+/// assert_eq!(from_a_dump, cascade_lake);
+/// # Ok::<(), pmcount_machine::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CpuId {
     /// From CPUID.
@@ -39,7 +52,7 @@ impl CpuId {
     }
 
     /// The cores that `pmu` counts for. An Arm machine can mix models, and tells them in sysfs.
-    pub fn of_cores(resolver: &Resolver, pmu: &Pmu) -> Option<Self> {
+    pub(crate) fn of_cores(resolver: &Resolver, pmu: &Pmu) -> Option<Self> {
         let cpu = match &pmu.reach {
             Reach::Core(Some(cpus)) => *cpus.first()?,
             _ => resolver.online_cpus().and_then(|cpus| cpus.first().copied()).unwrap_or(0),

@@ -5,7 +5,9 @@
 //! let mut machine = pmcount_machine::Machine::open("instructions,power/energy-pkg/")?;
 //! let before = machine.state();
 //! std::thread::sleep(std::time::Duration::from_millis(50));
-//! println!("{}", machine.since(&before));
+//! let activity = machine.since(&before);
+//! println!("{activity}");
+//! assert!(activity.value("time").unwrap() >= 50e6);
 //! # Ok::<(), pmcount_machine::Error>(())
 //! ```
 

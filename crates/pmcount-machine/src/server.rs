@@ -17,6 +17,18 @@ const TOO_LARGE: &str = "431 Request Header Fields Too Large";
 ///
 /// A bare port, as in `9857` or `:9857`, is on the loopback interface: other machines are let in only by an address
 /// that says so, such as `0.0.0.0:9857`.
+///
+/// ```
+/// use std::io::Write;
+///
+/// pmcount::Region::begin("request").end();
+/// let address = pmcount_machine::serve("0", || pmcount::report().to_prometheus())?; // 0 takes a free port
+///
+/// let mut scraper = std::net::TcpStream::connect(address)?;
+/// scraper.write_all(b"GET /metrics HTTP/1.1\r\n\r\n")?;
+/// assert!(std::io::read_to_string(scraper)?.contains("pmcount_region_calls_total"));
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub fn serve(address: &str, page: impl Fn() -> String + Send + Sync + 'static) -> io::Result<SocketAddr> {
     let listener = TcpListener::bind(&resolve(address)?[..])?;
     let (address, page) = (listener.local_addr()?, Arc::new(page));

@@ -10,6 +10,14 @@ use crate::text;
 pub const FORMAT: u32 = 1;
 
 /// A JSON document: [`FORMAT`], then the fields of `body`.
+///
+/// ```
+/// use pmcount::Document;
+///
+/// let json = serde_json::to_string(&Document::new(serde_json::json!({"commit": "9f2c"})))?;
+/// assert_eq!(json, r#"{"format":1,"commit":"9f2c"}"#);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Document<T> {
     /// The version of the layout.
@@ -50,6 +58,13 @@ macro_rules! spelled {
 
 spelled! {
     /// Where a count comes from. A derived count takes the greatest of its operands' sources.
+    ///
+    /// ```
+    /// let counts = pmcount::Counters::open("time")?.begin().end();
+    /// let source = counts.get("time").unwrap().source;
+    /// assert_eq!((source, source.as_str()), (pmcount::Source::Software, "software"));
+    /// # Ok::<(), pmcount::Error>(())
+    /// ```
     Source {
         /// The kernel's accounting, or a clock.
         Software = "software",
@@ -62,6 +77,15 @@ spelled! {
 
 spelled! {
     /// How far a count can be trusted, strongest first: `max` gives the weaker of two.
+    ///
+    /// ```
+    /// use pmcount::Status;
+    ///
+    /// // A gate that needs exact counts takes nothing weaker than `Counted`.
+    /// let weakest = [Status::Counted, Status::Scaled].into_iter().max().unwrap();
+    /// assert!(weakest > Status::Counted);
+    /// assert_eq!(weakest.as_str(), "scaled");
+    /// ```
     Status {
         /// Counted throughout.
         Counted = "counted",
@@ -84,6 +108,14 @@ spelled! {
 
 spelled! {
     /// The privilege levels that were counted.
+    ///
+    /// ```
+    /// let counts = pmcount::Counters::open("page-faults:u")?.begin().end();
+    /// let mode = counts.get("page-faults").unwrap().mode;
+    /// # #[cfg(target_os = "linux")]
+    /// assert_eq!((mode, mode.as_str()), (pmcount::Mode::User, "user"));
+    /// # Ok::<(), pmcount::Error>(())
+    /// ```
     Mode {
         /// The program's own code.
         User = "user",
@@ -96,6 +128,14 @@ spelled! {
 
 spelled! {
     /// Whose work a [`Counters`](crate::Counters) covers.
+    ///
+    /// ```
+    /// use pmcount::{Counters, Scope};
+    ///
+    /// assert_eq!(Counters::open("task-clock")?.scope(), Scope::Thread);
+    /// assert_eq!(Counters::open_process("task-clock")?.scope().as_str(), "process");
+    /// # Ok::<(), pmcount::Error>(())
+    /// ```
     Scope {
         /// The thread that opened it.
         Thread = "thread",
@@ -105,7 +145,15 @@ spelled! {
 }
 
 /// A count's number: whole for events, real for rates and for events with a scale.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+///
+/// ```
+/// use pmcount::Value;
+///
+/// let (instructions, joules) = (Value::from(1200), Value::from(2.6));
+/// assert_eq!((instructions, instructions.as_f64()), (Value::Whole(1200), 1200.0));
+/// assert_eq!((joules, joules.as_u64()), (Value::Real(2.6), 3));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Value {
     /// A number of events or of nanoseconds.
@@ -132,6 +180,14 @@ impl Value {
     }
 }
 
+/// By hand, since deriving it for an untagged enum brings in a buffer for any kind of data.
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = serde_json::Number::deserialize(deserializer)?;
+        Ok(number.as_u64().map_or_else(|| Self::Real(number.as_f64().unwrap_or(f64::NAN)), Self::Whole))
+    }
+}
+
 impl From<u64> for Value {
     fn from(whole: u64) -> Self {
         Self::Whole(whole)
@@ -154,6 +210,21 @@ impl fmt::Display for Value {
 }
 
 /// Why there is no number.
+///
+/// ```
+/// use pmcount::{Absence, Status};
+///
+/// let cycles = pmcount::Counters::open("cycles")?.begin().end().all().remove(0);
+/// match cycles.absence() {
+///     Some(absence) => println!("{}: {absence}", absence.status), // the cause and the cure
+///     None => assert!(cycles.value.is_some()),
+/// }
+///
+/// // For counts of your own, there is a constructor for each status.
+/// let all = [Absence::not_counted("idle"), Absence::lost("late"), Absence::denied("not root"), Absence::unsupported("old")];
+/// assert_eq!(all.map(|absence| absence.status), [Status::NotCounted, Status::Lost, Status::Denied, Status::Unsupported]);
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Absence {
     /// One of the statuses that go without a value.
@@ -184,11 +255,13 @@ impl Absence {
     }
 
     /// Some hypervisors offer counters that never move.
+    #[doc(hidden)]
     pub fn broken_pmu() -> Self {
         Self::unsupported("the PMU opens it but counts nothing, as some virtual ones do; `pmcount doctor` tests it")
     }
 
     /// Time and the kernel's counts would describe the simulator, not the program.
+    #[doc(hidden)]
     pub fn withheld() -> Self {
         Self::not_counted("withheld under simulation; `pmcount stat -r 3` adds native runs and gives both")
     }
@@ -207,10 +280,14 @@ impl std::error::Error for Absence {}
 /// ```
 /// use pmcount::{Absence, Count, Mode, Source, Status};
 ///
-/// let instructions = Count::new("instructions", Source::Hardware, Mode::User).with_value(900);
+/// let instructions = Count::new("instructions", Source::Hardware, Mode::User).with_value(1_234_567);
+/// assert_eq!((instructions.whole(), instructions.real()), (Some(1_234_567), Some(1_234_567.0)));
+/// assert_eq!((instructions.text(), instructions.short_text()), ("1,234,567".into(), "1.23M".into()));
+///
+/// // What is worked out from an absent count is absent for the same reason.
 /// let cycles = Count::new("cycles", Source::Hardware, Mode::User).absent(Absence::denied("no permission"));
 /// let ipc = Count::ratio("ipc", &instructions, &cycles);
-/// assert_eq!((ipc.value, ipc.status), (None, Status::Denied));
+/// assert_eq!((ipc.value, ipc.absence()), (None, cycles.absence()));
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Count {
@@ -283,6 +360,14 @@ impl Count {
 
     /// A count worked out from others. It inherits their weakest status and is absent if one of them is, or if
     /// `formula` gives no finite number.
+    ///
+    /// ```
+    /// use pmcount::{Count, Mode, Source, Status};
+    ///
+    /// let misses = Count::new("LLC-load-misses", Source::Hardware, Mode::User).with_value(32).weakened(Status::Scaled);
+    /// let traffic = Count::derive("traffic", &[&misses], |values| 64.0 * values[0]).with_unit("bytes");
+    /// assert_eq!((traffic.text().as_str(), traffic.status), ("2.00 KiB", Status::Scaled));
+    /// ```
     pub fn derive(event: &str, operands: &[&Count], formula: impl FnOnce(&[f64]) -> f64) -> Self {
         let source = operands.iter().map(|count| count.source).max().unwrap_or(Source::Software);
         let mode = operands.iter().map(|count| count.mode).min().unwrap_or(Mode::All);
@@ -321,6 +406,13 @@ impl Count {
 
 /// The count of `event` among `counts`. Letter case, spaces and perf's other spellings do not matter, and
 /// modifiers may be left out.
+///
+/// ```
+/// let counts = pmcount::Counters::open("time,page-faults:u")?.begin().end().all();
+/// assert_eq!(pmcount::find_count(&counts, "Faults").unwrap().event, "page-faults:u");
+/// assert_eq!(pmcount::find_count(&counts, "cycles"), None);
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 pub fn find_count<'a>(counts: &'a [Count], event: &str) -> Option<&'a Count> {
     crate::event::position(counts.iter().map(|count| count.event.as_str()), event).map(|index| &counts[index])
 }

@@ -5,6 +5,12 @@ use std::fmt;
 use crate::text::printable;
 
 /// A request that cannot be carried out. Its text names the cause and the cure.
+///
+/// ```
+/// let error = pmcount::Counters::open("brnach-misses").unwrap_err();
+/// assert!(matches!(error, pmcount::Error::UnknownName { .. }));
+/// assert!(error.to_string().contains("Did you mean branch-misses"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {

@@ -18,12 +18,21 @@ const PER_INSTRUCTION: &[(&str, &str, &str)] =
     &[("branch-mpki", "branch-misses", "branch-miss-rate"), ("cache-mpki", "cache-misses", "cache-miss-rate")];
 
 /// The numerator and denominator of each of [`ratios`], which are best counted at the same time.
+#[doc(hidden)]
 pub fn ratio_operands() -> impl Iterator<Item = [&'static str; 2]> {
     RATIOS.iter().map(|&(_, numerator, denominator, _)| [numerator, denominator])
 }
 
 /// IPC and miss rates. One whose operands are absent or were counted in different modes is left out, and so is one
 /// that `counts` already has.
+///
+/// ```
+/// use pmcount::{Count, Mode, Source};
+///
+/// let count = |event, value: u64| Count::new(event, Source::Hardware, Mode::User).with_value(value);
+/// let ratios = pmcount::ratios(&[count("instructions", 3000), count("cycles", 2000)]);
+/// assert_eq!((ratios[0].event.as_str(), ratios[0].real()), ("ipc", Some(1.5)));
+/// ```
 pub fn ratios(counts: &[Count]) -> Vec<Count> {
     // Every operand is a PMU's, and reports of many regions come here for each.
     let candidates = counts.iter().filter(|count| count.source != Source::Software && count.value.is_some());

@@ -209,6 +209,21 @@ fn an_evicted_group_is_lost_with_all_its_members() {
     }
 }
 
+/// Cycles have a counter of their own, and stand for the kind of core that the thread is on.
+#[test]
+#[ignore = "needs a PMU"]
+fn a_part_that_is_evicted_on_another_kind_of_core_loses_the_count() {
+    let (free, mut events) = (free_counters(), pmcount::event::parse("cycles,instructions").unwrap());
+    let mut other_kind = events.remove(1).definition.encodings;
+    events[0].definition.encodings.append(&mut other_kind);
+    let counters = Counters::of(&events, pmcount::Scope::Thread);
+    assert_eq!(count_loop(&counters, 1000).all()[0].status, Status::Counted);
+    let span = counters.begin();
+    let _held = hold_counters(free);
+    std::thread::sleep(Duration::from_millis(5));
+    assert_eq!(span.end().all()[0].status, Status::Lost);
+}
+
 /// As on a machine with several kinds of core.
 #[test]
 #[ignore = "needs a PMU"]

@@ -11,6 +11,15 @@ use crate::metric::{Metrics, named};
 
 /// What happened between two [states](super::State). Each list of counts has `busy` (0 to 1) and, if
 /// asked for, `frequency` (while busy) and `average-frequency`, then the events, then the metrics.
+///
+/// ```
+/// let mut machine = pmcount_machine::Machine::new();
+/// let before = machine.state();
+/// std::thread::sleep(std::time::Duration::from_millis(50));
+/// let activity = machine.since(&before);
+/// assert!(activity.value("time").unwrap() >= 50e6);
+/// assert_eq!(activity.places().count(), 1 + activity.sockets.len() + activity.cpus.len());
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Activity {
     /// The CPUs that were online at the end.
@@ -22,6 +31,18 @@ pub struct Activity {
 }
 
 /// One logical CPU's part of an [`Activity`].
+///
+/// ```
+/// # let mut machine = pmcount_machine::Machine::new();
+/// # let before = machine.state();
+/// # std::thread::sleep(std::time::Duration::from_millis(50));
+/// # let activity = machine.since(&before);
+/// let loads = activity.cpus.iter().filter_map(|cpu| Some((cpu.cpu, cpu.value("busy")?)));
+/// if let Some((cpu, load)) = loads.max_by(|one, other| one.1.total_cmp(&other.1)) {
+///     println!("CPU {cpu} is the busiest");
+///     assert!(load <= 1.0);
+/// }
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct CpuActivity {
     /// Its number.
@@ -35,6 +56,18 @@ pub struct CpuActivity {
 }
 
 /// One package's part of an [`Activity`].
+///
+/// ```
+/// # let mut machine = pmcount_machine::Machine::new();
+/// # let before = machine.state();
+/// # std::thread::sleep(std::time::Duration::from_millis(50));
+/// # let activity = machine.since(&before);
+/// for socket in &activity.sockets {
+///     let watts = pmcount::find_count(&socket.counts, "package-power").and_then(|power| power.real());
+///     println!("socket {}: {watts:?} W", socket.socket);
+///     assert!(activity.cpus.iter().any(|cpu| cpu.socket == socket.socket));
+/// }
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct SocketActivity {
     /// Its number.
@@ -72,6 +105,17 @@ impl CpuActivity {
 }
 
 /// Adds `part` to the total of its name. A total that lacks a part is an estimate.
+///
+/// ```
+/// use pmcount::{Count, Mode, Source};
+///
+/// let count = |event, value: u64| Count::new(event, Source::Hardware, Mode::All).with_value(value);
+/// let mut totals = Vec::new();
+/// for interval in [count("cycles", 700), count("cycles", 300)] {
+///     pmcount_machine::add_count(&mut totals, &interval);
+/// }
+/// assert_eq!(totals, [count("cycles", 1000)]);
+/// ```
 pub fn add_count(totals: &mut Vec<Count>, part: &Count) {
     let Some(total) = totals.iter_mut().find(|total| total.event == part.event) else {
         return totals.push(part.clone());

@@ -33,6 +33,14 @@ const PACE: [&str; 3] = [BUSY, FREQUENCY, AVERAGE];
 const TIMES: [&str; 2] = ["time", "task-clock"];
 
 /// Where a [`Machine`] looks, and what it may do.
+///
+/// ```
+/// use pmcount_machine::{Machine, Settings};
+///
+/// // In a container that has the host's trees under /host.
+/// let settings = Settings { sysfs: "/host/sys".into(), procfs: "/host/proc".into(), ..Settings::default() };
+/// assert!(Machine::with(&settings, "", "frequency,energy").is_ok());
+/// ```
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Linux's `/sys`.
@@ -51,6 +59,15 @@ impl Default for Settings {
 }
 
 /// What a count belongs to.
+///
+/// ```
+/// let mut machine = pmcount_machine::Machine::new();
+/// let before = machine.state();
+/// std::thread::sleep(std::time::Duration::from_millis(50));
+/// let activity = machine.since(&before);
+/// let (place, counts) = activity.places().next().unwrap();
+/// assert_eq!((place, counts), (pmcount_machine::Place::Machine, &activity.counts[..]));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Place {
     /// One logical CPU.
@@ -74,9 +91,12 @@ pub(crate) struct Location {
 /// let mut machine = pmcount_machine::Machine::new();
 /// let before = machine.state();
 /// std::thread::sleep(std::time::Duration::from_millis(50));
-/// for cpu in machine.since(&before).cpus {
+/// let activity = machine.since(&before);
+/// for cpu in &activity.cpus {
 ///     println!("CPU {}: {:?} Hz, {:?} busy", cpu.cpu, cpu.value("frequency"), cpu.value("busy"));
 /// }
+/// // What this machine lacks is there too, with the reason.
+/// assert!(activity.counts.iter().all(|count| count.value.is_some() || count.reason.is_some()));
 /// ```
 pub struct Machine {
     sensors: Sensors,
@@ -90,6 +110,13 @@ pub struct Machine {
 }
 
 /// A [`Machine`]'s readings at one moment.
+///
+/// ```
+/// let mut machine = pmcount_machine::Machine::new();
+/// let (start, middle, end) = (machine.state(), machine.state(), machine.state());
+/// let time = |earlier, later| machine.between(earlier, later).value("time").unwrap();
+/// assert_eq!(time(&start, &end), time(&start, &middle) + time(&middle, &end));
+/// ```
 #[derive(Clone, Debug)]
 pub struct State {
     at: Instant,
@@ -110,13 +137,33 @@ impl Machine {
     }
 
     /// Load, frequency and these `events`: core, uncore, energy or raw, in perf's syntax.
+    ///
+    /// ```
+    /// let mut machine = pmcount_machine::Machine::open("instructions,page-faults")?;
+    /// let before = machine.state();
+    /// let activity = machine.since(&before);
+    /// let instructions = pmcount::find_count(&activity.counts, "instructions").unwrap();
+    /// assert!(instructions.value.is_some() || instructions.reason.is_some());
+    /// # Ok::<(), pmcount_machine::Error>(())
+    /// ```
     pub fn open(events: &str) -> Result<Self, Error> {
         Self::with(&Settings::default(), events, FREQUENCY)
     }
 
-    /// Load, `events` and `metrics`, of which `frequency` is one. Either list may be empty.
-    /// What the machine cannot count is no error:
-    /// it is absent from [`Activity::counts`], with the reason.
+    /// Load, `events` and `metrics`, of which `frequency` is one. Either list may be empty. What the machine cannot
+    /// count is no error: it is absent from [`Activity::counts`], with the reason.
+    ///
+    /// ```
+    /// use pmcount_machine::{Machine, Settings};
+    ///
+    /// let mut machine = Machine::with(&Settings::default(), "cycles", "switch-rate = context-switches / seconds")?;
+    /// assert!(machine.defines("switch-rate"));
+    /// assert!(machine.events().len() <= 2); // those that this machine lets us count
+    ///
+    /// let before = machine.state();
+    /// assert!(pmcount::find_count(&machine.since(&before).counts, "switch-rate").is_some());
+    /// # Ok::<(), pmcount_machine::Error>(())
+    /// ```
     pub fn with(settings: &Settings, events: &str, metrics: &str) -> Result<Self, Error> {
         let resolver = Resolver::new().rooted_at(&settings.sysfs);
         let mut events = if events.trim().is_empty() { Vec::new() } else { distinct(resolver.parse(events)?)? };
@@ -152,22 +199,37 @@ impl Machine {
     }
 
     /// The events that are being counted. Every other count of an [`Activity`] is worked out from them.
+    ///
+    /// ```
+    /// let machine = pmcount_machine::Machine::open("page-faults")?;
+    /// // It is missing if whole CPUs may not be counted.
+    /// assert!(machine.events().iter().filter(|event| event.is("page-faults")).count() <= 1);
+    /// # Ok::<(), pmcount_machine::Error>(())
+    /// ```
     pub fn events(&self) -> &[Event] {
         &self.events
     }
 
     /// The names of the events that were asked for or that metrics need, whether they can be counted or not.
+    #[doc(hidden)]
     pub fn wanted(&self) -> impl Iterator<Item = &str> {
         self.events.iter().map(|event| event.name.as_str()).chain(self.refused.iter().map(|count| count.event.as_str()))
     }
 
     /// Whether the list of metrics gave this name a formula of its own. It then takes the place of `busy`,
     /// `frequency` or any other built-in figure of that name.
+    ///
+    /// ```
+    /// let machine = pmcount_machine::Machine::with(&Default::default(), "", "ipc, busy = 100 * task-clock / time")?;
+    /// assert!(machine.defines("busy") && !machine.defines("ipc"));
+    /// # Ok::<(), pmcount_machine::Error>(())
+    /// ```
     pub fn defines(&self, name: &str) -> bool {
         self.metrics.defines(name)
     }
 
     /// Leaves the absent events and built-in metrics of these names out of later activities.
+    #[doc(hidden)]
     pub fn forget(&mut self, absent: &[&str]) {
         self.refused.retain(|count| !absent.contains(&count.event.as_str()));
         self.metrics.remove_builtins(absent);
@@ -187,6 +249,17 @@ impl Machine {
     }
 
     /// What happened between two states of this machine.
+    ///
+    /// ```
+    /// let mut machine = pmcount_machine::Machine::new();
+    /// let mut earlier = machine.state();
+    /// for _ in 0..3 {
+    ///     std::thread::sleep(std::time::Duration::from_millis(20));
+    ///     let later = machine.state(); // one reading ends an interval and starts the next
+    ///     assert!(machine.between(&earlier, &later).value("time").unwrap() >= 20e6);
+    ///     earlier = later;
+    /// }
+    /// ```
     pub fn between(&self, earlier: &State, later: &State) -> Activity {
         let probed = |cpu| match &later.probed {
             Some(rates) => rates.of(cpu),

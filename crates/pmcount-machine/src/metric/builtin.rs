@@ -3,6 +3,11 @@
 use crate::CpuId;
 
 /// A metric that `-M` knows by name.
+///
+/// ```
+/// let of_energy = pmcount_machine::metric::BUILTINS.iter().filter(|metric| metric.family == "energy");
+/// assert!(of_energy.map(|metric| (metric.name, metric.unit)).eq([("package-power", "W"), ("dram-power", "W")]));
+/// ```
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Builtin {
     /// Its name.

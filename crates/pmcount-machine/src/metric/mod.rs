@@ -30,6 +30,19 @@ use crate::frequency;
 const WALL_TIME: &str = "wall-time";
 
 /// Metrics whose events have been chosen. A [`Planner`] makes them.
+///
+/// ```
+/// use pmcount::{Count, Mode, Source};
+///
+/// let count = |event, value: u64| Count::new(event, Source::Hardware, Mode::All).with_value(value);
+/// let mut events = Vec::new();
+/// let metrics = pmcount_machine::metric::Planner::new().plan("ipc, cpi = cycles / instructions", &mut events)?;
+/// assert!(!metrics.is_empty() && metrics.has("ipc") && metrics.defines("cpi"));
+///
+/// let figures = metrics.of(&[count("instructions", 8000), count("cycles", 2000)]);
+/// assert_eq!((figures[0].real(), figures[1].real()), (Some(4.0), Some(0.25)));
+/// # Ok::<(), pmcount_machine::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Metrics(Vec<Metric>);
 
@@ -72,6 +85,13 @@ impl Metrics {
     }
 
     /// What regions must count for them: the planned `events` and, for rates, `wall-time`.
+    ///
+    /// ```
+    /// let mut events = Vec::new();
+    /// let metrics = pmcount_machine::metric::Planner::new().plan("rate = page-faults / seconds", &mut events)?;
+    /// assert!(metrics.region_events(&events).iter().any(|event| event.is("wall-time")));
+    /// # Ok::<(), pmcount_machine::Error>(())
+    /// ```
     pub fn region_events(&self, events: &[Event]) -> Vec<Event> {
         let is_rate = |metric: &Metric| match &metric.formula {
             Formula::Arithmetic(formula) => formula.operands.iter().any(|name| name == "time"),
@@ -84,6 +104,18 @@ impl Metrics {
     }
 
     /// Appends each metric to the counts of `regions` and of all below them.
+    ///
+    /// ```
+    /// let metrics = pmcount_machine::metric::Planner::new().plan("ms = time / 1e6", &mut Vec::new())?;
+    /// {
+    ///     pmcount::region!("nap");
+    ///     std::thread::sleep(std::time::Duration::from_millis(3));
+    /// }
+    /// let mut regions = pmcount::report().regions().to_vec();
+    /// metrics.add_to_regions(&mut regions);
+    /// assert!(regions[0].value("ms").unwrap() >= 2);
+    /// # Ok::<(), pmcount_machine::Error>(())
+    /// ```
     pub fn add_to_regions(&self, regions: &mut [RegionReport]) {
         for region in regions {
             // A region's own `time` is the sum over its threads.

@@ -14,6 +14,24 @@ use crate::{CpuId, Error, energy, frequency};
 pub type Trial<'a> = &'a dyn Fn(&[Event]) -> Result<(), Absence>;
 
 /// Chooses formulas and events for metrics.
+///
+/// ```
+/// use pmcount::event::{Event, Resolver};
+/// use pmcount_machine::metric::Planner;
+///
+/// let mut events = Vec::new();
+/// Planner::new().plan("ipc", &mut events)?;
+/// assert!(events[0].is("instructions") && events[1].is("cycles"));
+///
+/// // For another machine: a Zen 4 on which anything can be counted at once.
+/// let anything = |_: &[Event]| Ok(());
+/// let planner = Planner::with(Resolver::at("zen4/sys"), Some("AuthenticAMD-25-11-1".parse()?)).trying(&anything);
+/// let mut events = Vec::new();
+/// planner.plan("topdown", &mut events)?;
+/// assert!(events.len() == 5 && events.iter().all(|event| event.group == Some(0)));
+/// assert!(planner.resolver().sysfs().starts_with("zen4"));
+/// # Ok::<(), pmcount_machine::Error>(())
+/// ```
 pub struct Planner<'a> {
     resolver: Resolver,
     cpu: Option<CpuId>,

@@ -34,6 +34,19 @@ const KERNEL: Publisher = Publisher {
 ///
 /// `get` fetches a URL, and gives `None` if the server has no such file. Nothing is saved unless everything arrived
 /// and can be read.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # std::fs::write(folder.path().join("mapfile.csv"), "GenuineIntel-6-5E,V1,/skylake.json,core")?;
+/// # let table = r#"[{"EventName": "MEM_LOAD_RETIRED.L3_MISS", "EventCode": "0xd1", "UMask": "0x20"}]"#;
+/// # std::fs::write(folder.path().join("skylake.json"), table)?;
+/// # let (mirror, tables) = (folder.path().to_str().unwrap(), tempfile::tempdir()?);
+/// // Here the mirror is a folder. For a server, call your HTTP client.
+/// let get = |path: &str| Ok(std::fs::read_to_string(path).ok());
+/// let saved = pmcount_machine::tables::fetch(&"GenuineIntel-6-5E-3".parse()?, tables.path(), Some(mirror), get)?;
+/// assert_eq!(saved, [tables.path().join("intel/skylake.json")]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn fetch(
     cpu: &CpuId,
     folder: &Path,

@@ -13,7 +13,7 @@ pub const ARM_CPUS: &str = "cpus.json";
 
 /// The published indexes have under 40 KiB, and up to five tables for a processor.
 const LARGEST_INDEX: usize = 256 << 10;
-const MOST_TABLES: usize = 16;
+const MOST_TABLES: usize = 8;
 
 /// A table that an index names.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer};
 
 use super::record::{Record, VendorEvent};
 
-/// The most events in a table. The largest published one has a tenth of them.
-pub const MOST_EVENTS: usize = 50_000;
+/// The most events in a table. Published ones have a few thousand.
+pub const MOST_EVENTS: usize = 20_000;
 
 /// The events of one JSON file. Those without a unit belong to `core_pmu`.
 pub fn parse(text: &str, core_pmu: &str) -> Result<Vec<VendorEvent>, String> {
@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn too_many_events_are_refused_and_depth_is_harmless() {
         let many = format!("[{}{{}}]", r#"{"name":"a","code":1},"#.repeat(MOST_EVENTS + 1));
-        assert!(parse(&many, "cpu").unwrap_err().contains("at most 50000 events"));
+        assert!(parse(&many, "cpu").unwrap_err().contains("at most 20000 events"));
         let deep = format!(r#"[{{"Unknown":{}{}}}]"#, "[".repeat(100_000), "]".repeat(100_000));
         assert_eq!(parse(&deep, "cpu"), Ok(Vec::new()));
     }

@@ -1,10 +1,6 @@
 //! The vendors' event names: Intel's perfmon tables, the kernel's `pmu-events` and Arm's, read from a folder.
 //!
-//! ```no_run
-//! pmcount_machine::Tables::new().install();
-//! let events = pmcount::event::parse("mem_load_retired.l3_miss")?;
-//! # Ok::<(), pmcount::Error>(())
-//! ```
+//! A program that uses them calls `Tables::new().install()` first; see [`Tables`].
 
 mod fetch;
 mod file;
@@ -26,6 +22,25 @@ pub use record::VendorEvent;
 use crate::{CpuId, Error};
 
 /// The event tables of one machine. Nothing is read until a name is asked for, and then only as far as that name.
+///
+/// ```
+/// use pmcount_machine::Tables;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # std::fs::write(folder.path().join("mapfile.csv"), "GenuineIntel-6-5E,V1,/skylake.json,core")?;
+/// # let table = r#"[{"EventName": "MEM_LOAD_RETIRED.L3_MISS", "EventCode": "0xd1", "UMask": "0x20"}]"#;
+/// # std::fs::write(folder.path().join("skylake.json"), table)?;
+/// // `Tables::new()` alone gives this machine's, from where `pmcount events fetch` puts them.
+/// let tables = Tables::new().in_folder(folder.path()).for_cpu("GenuineIntel-6-5E-3".parse()?).with_sysfs("/sys");
+/// assert_eq!(tables.cpus()[0].0.to_string(), "GenuineIntel-6-5E-3");
+/// assert_eq!(tables.paths()?, [tables.folder().unwrap().join("skylake.json")]);
+/// assert_eq!(tables.events()?.len(), 1);
+///
+/// assert!(pmcount::Counters::open("mem_load_retired.l3_miss").is_err());
+/// tables.install();
+/// assert!(pmcount::Counters::open("mem_load_retired.l3_miss").is_ok());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Default)]
 pub struct Tables {
     folder: Option<PathBuf>,

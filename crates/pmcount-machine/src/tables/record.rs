@@ -10,6 +10,18 @@ use super::json::Field;
 const LONGEST_SCALE: usize = 40;
 
 /// An event of a vendor's table.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # std::fs::write(folder.path().join("mapfile.csv"), "GenuineIntel-6-5E,V1,/skylake.json,core")?;
+/// # let table = r#"[{"EventName": "MEM_LOAD_RETIRED.L3_MISS", "EventCode": "0xd1", "UMask": "0x20"}]"#;
+/// # std::fs::write(folder.path().join("skylake.json"), table)?;
+/// let tables = pmcount_machine::Tables::new().in_folder(folder.path()).for_cpu("GenuineIntel-6-5E-3".parse()?);
+/// let event = tables.events()?[0];
+/// assert_eq!(event.name, "mem_load_retired.l3_miss");
+/// assert_eq!(format!("{}/{}/", event.pmu, event.terms), "cpu/event=0xd1,umask=0x20/");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct VendorEvent {
     /// In lower case.

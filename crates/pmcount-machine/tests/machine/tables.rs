@@ -102,7 +102,7 @@ fn tables_beyond_a_limit_are_refused_with_it() {
     std::fs::remove_file(tree.path("tables/intel/X/small.json")).unwrap();
     std::os::unix::fs::symlink("/dev/zero", tree.path("tables/intel/X/small.json")).unwrap();
     assert!(refusal(&tree).contains("at most 16 MiB"));
-    for (rows, limit) in [(6, "at most 16 tables"), (2000, "at most 256 KiB")] {
+    for (rows, limit) in [(3, "at most 8 tables"), (2000, "at most 256 KiB")] {
         assert!(refusal(tree.write("tables/intel/mapfile.csv", [MAPFILE, "\n"].concat().repeat(rows))).contains(limit));
     }
     let page: String = (0..101).map(|number| format!("{number}.json ")).collect();

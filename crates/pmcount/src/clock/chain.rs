@@ -45,6 +45,7 @@ const CHAINS: &[fn(u64)] = &[
 /// ```
 /// if let Some(hz) = pmcount::clock::probe_core_hz() {
 ///     println!("about {:.2} GHz", hz / 1e9);
+///     assert!(hz > 1e6);
 /// }
 /// ```
 pub fn probe_core_hz() -> Option<f64> {
@@ -53,6 +54,13 @@ pub fn probe_core_hz() -> Option<f64> {
 
 /// As [`probe_core_hz`], from the best of so many `tries` of about 10 µs each (on Linux). It is a few tenths of a
 /// percent less steady, and an interrupt in every try makes it low.
+///
+/// ```
+/// if let Some(hz) = pmcount::clock::probe_core_hz_briefly(3) {
+///     let cycles_in_a_microsecond = hz / 1e6;
+///     assert!(cycles_in_a_microsecond > 1.0);
+/// }
+/// ```
 pub fn probe_core_hz_briefly(tries: usize) -> Option<f64> {
     best_of(tries, FEW_CYCLES)
 }

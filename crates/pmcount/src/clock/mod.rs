@@ -32,6 +32,12 @@ const OS_CLOCK: u8 = 2;
 static CHOICE: AtomicU8 = AtomicU8::new(UNDECIDED);
 
 /// Whether ticks come from the processor's counter. If not, they are the operating system's nanoseconds.
+///
+/// ```
+/// use pmcount::clock;
+///
+/// assert_eq!(clock::uses_counter(), clock::Trust::here().is_usable());
+/// ```
 #[inline]
 pub fn uses_counter() -> bool {
     #[cold]
@@ -47,6 +53,13 @@ pub fn uses_counter() -> bool {
 }
 
 /// Ticks a second, to 10 ppm. The first call waits if the clock was first read under 2 ms ago.
+///
+/// ```
+/// use pmcount::clock::{self, Ticks};
+///
+/// let second = Ticks(clock::hz() as u64);
+/// assert!((second.as_duration().as_secs_f64() - 1.0).abs() < 1e-6);
+/// ```
 pub fn hz() -> f64 {
     hz_of(uses_counter())
 }
@@ -57,12 +70,34 @@ pub(crate) fn hz_of(counter: bool) -> f64 {
 }
 
 /// Waits until all earlier instructions have finished. Later ones do not start before.
+///
+/// ```
+/// use pmcount::clock::{Instant, fence};
+///
+/// let start = Instant::fenced();
+/// let sum: u64 = std::hint::black_box([1, 2, 3]).iter().sum();
+/// std::hint::black_box(sum);
+/// fence(); // or the clock could be read while the loads are still under way
+/// assert!(Instant::now() >= start);
+/// ```
 #[inline(always)]
 pub fn fence() {
     counter::fence();
 }
 
 /// A reading of the clock.
+///
+/// ```
+/// use pmcount::clock::{Instant, Ticks};
+///
+/// let start = Instant::fenced(); // for work of under a microsecond; `now` is cheaper
+/// std::thread::sleep(std::time::Duration::from_millis(1));
+/// let end = Instant::now();
+///
+/// assert_eq!(end - start, Ticks(end.ticks() - start.ticks()));
+/// assert!(start.elapsed() >= end - start);
+/// assert_eq!((start - end, start.checked_since(end)), (Ticks(0), None));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Instant(u64);
 
@@ -83,6 +118,16 @@ impl Instant {
     }
 
     /// Reads the clock and the number of the CPU that read it, where the system tells.
+    ///
+    /// ```
+    /// use pmcount::clock::Instant;
+    ///
+    /// let ((start, first_cpu), (end, last_cpu)) = (Instant::with_cpu(), Instant::with_cpu());
+    /// if first_cpu != last_cpu {
+    ///     println!("the thread moved, and found its caches cold");
+    /// }
+    /// assert!(end >= start);
+    /// ```
     pub fn with_cpu() -> (Self, Option<u32>) {
         if let Some((ticks, cpu)) = uses_counter().then(counter::read_with_cpu).flatten() {
             return (Self(ticks), Some(cpu));
@@ -127,6 +172,13 @@ impl Sub for Instant {
 }
 
 /// A length of time in the clock's own unit. Converting it is what calibrates the clock.
+///
+/// ```
+/// let start = pmcount::clock::Instant::now();
+/// std::thread::sleep(std::time::Duration::from_millis(2));
+/// let slept = start.elapsed(); // cheap to keep and to compare; convert it later
+/// assert!(slept.as_nanos() > 1.9e6 && slept.as_duration().as_micros() > 1900);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticks(pub u64);
 

@@ -6,6 +6,13 @@ use super::counter;
 use crate::event::read_line;
 
 /// How the processor's counter behaves, by the processor's own account.
+///
+/// ```
+/// use pmcount::clock::{Steadiness, Trust};
+///
+/// // A counter that follows the core's frequency is no clock, even if all cores agree on it.
+/// assert!(!Trust { steadiness: Steadiness::Variable, cores_agree: Some(true) }.is_usable());
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Steadiness {
@@ -20,6 +27,14 @@ pub enum Steadiness {
 }
 
 /// What is known about the processor's counter.
+///
+/// ```
+/// use pmcount::clock::{Steadiness, Trust};
+///
+/// println!("{:?}", Trust::here());
+/// // The kernel has withdrawn the counter from its clock sources, whatever the processor claims.
+/// assert!(!Trust::new(Steadiness::Invariant, Some("hpet acpi_pm")).is_usable());
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trust {
     /// The processor's account.

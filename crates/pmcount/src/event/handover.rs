@@ -33,6 +33,7 @@ impl Handover {
 
 impl Event {
     /// Whether its name is known only from [more names](super::NameSource).
+    #[doc(hidden)]
     pub fn needs_tables(&self) -> bool {
         self.definition.generic.is_none() && Resolver::at("/sys").parse(&self.name).is_err()
     }

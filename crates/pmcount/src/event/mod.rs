@@ -14,26 +14,45 @@ mod resolve;
 mod syntax;
 mod sysfs;
 
-pub use handover::Handover;
-pub use names::{
-    Generic, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT, generic, generics, nearest,
-};
+pub use names::{Generic, generic, generics};
 pub use pmu::{Alias, Encoding, Pmu, Reach};
 pub use resolve::{NameSource, Resolver, install_names};
 pub use syntax::{Modifiers, Term, parse_terms};
+// For pmcount's other crates.
 #[doc(hidden)]
-pub use sysfs::{folder_names, parse_list, parse_number, read_line};
+pub use {
+    handover::Handover,
+    names::{TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT, nearest},
+    sysfs::{folder_names, parse_list, parse_number, read_line},
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Absence, Count, Error, Mode, Source};
 
 /// Reads an event list for this machine. See [`Resolver::parse`].
+///
+/// ```
+/// // Look the names up once, and open them on each thread.
+/// let events = pmcount::event::parse("time, page-faults")?;
+/// std::thread::scope(|threads| {
+///     threads.spawn(|| assert_eq!(pmcount::Counters::of(&events, pmcount::Scope::Thread).events().len(), 2));
+/// });
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 pub fn parse(list: &str) -> Result<Vec<Event>, Error> {
     Resolver::new().parse(list)
 }
 
 /// One event of a list.
+///
+/// ```
+/// let event = pmcount::event::parse("CPU-Cycles:u")?.remove(0);
+/// assert_eq!((event.name.as_str(), event.generic_name()), ("CPU-Cycles:u", "cycles"));
+/// assert!(event.is("cycles") && event.needs_pmu() && !event.is_machine_wide());
+/// assert_eq!(event.blank(pmcount::Mode::User).source, pmcount::Source::Hardware);
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     /// As the user wrote it, or its `name=` term.
@@ -47,6 +66,18 @@ pub struct Event {
 }
 
 /// What an event's name means on one machine.
+///
+/// ```
+/// use pmcount::event::{Definition, Encoding};
+///
+/// // Two memory controllers, each count of which is a cache line.
+/// let controllers = [20, 21].map(|kind| Encoding { kind, config: 0x304, ..Encoding::default() });
+/// let reads = Definition { scale: Some(64.0), unit: Some("bytes".into()), ..Definition::of(controllers.into()) };
+/// assert_eq!((reads.encodings.len(), reads.missing), (2, None));
+///
+/// let elsewhere = Definition::absent(pmcount::Absence::unsupported("only servers have it"));
+/// assert!(elsewhere.missing.is_some());
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     /// The generic event that it is, if any.
@@ -97,6 +128,7 @@ impl Event {
     }
 
     /// Whether any program that runs at all causes it in `mode`, so that a count of 0 shows a broken PMU.
+    #[doc(hidden)]
     pub fn always_occurs(&self, mode: Mode) -> bool {
         let on_every_core = !self.name.contains('/');
         on_every_core && mode != Mode::Kernel && (self.is("instructions") || self.is("cycles"))

@@ -12,6 +12,11 @@ pub const TYPE_CACHE: u32 = 3;
 pub const TYPE_RAW: u32 = 4;
 
 /// An event that is known by name everywhere.
+///
+/// ```
+/// let faults = pmcount::event::generic("faults").unwrap();
+/// assert_eq!((faults.name.as_str(), faults.code), ("page-faults", Some((1, 2))));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Generic {
     /// Its usual spelling.
@@ -135,27 +140,37 @@ pub fn generic(name: &str) -> Option<Generic> {
 }
 
 /// Every generic event: times, hardware, software, caches.
+///
+/// ```
+/// let about_tlbs = pmcount::event::generics().filter(|event| event.description.contains("TLB"));
+/// assert!(about_tlbs.map(|event| event.name).any(|name| name == "dTLB-load-misses"));
+/// ```
 pub fn generics() -> impl Iterator<Item = Generic> {
     let caches = (0..CACHES.len() * 6).filter_map(|index| cache_event(index / 6, index / 2 % 3, index % 2 == 1));
     listed().map(from_list).chain(caches)
 }
 
+/// Nobody types a longer name.
+const LONGEST_SLIP: usize = 200;
+
 /// Up to three of `known` that `name` may be a slip for, best first.
 pub fn nearest(name: &str, known: impl IntoIterator<Item = String>) -> Vec<String> {
     let name = name.to_lowercase();
-    let mut scored: Vec<(usize, String)> = known
-        .into_iter()
-        .filter_map(|candidate| {
-            let (lower, allowed) = (candidate.to_lowercase(), 1 + name.len() / 4);
-            let abbreviated = name.len() >= 4 && lower.contains(&name);
-            if lower.len().abs_diff(name.len()) > allowed && !abbreviated {
-                return None;
-            }
-            let distance = strsim::osa_distance(&name, &lower);
-            (distance <= allowed || abbreviated).then_some((distance, candidate))
-        })
-        .collect();
-    scored.sort();
-    scored.dedup();
-    scored.into_iter().take(3).map(|(_, candidate)| candidate).collect()
+    let mut best: Vec<(usize, String)> = Vec::new();
+    for candidate in known {
+        let (lower, allowed) = (candidate.to_lowercase(), 1 + name.len() / 4);
+        let abbreviated = name.len() >= 4 && lower.contains(&name);
+        let distance = match lower.len().abs_diff(name.len()) {
+            missing if abbreviated => missing,
+            // The distance takes time by the product of the lengths.
+            excess if excess > allowed || name.len() > LONGEST_SLIP => continue,
+            _ => strsim::osa_distance(&name, &lower),
+        };
+        let scored = (distance, candidate);
+        if let (true, Err(place)) = (distance <= allowed || abbreviated, best.binary_search(&scored)) {
+            best.insert(place, scored);
+            best.truncate(3);
+        }
+    }
+    best.into_iter().map(|(_, candidate)| candidate).collect()
 }

@@ -11,6 +11,12 @@ use super::sysfs::{entry, folder_names, parse_list, parse_number, read_line};
 use crate::Error;
 
 /// What `perf_event_open` needs to count an event on one PMU.
+///
+/// ```
+/// let event = pmcount::event::parse("r01c2")?.remove(0);
+/// assert!(event.definition.encodings.iter().all(|encoding| encoding.config == 0x1c2));
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Encoding {
     /// The PMU's name in sysfs.
@@ -31,6 +37,14 @@ pub struct Encoding {
 }
 
 /// Where a PMU counts.
+///
+/// ```
+/// use pmcount::event::{Reach, parse};
+///
+/// assert_eq!(parse("page-faults")?[0].definition.encodings[0].reach, Reach::Anywhere);
+/// assert!(matches!(parse("cycles")?[0].definition.encodings[0].reach, Reach::Core(_)));
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reach {
@@ -44,6 +58,28 @@ pub enum Reach {
 }
 
 /// A folder under `bus/event_source/devices`.
+///
+/// ```
+/// use pmcount::event::{Resolver, parse_terms};
+///
+/// # let sysfs = tempfile::tempdir()?;
+/// # for (file, text) in [("type", "20"), ("cpumask", "0,28"), ("format/event", "config:0-7"), ("format/umask", "config:8-15"),
+/// #     ("events/cas_count_read", "event=0x04,umask=0x03"), ("events/cas_count_read.unit", "MiB")] {
+/// #     let path = sysfs.path().join("bus/event_source/devices/uncore_imc_0").join(file);
+/// #     std::fs::create_dir_all(path.parent().unwrap())?;
+/// #     std::fs::write(path, text)?;
+/// # }
+/// let server = Resolver::at(sysfs.path());
+/// let controller = server.pmus().iter().find(|pmu| pmu.answers_to("imc")).unwrap();
+/// assert!(!controller.is_core() && !controller.is_assumed());
+/// assert_eq!(controller.alias_names(), ["cas_count_read"]);
+///
+/// let reads = controller.alias("cas_count_read").unwrap();
+/// assert_eq!(reads.unit.as_deref(), Some("MiB"));
+/// assert_eq!(controller.encode("reads", &reads.terms)?, controller.raw(0x304));
+/// assert!(controller.encode("too wide", &parse_terms("umask=0x100")?).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Pmu {
     /// The folder's name.
@@ -58,6 +94,14 @@ pub struct Pmu {
 }
 
 /// An event that a PMU names in sysfs.
+///
+/// ```
+/// for pmu in pmcount::event::Resolver::new().pmus() {
+///     for alias in pmu.alias_names().iter().filter_map(|name| pmu.alias(name)) {
+///         assert!(!alias.terms.is_empty());
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Alias {
     /// What it stands for.
@@ -103,11 +147,11 @@ impl Pmu {
     }
 
     /// Stands for the core PMU where sysfs shows none: the kernel or the simulator then has the last word.
-    pub fn assumed_core() -> Self {
+    pub(super) fn assumed_core() -> Self {
         Self { name: "cpu".into(), kind: TYPE_RAW, reach: Reach::Core(None), folder: None, formats: OnceLock::new() }
     }
 
-    /// Whether it is the [stand-in](Self::assumed_core) for a core PMU that sysfs does not show.
+    /// Whether it only stands in for a core PMU that sysfs does not show.
     pub fn is_assumed(&self) -> bool {
         self.folder.is_none()
     }
@@ -151,7 +195,7 @@ impl Pmu {
     }
 
     /// The config word and bits of a term, such as `config:0-7,32-35`.
-    pub fn format(&self, term: &str) -> Option<String> {
+    pub(super) fn format(&self, term: &str) -> Option<String> {
         match &self.folder {
             _ if matches!(term, "config" | "config1" | "config2" | "config3") => Some(format!("{term}:0-63")),
             Some(folder) => {

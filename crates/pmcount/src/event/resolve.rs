@@ -14,6 +14,28 @@ use crate::once::Once;
 use crate::{Absence, Error};
 
 /// More event names, such as a vendor's tables. It is asked only about names that nothing else knows.
+///
+/// ```
+/// use pmcount::event::{Definition, NameSource, Pmu, Resolver, Term};
+///
+/// struct Ours;
+///
+/// impl NameSource for Ours {
+///     fn define(&self, name: &str, _: &[Term], pmus: &[&Pmu]) -> Option<Result<Definition, pmcount::Error>> {
+///         let encodings = pmus.iter().filter(|pmu| pmu.is_core()).map(|pmu| pmu.raw(0x01c2));
+///         (name == "uops").then(|| Ok(Definition::of(encodings.collect())))
+///     }
+///
+///     fn names(&self) -> Vec<String> {
+///         vec!["uops".into()]
+///     }
+/// }
+///
+/// let resolver = Resolver::new().with_names(std::sync::Arc::new(Ours));
+/// assert_eq!(resolver.parse("uops:u")?[0].definition.encodings[0].config, 0x01c2);
+/// assert!(resolver.parse("uosp").unwrap_err().to_string().contains("Did you mean uops"));
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 pub trait NameSource: Send + Sync {
     /// What `name` (in lower case) means on those of `pmus` that have it. `extra` holds the terms that the user
     /// wrote beside it.
@@ -31,6 +53,20 @@ pub trait NameSource: Send + Sync {
 static PROCESS_NAMES: OnceLock<Arc<dyn NameSource>> = OnceLock::new();
 
 /// Gives every [`Resolver::new`] in this process, and so counters and regions, more names. The first call wins.
+///
+/// ```
+/// # use pmcount::event::{Definition, NameSource, Pmu, Term};
+/// # struct Ours;
+/// # impl NameSource for Ours {
+/// #     fn define(&self, name: &str, _: &[Term], pmus: &[&Pmu]) -> Option<Result<Definition, pmcount::Error>> {
+/// #         let encodings = pmus.iter().filter(|pmu| pmu.is_core()).map(|pmu| pmu.raw(0x01c2));
+/// #         (name == "uops").then(|| Ok(Definition::of(encodings.collect())))
+/// #     }
+/// #     fn names(&self) -> Vec<String> { Vec::new() }
+/// # }
+/// pmcount::event::install_names(std::sync::Arc::new(Ours)); // as in the example of `NameSource`
+/// assert!(pmcount::Counters::open("uops").is_ok());
+/// ```
 pub fn install_names(source: Arc<dyn NameSource>) {
     let _ = PROCESS_NAMES.set(source);
 }
@@ -40,6 +76,29 @@ const KNOWN_PMUS: [&str; 11] =
     ["cpu_core", "cpu_atom", "cpu_lowpower", "msr", "power", "uncore_", "amd_", "cstate_", "ibs_", "arm", "intel_"];
 
 /// Looks events up in a tree laid out like `/sys`, reading no more of it than a name needs.
+///
+/// ```
+/// use pmcount::event::Resolver;
+///
+/// assert!(Resolver::new().pmus().iter().any(|pmu| pmu.is_core()));
+///
+/// // A copy of a server's /sys tells how events are opened there.
+/// # let sysfs = tempfile::tempdir()?;
+/// # for (file, text) in [("type", "20"), ("cpumask", "0,28"), ("format/event", "config:0-7"), ("format/umask", "config:8-15"),
+/// #     ("events/cas_count_read", "event=0x04,umask=0x03"), ("events/cas_count_read.unit", "MiB")] {
+/// #     let path = sysfs.path().join("bus/event_source/devices/uncore_imc_0").join(file);
+/// #     std::fs::create_dir_all(path.parent().unwrap())?;
+/// #     std::fs::write(path, text)?;
+/// # }
+/// let server = Resolver::at(sysfs.path());
+/// assert_eq!(server.parse("uncore_imc/cas_count_read/")?[0].definition.encodings[0].config, 0x304);
+/// assert_eq!((server.sysfs(), server.online_cpus()), (sysfs.path(), None));
+/// assert!(server.tracepoints().unwrap_err().reason.contains("not mounted"));
+///
+/// // This keeps the names that the process has installed, or that `with_names` gave.
+/// assert!(Resolver::new().rooted_at(sysfs.path()).parse("cas_count_read").is_ok());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Resolver {
     sysfs: PathBuf,
     /// `None` for this machine's, which are read once for the whole process.
@@ -70,6 +129,21 @@ impl Resolver {
     }
 
     /// Asks `source` about names that are neither generic nor in sysfs.
+    ///
+    /// ```
+    /// # use pmcount::event::{Definition, NameSource, Pmu, Resolver, Term};
+    /// # struct Everything;
+    /// # impl NameSource for Everything {
+    /// #     fn define(&self, _: &str, _: &[Term], _: &[&Pmu]) -> Option<Result<Definition, pmcount::Error>> {
+    /// #         Some(Ok(Definition::default()))
+    /// #     }
+    /// #     fn names(&self) -> Vec<String> { Vec::new() }
+    /// # }
+    /// // Even a source that claims every name cannot change what a generic one means.
+    /// let resolver = Resolver::new().with_names(std::sync::Arc::new(Everything));
+    /// assert_eq!(resolver.parse("cycles")?, pmcount::event::parse("cycles")?);
+    /// # Ok::<(), pmcount::Error>(())
+    /// ```
     pub fn with_names(self, source: Arc<dyn NameSource>) -> Self {
         Self { more_names: Some(source), ..self }
     }
@@ -79,7 +153,7 @@ impl Resolver {
         &self.sysfs
     }
 
-    /// Every PMU, with an [assumed](Pmu::assumed_core) core PMU if sysfs shows none.
+    /// Every PMU, with an [assumed](Pmu::is_assumed) core PMU if sysfs shows none.
     pub fn pmus(&self) -> &[Pmu] {
         static HERE: Once<Vec<Pmu>> = Once::new();
         if let Some(pmus) = &self.pmus {
@@ -97,14 +171,18 @@ impl Resolver {
 
     fn read_pmus(&self) -> Vec<Pmu> {
         let devices = self.sysfs.join("bus/event_source/devices");
-        let mut pmus: Vec<Pmu> =
-            folder_names(&devices).into_iter().filter_map(|name| Pmu::load(devices.join(name))).collect();
-        // A kind of core that is wholly offline lists no CPU.
-        pmus.retain(|pmu| pmu.reach != Reach::Core(Some(Vec::new())));
-        if !pmus.iter().any(Pmu::is_core) {
-            pmus.push(Pmu::assumed_core());
+        let mut pmus = Vec::new();
+        let add =
+            |pmus: &mut Vec<Pmu>, pmu: Pmu| pmus.insert(pmus.partition_point(|other| other.kind <= pmu.kind), pmu);
+        for pmu in folder_names(&devices).into_iter().filter_map(|name| Pmu::load(devices.join(name))) {
+            // A kind of core that is wholly offline lists no CPU.
+            if pmu.reach != Reach::Core(Some(Vec::new())) {
+                add(&mut pmus, pmu);
+            }
         }
-        pmus.sort_by_key(|pmu| pmu.kind);
+        if !pmus.iter().any(Pmu::is_core) {
+            add(&mut pmus, Pmu::assumed_core());
+        }
         pmus
     }
 
@@ -234,7 +312,7 @@ impl Resolver {
     pub fn tracepoints(&self) -> Result<Vec<String>, Absence> {
         let listing = read_line(self.tracepoint_folder()?.with_file_name("available_events"));
         let mut names: Vec<String> = listing.ok_or_else(tracefs_denied)?.lines().map(Into::into).collect();
-        names.sort();
+        names.sort_unstable();
         Ok(names)
     }
 

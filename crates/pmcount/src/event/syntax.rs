@@ -13,6 +13,13 @@ use crate::{Error, Mode};
 const LONGEST_LIST: usize = 64 * 1024;
 
 /// The letters after an event's name.
+///
+/// ```
+/// let events = pmcount::event::parse("{cycles:pp,instructions}:u")?;
+/// assert!(events.iter().all(|event| event.modifiers.mode == Some(pmcount::Mode::User)));
+/// assert_eq!((events[0].modifiers.precise, events[1].modifiers.precise), (2, 0));
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Modifiers {
     /// `u`, `k` or both. `None` leaves the choice to the user of the event.
@@ -46,6 +53,13 @@ impl Modifiers {
 }
 
 /// One `name=value` between a PMU's slashes.
+///
+/// ```
+/// use pmcount::event::{Term, parse_terms};
+///
+/// assert_eq!(parse_terms("Edge")?, [Term { name: "edge".into(), value: None }]);
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Term {
     /// In lower case.
@@ -87,6 +101,12 @@ fn read<'a, T>(text: &'a str, rule: fn(&mut Parser<'a>) -> Result<T, String>) ->
 }
 
 /// Reads a term list such as `event=0xc5,umask=0,edge`, as sysfs and vendors' tables give it.
+///
+/// ```
+/// let terms = pmcount::event::parse_terms("event=0xc5, umask=0")?;
+/// assert_eq!((terms[1].name.as_str(), terms[1].value.as_deref()), ("umask", Some("0")));
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 pub fn parse_terms(text: &str) -> Result<Vec<Term>, Error> {
     read(text, |parser| parser.terms().and_then(|terms| parser.end("',' between terms").map(|()| terms)))
 }

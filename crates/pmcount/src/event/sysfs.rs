@@ -37,7 +37,7 @@ pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
 pub fn folder_names(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    names.sort();
+    names.sort_unstable();
     names
 }
 

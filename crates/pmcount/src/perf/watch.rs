@@ -145,8 +145,9 @@ impl Watch {
         loop {
             let threads = Some(threads_of(process)).filter(|threads| !threads.is_empty())?;
             let mut watch = Self::open(events, &threads, following, preferred);
-            let known: std::collections::HashSet<i32> = threads.iter().map(|target| target.thread).collect();
-            if threads_of(process).iter().all(|target| known.contains(&target.thread)) {
+            // Both lists are in one order.
+            let mut known = threads.iter();
+            if threads_of(process).iter().all(|thread| known.any(|known| known == thread)) {
                 return Some(watch);
             }
             if attempts.next().is_none() {

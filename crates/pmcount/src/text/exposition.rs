@@ -17,8 +17,8 @@ use crate::Count;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Exposition {
-    /// By name, whose ending tells its type: its help text, and its values by their labels.
-    families: BTreeMap<String, (&'static str, BTreeMap<String, f64>)>,
+    /// The help text and the value, by name and labels. The name's ending tells the type.
+    series: BTreeMap<(String, String), (&'static str, f64)>,
 }
 
 impl Exposition {
@@ -80,16 +80,19 @@ impl Exposition {
     pub fn add(&mut self, name: String, help: &'static str, labels: &[(&str, &str)], value: f64) {
         let escaped = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
         let labels: Vec<String> = labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escaped(text))).collect();
-        self.families.entry(name).or_insert((help, BTreeMap::new())).1.insert(labels.join(","), value);
+        self.series.insert((name, labels.join(",")), (help, value));
     }
 }
 
 impl fmt::Display for Exposition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (name, (help, series)) in &self.families {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
-            series.iter().try_for_each(|(labels, value)| writeln!(f, "{name}{{{labels}}} {value}"))?;
+        let mut family = None;
+        for ((name, labels), (help, value)) in &self.series {
+            if family.replace(name) != Some(name) {
+                let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+                writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
+            }
+            writeln!(f, "{name}{{{labels}}} {value}")?;
         }
         Ok(())
     }

@@ -105,7 +105,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let resolver = Resolver::at(sysfs).with_names(tables.clone());
     match &arguments.encode {
         Some(list) => show_encodings(&resolver.parse(list)?, arguments.json, &mut output)?,
-        None => show_matches(&resolver, &tables, &arguments, &mut output)?,
+        None => output.whole(|output| show_matches(&resolver, &tables, &arguments, output))?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -73,7 +73,11 @@ impl Counter {
                 .iter()
                 .map(|encoding| Part::open(encoding, mode, pinned, leader))
                 .collect::<io::Result<_>>()?;
-            let kind = if pinned && is_on_every_core(encodings) { Kind::Pinned(parts) } else { Kind::Flexible(parts) };
+            let kind = if pinned && is_on_every_core(encodings, kinds_of_core) {
+                Kind::Pinned(parts)
+            } else {
+                Kind::Flexible(parts)
+            };
             let counter = Rc::new(Self { kind, generation: generation() });
             if pinned && event.group.is_none() {
                 let shared = Shared { encodings: encodings.clone(), mode, counter: Rc::downgrade(&counter) };
@@ -173,9 +177,12 @@ impl Counter {
     }
 }
 
+pub(super) fn kinds_of_core() -> usize {
+    Resolver::new().pmus().iter().filter(|pmu| pmu.is_core()).count()
+}
+
 /// An event that some kind of core lacks stands still while the thread is there.
-fn is_on_every_core(encodings: &[Encoding]) -> bool {
-    let kinds_of_core = || Resolver::new().pmus().iter().filter(|pmu| pmu.is_core()).count();
+fn is_on_every_core(encodings: &[Encoding], kinds_of_core: fn() -> usize) -> bool {
     !encodings.iter().any(|encoding| matches!(encoding.reach, Reach::Core(Some(_))))
         || encodings.len() >= kinds_of_core()
 }
@@ -244,5 +251,17 @@ impl Part {
         let value = self.ask()?.value;
         self.asked.set(Some((stay, value)));
         Ok(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_of_one_kind_of_core_is_not_on_every_core() {
+        let on = |cpu| Encoding { reach: Reach::Core(Some(vec![cpu])), ..Encoding::default() };
+        assert!(!is_on_every_core(&[on(0)], || 2));
+        assert!(is_on_every_core(&[on(0), on(4)], || 2) && is_on_every_core(&[Encoding::default()], || 2));
     }
 }

@@ -36,7 +36,8 @@ pub(super) fn attach_counters(probe: &mut Probe, events: &[(usize, &Event)], cho
         Scope::Process => events.iter().map(|(_, event)| Counter::for_process(event)).collect(),
         Scope::Thread => open_for_thread(events, choice),
     };
-    let mut counters = Vec::new();
+    // The exact ones come first, and the shared ones last.
+    let mut counters = [const { Vec::new() }; 3];
     for (&(slot, event), (mode, counter)) in events.iter().zip(opened) {
         let (blank, exact) = describe(event, mode);
         probe.layout.blanks[slot] = match counter {
@@ -48,14 +49,15 @@ pub(super) fn attach_counters(probe: &mut Probe, events: &[(usize, &Event)], cho
                 blank.absent(Absence::broken_pmu())
             }
             Ok(counter) => {
-                counters.push((exact && mode != Mode::Kernel, slot, event.definition.scale, counter));
+                let exact = exact && mode != Mode::Kernel;
+                let rank = if exact { 0 } else { 1 + usize::from(counter.is_shared()) };
+                counters[rank].push((exact, slot, event.definition.scale, counter));
                 blank
             }
             Err(absence) => blank.absent(absence),
         };
     }
-    counters.sort_by_key(|(exact, .., counter)| (!exact, counter.is_shared()));
-    for (index, (exact, slot, scale, counter)) in counters.into_iter().enumerate() {
+    for (index, (exact, slot, scale, counter)) in counters.into_iter().flatten().enumerate() {
         probe.layout.feeds[slot] = Feed::Counter { index, scale };
         probe.layout.exact_counters += usize::from(exact);
         probe.layout.shared_counters += usize::from(counter.is_shared());

@@ -3,9 +3,9 @@
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
 
+use super::counter::kinds_of_core;
 use super::page::{BLANK, Header, load};
-use crate::event::{Encoding, Reach, Resolver};
-use crate::once::Once;
+use crate::event::{Encoding, Reach};
 
 const LONG_COUNTER: u64 = 1;
 const USER_ACCESS: u64 = 2;
@@ -13,9 +13,7 @@ const USER_ACCESS: u64 = 2;
 /// The values of `config1` to try, best first, and whether each lets the thread read its counter. Not every core
 /// has 64-bit counters, and with several kinds of core a thread could move to one that lacks the register.
 pub(super) fn requests(encoding: &Encoding) -> Vec<(u64, bool)> {
-    static ONE_KIND: Once<bool> = Once::new();
-    let one_kind = *ONE_KIND.get_or_init(|| Resolver::new().pmus().iter().filter(|pmu| pmu.is_core()).count() == 1);
-    let wishes: &[u64] = if one_kind && matches!(encoding.reach, Reach::Core(_)) {
+    let wishes: &[u64] = if matches!(encoding.reach, Reach::Core(_)) && kinds_of_core() == 1 {
         &[USER_ACCESS | LONG_COUNTER, USER_ACCESS, 0]
     } else {
         &[0]
