@@ -111,7 +111,7 @@ impl Metrics {
     ///     pmcount::region!("nap");
     ///     std::thread::sleep(std::time::Duration::from_millis(3));
     /// }
-    /// let mut regions = pmcount::report().regions().to_vec();
+    /// let mut regions = pmcount::report().regions();
     /// metrics.add_to_regions(&mut regions);
     /// assert!(regions[0].value("ms").unwrap() >= 2);
     /// # Ok::<(), pmcount_machine::Error>(())

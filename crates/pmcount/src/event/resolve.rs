@@ -1,6 +1,5 @@
 //! From what the user wrote to what the kernel needs.
 
-use std::cell::OnceCell;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -75,6 +74,34 @@ pub fn install_names(source: Arc<dyn NameSource>) {
 const KNOWN_PMUS: [&str; 11] =
     ["cpu_core", "cpu_atom", "cpu_lowpower", "msr", "power", "uncore_", "amd_", "cstate_", "ibs_", "arm", "intel_"];
 
+/// How the names start of common PMUs that are not the cores'. A server has over a hundred.
+const OTHER_PMUS: [&str; 12] = [
+    "software",
+    "tracepoint",
+    "breakpoint",
+    "kprobe",
+    "uprobe",
+    "msr",
+    "power",
+    "uncore_",
+    "amd_",
+    "cstate_",
+    "ibs_",
+    "intel_",
+];
+
+/// A machine's PMUs, each list read when it is first needed. Generic events need only the cores'.
+struct Pmus {
+    all: Once<Vec<Pmu>>,
+    cores: Once<Vec<Pmu>>,
+}
+
+impl Pmus {
+    const fn unread() -> Self {
+        Self { all: Once::new(), cores: Once::new() }
+    }
+}
+
 /// Looks events up in a tree laid out like `/sys`, reading no more of it than a name needs.
 ///
 /// ```
@@ -102,7 +129,7 @@ const KNOWN_PMUS: [&str; 11] =
 pub struct Resolver {
     sysfs: PathBuf,
     /// `None` for this machine's, which are read once for the whole process.
-    pmus: Option<OnceCell<Vec<Pmu>>>,
+    pmus: Option<Pmus>,
     more_names: Option<Arc<dyn NameSource>>,
 }
 
@@ -120,7 +147,7 @@ impl Resolver {
 
     /// For the machine whose `/sys` is at `sysfs`.
     pub fn at(sysfs: impl Into<PathBuf>) -> Self {
-        Self { sysfs: sysfs.into(), pmus: Some(OnceCell::new()), more_names: None }
+        Self { sysfs: sysfs.into(), pmus: Some(Pmus::unread()), more_names: None }
     }
 
     /// The same names, for the machine whose `/sys` is at `sysfs`.
@@ -155,26 +182,39 @@ impl Resolver {
 
     /// Every PMU, with an [assumed](Pmu::is_assumed) core PMU if sysfs shows none.
     pub fn pmus(&self) -> &[Pmu] {
-        static HERE: Once<Vec<Pmu>> = Once::new();
-        if let Some(pmus) = &self.pmus {
-            return pmus.get_or_init(|| self.read_pmus());
-        }
-        HERE.get_or_init(|| {
-            // The host's PMUs are out of reach, and a hybrid one would have each event counted once for each kind of core.
-            #[cfg(target_os = "linux")]
-            if crate::perf::is_simulated() {
-                return vec![Pmu::assumed_core()];
-            }
-            self.read_pmus()
-        })
+        self.lists().all.get_or_init(|| self.read_pmus(&[]))
     }
 
-    fn read_pmus(&self) -> Vec<Pmu> {
+    /// One PMU for each kind of core, or else an assumed one.
+    pub(crate) fn cores(&self) -> &[Pmu] {
+        self.lists().cores.get_or_init(|| self.read_pmus(&OTHER_PMUS).into_iter().filter(Pmu::is_core).collect())
+    }
+
+    /// Whether sysfs shows a PMU for the cores.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn has_core_pmu(&self) -> bool {
+        self.cores().iter().any(|pmu| !pmu.is_assumed())
+    }
+
+    fn lists(&self) -> &Pmus {
+        static HERE: Pmus = Pmus::unread();
+        self.pmus.as_ref().unwrap_or(&HERE)
+    }
+
+    /// Those whose names start with none of `skipped`.
+    fn read_pmus(&self, skipped: &[&str]) -> Vec<Pmu> {
+        // The host's PMUs are out of reach, and a hybrid one would have each event counted once for each kind of core.
+        #[cfg(target_os = "linux")]
+        if self.pmus.is_none() && crate::perf::is_simulated() {
+            return vec![Pmu::assumed_core()];
+        }
         let devices = self.sysfs.join("bus/event_source/devices");
         let mut pmus = Vec::new();
         let add =
             |pmus: &mut Vec<Pmu>, pmu: Pmu| pmus.insert(pmus.partition_point(|other| other.kind <= pmu.kind), pmu);
-        for pmu in folder_names(&devices).into_iter().filter_map(|name| Pmu::load(devices.join(name))) {
+        let names =
+            folder_names(&devices).into_iter().filter(|name| !skipped.iter().any(|start| name.starts_with(start)));
+        for pmu in names.filter_map(|name| Pmu::load(devices.join(name))) {
             // A kind of core that is wholly offline lists no CPU.
             if pmu.reach != Reach::Core(Some(Vec::new())) {
                 add(&mut pmus, pmu);
@@ -211,10 +251,6 @@ impl Resolver {
         Ok(Event { name: text, modifiers, group, definition })
     }
 
-    fn cores(&self) -> Vec<&Pmu> {
-        self.pmus().iter().filter(|pmu| pmu.is_core()).collect()
-    }
-
     fn by_name(&self, text: &str, name: &str) -> Result<Definition, Error> {
         if let Some(generic) = generic(name) {
             return Ok(self.generic_on(generic, None));
@@ -238,7 +274,7 @@ impl Resolver {
                 vec![Encoding { pmu: "software".into(), kind, config, ..Encoding::default() }]
             }
             Some((kind, config)) => {
-                let cores = self.cores();
+                let cores: Vec<&Pmu> = self.cores().iter().collect();
                 // Only with several kinds of core does the kernel look for a PMU's type in the upper half.
                 let selector = |pmu: &Pmu| if cores.len() > 1 { u64::from(pmu.kind) << 32 } else { 0 };
                 let encode = |pmu: &&Pmu| Encoding { kind, ..pmu.raw(config | selector(pmu)) };

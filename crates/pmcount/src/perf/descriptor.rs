@@ -129,7 +129,7 @@ impl Descriptor {
         let open = |attr: &_| open_fd(attr, target, leader.map_or(-1, |leader| leader.fd.as_raw_fd()));
         let fd = open(attr).or_else(|refusal| {
             let resolver = Resolver::new();
-            let other = refusal.raw_os_error().and_then(|errno| after_refusal(*attr, errno, || resolver.pmus()));
+            let other = refusal.raw_os_error().and_then(|errno| after_refusal(*attr, errno, || resolver.cores()));
             other.and_then(|attr| open(&attr).ok()).ok_or(refusal)
         })?;
         Ok(Self { id: id_of(fd.as_raw_fd())?, fd: ManuallyDrop::new(fd), _allowance: allowance })

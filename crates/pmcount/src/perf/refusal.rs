@@ -27,7 +27,7 @@ impl Access {
         Self {
             paranoid: read_line("/proc/sys/kernel/perf_event_paranoid").and_then(|level| level.parse().ok()),
             seccomp: super::seccomp::is_filtered(),
-            core_pmu: Resolver::new().pmus().iter().any(|pmu| pmu.is_core() && !pmu.is_assumed()),
+            core_pmu: Resolver::new().has_core_pmu(),
             virtualised: Cpu::this().virtualised,
         }
     }

@@ -178,7 +178,7 @@ impl Counter {
 }
 
 pub(super) fn kinds_of_core() -> usize {
-    Resolver::new().pmus().iter().filter(|pmu| pmu.is_core()).count()
+    Resolver::new().cores().len()
 }
 
 /// An event that some kind of core lacks stands still while the thread is there.

@@ -24,7 +24,7 @@ use crate::{Absence, Count, Mode, Scope, Source, Status};
 
 /// The hardware events that regions count unasked, if they fit.
 pub(crate) fn default_hardware_events() -> &'static str {
-    let has_pmu = is_simulated() || Resolver::new().pmus().iter().any(|pmu| pmu.is_core() && !pmu.is_assumed());
+    let has_pmu = is_simulated() || Resolver::new().has_core_pmu();
     if has_pmu { "cycles,instructions,branch-misses,cache-misses" } else { "" }
 }
 
