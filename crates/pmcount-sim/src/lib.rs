@@ -28,11 +28,13 @@ mod ledger;
 pub mod model;
 mod outcome;
 mod profile;
+mod run;
 mod simulation;
 
 pub use outcome::{Gap, Outcome, counters, simulates};
 pub use profile::{Frame, Location, Mapping, Profile, Row};
-pub use simulation::{Attribution, Error, Run, Simulation};
+pub use run::Run;
+pub use simulation::{Attribution, Error, Simulation};
 
 /// Whether the simulator exists on this platform. Where it does not, [`Simulation::prepare`] fails.
 pub const AVAILABLE: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));

@@ -1,21 +1,17 @@
 //! Starts a command under the engine and collects its results.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+use crate::Run;
 use crate::handoff::{self, Handoff, Settings};
-use crate::ledger::{self, Snapshot, Word};
+use crate::ledger;
 use crate::model::{CounterSet, Geometry, Vectors};
-use crate::{Gap, Outcome, Profile};
-
-/// How long processes that outlive the command have to end or fall asleep.
-const GRACE: Duration = Duration::from_secs(1);
 
 /// The most that the profiles of a process tree may take. The file is sparse.
 const PROFILE_ROOM: u64 = 16 << 30;
@@ -148,7 +144,7 @@ impl Simulation {
         self
     }
 
-    /// Keeps [`Outcome::profiles`].
+    /// Keeps [`Outcome::profiles`](crate::Outcome::profiles).
     pub fn attribution(mut self, attribution: Attribution) -> Self {
         self.settings.attribution = attribution;
         self
@@ -206,75 +202,5 @@ impl Simulation {
             file.as_file().set_len(PROFILE_ROOM.min(largest_file()))?;
         }
         Ok(file)
-    }
-}
-
-/// Where a running simulation leaves its results. Dropping it discards them.
-///
-/// ```standalone_crate
-/// use pmcount_sim::model::CounterSet;
-/// use pmcount_sim::{Error, Simulation};
-///
-/// pmcount_sim::enter();
-/// # if !pmcount_sim::AVAILABLE { return Ok(()); }
-///
-/// let (mut command, run) = Simulation::of(CounterSet::EXACT).prepare("no-such-command", [""; 0], [("PATH", "/bin")])?;
-/// assert_eq!(command.status()?.code(), Some(127));
-/// // Only this tells it from a program that ended with 127.
-/// assert!(matches!(run.finish(), Err(Error::NotStarted { .. })));
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Debug)]
-pub struct Run {
-    ledger: NamedTempFile,
-    settings: Settings,
-    program: OsString,
-}
-
-impl Run {
-    /// The results of the whole process tree, once the command has ended.
-    pub fn finish(self) -> Result<Outcome, Error> {
-        let ledger = self.settled_ledger()?;
-        match (ledger.word(Word::Started), ledger.word(Word::StartError)) {
-            (0, _) => return Err(Error::NoEngine),
-            (_, 0) => {}
-            (_, code) => {
-                return Err(Error::NotStarted {
-                    program: self.program,
-                    source: io::Error::from_raw_os_error(code as i32),
-                });
-            }
-        }
-        let gap = match (ledger.word(Word::Unfollowed), ledger.word(Word::Unsettled)) {
-            (0, 0) => None,
-            (0, _) => Some(Gap::Unfinished),
-            _ => Some(Gap::Unfollowed(ledger.reason())),
-        };
-        let Settings { counters, geometry, .. } = self.settings;
-        Ok(Outcome { totals: ledger.totals(), counters, geometry, gap, profiles: self.profiles(&ledger)? })
-    }
-
-    fn settled_ledger(&self) -> io::Result<Snapshot> {
-        let start = Instant::now();
-        loop {
-            let ledger = self.read_ledger(0)?;
-            let is_final = ledger.word(Word::Unsettled) == 0 || ledger.word(Word::Unfollowed) != 0;
-            if is_final || start.elapsed() > GRACE {
-                return Ok(ledger);
-            }
-            std::thread::sleep(Duration::from_millis(2));
-        }
-    }
-
-    fn read_ledger(&self, profile_bytes: u64) -> io::Result<Snapshot> {
-        let (mut file, mut bytes) = (self.ledger.as_file(), Vec::with_capacity(ledger::SIZE));
-        file.rewind()?;
-        file.take(profile_bytes.saturating_add(ledger::SIZE as u64)).read_to_end(&mut bytes)?;
-        Ok(Snapshot(bytes))
-    }
-
-    fn profiles(&self, ledger: &Snapshot) -> io::Result<Vec<Profile>> {
-        let whole = self.read_ledger(ledger.word(Word::ProfileBytes))?;
-        whole.profiles().map(|bytes| postcard::from_bytes(bytes).map_err(io::Error::other)).collect()
     }
 }

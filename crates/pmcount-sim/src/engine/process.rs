@@ -11,6 +11,7 @@ use super::sys::lock;
 use super::syscall::Descriptors;
 use super::world::{Seat, Stopped};
 use crate::Attribution;
+use crate::ledger::Word;
 
 /// How many milliseconds an ending process waits for the `vfork` children that still use its memory.
 const VFORK_PATIENCE: u32 = 1000;
@@ -75,6 +76,13 @@ impl Seat {
         }
         seats.iter().for_each(|seat| seat.settle());
         self.engine.world.leave(self);
+        stopped
+    }
+
+    /// The same, for a process that is sure to end.
+    pub fn hand_in_for_good(&self) -> Option<Stopped<'_>> {
+        let stopped = self.hand_in_process();
+        self.engine.ledger.add(Word::Processes, -1);
         stopped
     }
 

@@ -99,7 +99,7 @@ fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {
 }
 
 fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
-    let settings = handoff.settings;
+    let (settings, is_root) = (handoff.settings, handoff.is_root());
     let (executable, comm) = (program.executable(), program.comm());
     signal::block_all();
     let prepare = || -> io::Result<_> {
@@ -126,6 +126,7 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
         // SAFETY: it was left open for the loader alone.
         unsafe { libc::close(descriptor) };
     }
+    ledger.add(Word::Processes, is_root.into());
     meter::allow_workers();
 
     let code = translator.cache.memory.start..translator.cache.memory.start + translator.cache.memory.length;

@@ -43,6 +43,12 @@ fn sigkill_loses_counts_only_of_a_process_that_cannot_answer() {
 }
 
 #[test]
+fn a_child_that_is_just_starting_is_waited_for() {
+    let outcome = run("a_child_outlives_the_command", simulation(CounterSet::EXACT));
+    assert!(outcome.totals[Counter::Instructions] > 10_000_000 || outcome.gap.is_some(), "{outcome:?}");
+}
+
+#[test]
 fn a_limit_on_memory_is_named_when_it_is_reached() {
     let program = build("hardship.c", &[]);
     for arguments in [&["memory_runs_out"][..], &["memory_runs_out", "/bin/true"]] {

@@ -117,6 +117,13 @@ CASE(a_child_is_stopped_at_work_and_killed) {
     CHECK(kill(child, SIGKILL) == 0 && status_of(child) == -SIGKILL);
 }
 
+CASE(helper_works) { spin(5000000); }
+// The parent ends at the moment when its child is between two programs.
+CASE(a_child_outlives_the_command) {
+    if (vfork() == 0) execl(arguments[0], arguments[0], "helper_works", NULL), _exit(1);
+    _exit(0);
+}
+
 CASE(memory_runs_out) {
     unsigned char *code = pages(1000, PROT_READ | PROT_WRITE | PROT_EXEC);
     // Two million jumps to the next instruction, each of which the engine must remember.

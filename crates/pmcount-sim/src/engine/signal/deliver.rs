@@ -159,7 +159,7 @@ impl Thread {
     /// Hands in the counts, and then dies as the guest would have.
     pub fn die_of(&self, signal: i32) -> ! {
         super::block_all_but_faults();
-        let _stopped = self.seat.hand_in_process();
+        let _stopped = self.seat.hand_in_for_good();
         if signal == libc::SIGKILL && !self.process().borrows_memory {
             // The sender takes this for the answer, and kills all its victims at once.
             self.engine.ledger.withdraw();

@@ -90,10 +90,18 @@ impl Thread {
                 thread.spawn_thread(request)
             }
             (_, true) => Err(Errno(libc::EINVAL)),
-            (false, false) => thread.fork(request),
-            (true, false) if request.has(CLONE_VFORK) && !request.has(CLONE_SIGHAND) => thread.vfork(request),
+            (false, false) => thread.counting_process(|thread| thread.fork(request)),
+            (true, false) if request.has(CLONE_VFORK) && !request.has(CLONE_SIGHAND) => {
+                thread.counting_process(|thread| thread.vfork(request))
+            }
             (true, false) => thread.engine.give_up("it runs two processes in the same memory"),
         })
+    }
+
+    fn counting_process(&mut self, start: impl FnOnce(&mut Self) -> SysResult) -> SysResult {
+        let ledger = &self.engine.ledger;
+        ledger.add(Word::Processes, 1);
+        start(self).inspect_err(|_| _ = ledger.add(Word::Processes, -1))
     }
 
     /// A thread with this one's registers.

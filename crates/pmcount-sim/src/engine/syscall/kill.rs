@@ -89,7 +89,7 @@ impl Thread {
             std::thread::sleep(POLL_INTERVAL);
             self.resume();
         }
-        let _stopped = victims.ids().into_iter().any(is_own).then(|| self.seat.hand_in_process());
+        let _stopped = victims.ids().into_iter().any(is_own).then(|| self.seat.hand_in_for_good());
         // SAFETY: the guest's own call. No signal puts it off, since the victims stand still.
         unsafe { sys::syscall(call.number, call.arguments) }
     }

@@ -18,7 +18,7 @@ fn wake_one(address: u64) {
 impl Thread {
     pub(super) fn exit_process(&self, code: i32) -> ! {
         signal::block_all_but_faults();
-        let _stopped = self.seat.hand_in_process();
+        let _stopped = self.seat.hand_in_for_good();
         sys::exit(code)
     }
 

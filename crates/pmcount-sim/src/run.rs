@@ -1,0 +1,105 @@
+//! Collects the results of a simulation.
+
+use std::ffi::OsString;
+use std::io;
+use std::time::{Duration, Instant};
+
+use tempfile::NamedTempFile;
+
+use crate::handoff::Settings;
+use crate::ledger::{self, Snapshot, Word};
+use crate::{Error, Gap, Outcome, Profile};
+
+/// How long processes that outlive the command have to end or fall asleep.
+const GRACE: Duration = Duration::from_secs(1);
+/// How long they must stay asleep. One that is being woken, or is starting another program, looks the same.
+const QUIET: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+
+/// Where a running simulation leaves its results. Dropping it discards them.
+///
+/// ```standalone_crate
+/// use pmcount_sim::model::CounterSet;
+/// use pmcount_sim::{Error, Simulation};
+///
+/// pmcount_sim::enter();
+/// # if !pmcount_sim::AVAILABLE { return Ok(()); }
+///
+/// let (mut command, run) = Simulation::of(CounterSet::EXACT).prepare("no-such-command", [""; 0], [("PATH", "/bin")])?;
+/// assert_eq!(command.status()?.code(), Some(127));
+/// // Only this tells it from a program that ended with 127.
+/// assert!(matches!(run.finish(), Err(Error::NotStarted { .. })));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Run {
+    pub(crate) ledger: NamedTempFile,
+    pub(crate) settings: Settings,
+    pub(crate) program: OsString,
+}
+
+impl Run {
+    /// The results of the whole process tree, once the command has ended.
+    pub fn finish(self) -> Result<Outcome, Error> {
+        let (outcome, profiles) = self.finish_streaming()?;
+        Ok(Outcome { profiles: profiles.collect::<io::Result<_>>()?, ..outcome })
+    }
+
+    /// The same with the profiles apart, each read when it is wanted. One run of a compiler has 100 MB of rows, so
+    /// those of a build do not fit in memory together.
+    ///
+    /// ```standalone_crate
+    /// use pmcount_sim::model::CounterSet;
+    /// use pmcount_sim::{Attribution, Simulation};
+    ///
+    /// pmcount_sim::enter();
+    /// # if !pmcount_sim::AVAILABLE { return Ok(()); }
+    ///
+    /// let simulation = Simulation::of(CounterSet::EXACT).attribution(Attribution::Instruction);
+    /// let (mut command, run) = simulation.prepare("env", ["true"], std::env::vars_os())?;
+    /// command.status()?;
+    /// let (_outcome, profiles) = run.finish_streaming()?;
+    /// let names: Result<Vec<_>, _> = profiles.map(|profile| profile.map(|profile| profile.comm)).collect();
+    /// assert_eq!(names?, ["env", "true"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn finish_streaming(self) -> Result<(Outcome, impl Iterator<Item = io::Result<Profile>>), Error> {
+        let ledger = self.settled_ledger()?;
+        match (ledger.word(Word::Started), ledger.word(Word::StartError)) {
+            (0, _) => return Err(Error::NoEngine),
+            (_, 0) => {}
+            (_, code) => {
+                return Err(Error::NotStarted {
+                    program: self.program,
+                    source: io::Error::from_raw_os_error(code as i32),
+                });
+            }
+        }
+        let gap = match (ledger.word(Word::Unfollowed), ledger.word(Word::Unsettled)) {
+            (0, 0) => None,
+            (0, _) => Some(Gap::Unfinished),
+            _ => Some(Gap::Unfollowed(ledger.reason())),
+        };
+        let Settings { counters, geometry, .. } = self.settings;
+        let records = ledger::profiles(self.ledger.into_file(), ledger.word(Word::ProfileBytes));
+        let profiles = records.map(|bytes| postcard::from_bytes(&bytes?).map_err(io::Error::other));
+        Ok((Outcome { totals: ledger.totals(), counters, geometry, gap, profiles: Vec::new() }, profiles))
+    }
+
+    fn settled_ledger(&self) -> io::Result<Snapshot> {
+        let start = Instant::now();
+        let (mut before, mut last_work) = (None, start);
+        loop {
+            let ledger = Snapshot::of(self.ledger.as_file())?;
+            let is_settled = ledger.word(Word::Unsettled) == 0;
+            if !is_settled || before.replace(ledger.totals()) != Some(ledger.totals()) {
+                last_work = Instant::now();
+            }
+            let is_final = is_settled && (ledger.word(Word::Processes) == 0 || last_work.elapsed() > QUIET);
+            if is_final || ledger.word(Word::Unfollowed) != 0 || start.elapsed() > GRACE {
+                return Ok(ledger);
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+}
