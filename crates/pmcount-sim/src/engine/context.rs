@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::signal::SignalInfo;
 use super::sys::{self, PAGE, Pages, READ_WRITE, SysResult};
-use super::translate::{MAX_BLOCKS, MAX_CLASSES, Reg};
+use super::translate::{DataFilter, FetchFilter, MAX_BLOCKS, MAX_CLASSES, Reg};
 use super::vectors::Vectors;
 use super::world::Seat;
 
@@ -103,12 +103,10 @@ pub struct Context {
 
     /// Where each recent call returns to in translated code, by the low byte of its guest return address.
     pub returns: [Cell<u64>; 256],
-    /// The line last fetched from in each of 64 sets.
-    pub fetch_filter: [Cell<u32>; 64],
-    /// The negated address of the line last used in each set, at the offset that the line has in its page.
-    pub data_filter: [Cell<u64>; 512],
     pub vectors: Vectors,
     pub caught_info: [Cell<SignalInfo>; 64],
+    pub fetch_filter: FetchFilter,
+    pub data_filter: DataFilter,
 }
 
 // SAFETY: see the type's documentation; stopping the world orders the accesses.

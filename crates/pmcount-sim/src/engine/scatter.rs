@@ -75,11 +75,11 @@ fn addresses(context: &Context, instruction: &Instruction) -> impl Iterator<Item
 pub fn trace(seat: &Seat, instruction: &Instruction, kind: Kind, site: u32) {
     let (context, mut meter) = (&seat.context, seat.meter());
     let last_byte = instruction.memory_size().size().max(1) as u64 - 1;
-    for line in
-        addresses(context, instruction).flat_map(|first| [first, first.wrapping_add(last_byte)]).map(|byte| byte & !63)
-    {
-        if context.data_filter[line as usize % 4096 / 8].replace(line.wrapping_neg()) != line.wrapping_neg() {
-            meter.record(context, kind.record(site, (line >> 6) as u32));
+    let depth = seat.engine.settings.geometry.filter_depths().data;
+    for byte in addresses(context, instruction).flat_map(|first| [first, first.wrapping_add(last_byte)]) {
+        let line = (byte >> 6) as u32;
+        if context.data_filter.admits(line, depth) {
+            meter.record(context, kind.record(site, line));
         }
     }
 }

@@ -3,9 +3,17 @@
 use std::ops::{AddAssign, BitOr, BitOrAssign, Index, IndexMut, Sub};
 
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 /// One thing that is counted. The misses of each level are in the order load, store, fetch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+///
+/// ```
+/// use pmcount_sim::model::Counter;
+///
+/// assert_eq!(Counter::ALL.len(), Counter::COUNT);
+/// assert_eq!(Counter::ALL[Counter::L2StoreMisses as usize], Counter::L2StoreMisses);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, VariantArray)]
 #[allow(missing_docs, reason = "the names say it all")]
 pub enum Counter {
     Instructions,
@@ -31,31 +39,26 @@ use Counter::*;
 
 impl Counter {
     /// How many counters there are.
-    pub const COUNT: usize = 17;
+    pub const COUNT: usize = Self::VARIANTS.len();
 
     /// Every counter, at the index that is its value.
-    pub const ALL: [Self; Self::COUNT] = [
-        Instructions,
-        Branches,
-        Loads,
-        Stores,
-        BranchMisses,
-        L1LoadMisses,
-        L1StoreMisses,
-        L1FetchMisses,
-        L2LoadMisses,
-        L2StoreMisses,
-        L2FetchMisses,
-        LastLoadMisses,
-        LastStoreMisses,
-        LastFetchMisses,
-        TlbLoadMisses,
-        TlbStoreMisses,
-        TlbFetchMisses,
-    ];
+    pub const ALL: [Self; Self::COUNT] = *Self::VARIANTS.first_chunk().expect("that is their number");
 }
 
 /// A set of counters. Those that are asked for decide which models run.
+///
+/// ```
+/// use pmcount_sim::model::{Counter, CounterSet};
+///
+/// let wanted = CounterSet::EXACT | CounterSet::of(&[Counter::BranchMisses]);
+/// assert!(wanted.contains(Counter::Instructions) && wanted.includes(CounterSet::EXACT));
+/// assert_eq!(wanted.iter().count(), 5);
+///
+/// // The branch predictor must run, and no cache.
+/// assert!(!wanted.is_exact());
+/// assert!(!wanted.intersects(CounterSet::of(&[Counter::L1LoadMisses, Counter::L2LoadMisses])));
+/// assert!(CounterSet::ALL.includes(wanted) && CounterSet::EMPTY.is_exact());
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CounterSet(u32);
 
@@ -108,17 +111,17 @@ impl CounterSet {
     }
 
     /// Whether the trace must hold loads and stores.
-    pub fn needs_data(self) -> bool {
+    pub(crate) fn needs_data(self) -> bool {
         self.intersects(Self::L1_DATA | Self::TLB_DATA | Self::L2 | Self::LAST)
     }
 
     /// Whether the trace must hold fetches. Code competes with data for the outer caches.
-    pub fn needs_fetches(self) -> bool {
+    pub(crate) fn needs_fetches(self) -> bool {
         self.intersects(Self::of(&[L1FetchMisses, TlbFetchMisses]) | Self::L2 | Self::LAST)
     }
 
     /// Whether the trace must hold branches, calls and returns.
-    pub const fn needs_branches(self) -> bool {
+    pub(crate) const fn needs_branches(self) -> bool {
         self.contains(BranchMisses)
     }
 }
@@ -144,6 +147,15 @@ impl FromIterator<CounterSet> for CounterSet {
 }
 
 /// A value for every counter.
+///
+/// ```
+/// use pmcount_sim::model::{Counter, Counts, Event};
+///
+/// let mut counts = Counts::default();
+/// counts[Counter::LastLoadMisses] = 30;
+/// counts[Counter::LastStoreMisses] = 12;
+/// assert_eq!(counts.sum(Event::named("cache-misses").unwrap().counters), 42);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(transparent)]
 pub struct Counts(pub [u64; Counter::COUNT]);

@@ -4,6 +4,17 @@ use super::Counter::*;
 use super::{Counter, CounterSet};
 
 /// An event that the simulator counts.
+///
+/// ```
+/// use pmcount_sim::model::{Counter, Event};
+///
+/// let misses = Event::named("branch-misses").unwrap();
+/// assert!(misses.counters.contains(Counter::BranchMisses) && !misses.is_exact());
+///
+/// // What a program gets that opens AMD's raw code for them, and one that opens cycles.
+/// assert_eq!(Event::from_perf(4, 0xc3), Some(misses));
+/// assert_eq!(Event::from_perf(0, 0), None);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
     /// perf's name for it.
@@ -38,6 +49,13 @@ const fn cache(name: &'static str, config: u64, counter: Counter, description: &
 }
 
 /// Every simulated event.
+///
+/// ```
+/// use pmcount_sim::model::EVENTS;
+///
+/// let exact: Vec<_> = EVENTS.iter().filter(|event| event.is_exact()).map(|event| event.name).collect();
+/// assert_eq!(exact[..2], ["instructions", "branches"]);
+/// ```
 pub const EVENTS: &[Event] = &[
     hardware("instructions", 1, CounterSet::of(&[Instructions]), "Instructions completed"),
     hardware("branches", 4, CounterSet::of(&[Branches]), "Jumps, calls and returns, taken or not"),

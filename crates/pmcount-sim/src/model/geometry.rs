@@ -9,18 +9,28 @@ use serde::{Deserialize, Serialize};
 const LINE: u64 = 64;
 pub(super) const MAX_WAYS: u32 = 16;
 const MAX_SETS: u32 = 1 << 20;
-/// Changes whenever the same trace would give other counts.
-const MODEL_VERSION: u32 = 1;
+/// Changes whenever the same program would give other counts.
+const MODEL_VERSION: u32 = 2;
 
 /// One cache or TLB: a power of two of sets, each of at most 16 lines or pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
+pub(super) struct Shape {
     pub(super) sets: u32,
     pub(super) ways: u32,
 }
 
 /// The simulated machine. It is written `l1d=48K:12,llc=32M,dtlb=64:4`: the parts that differ from the default,
 /// each with its size and its ways (or else as many as can be). `host` stands for this machine's caches.
+///
+/// ```
+/// use pmcount_sim::model::Geometry;
+///
+/// let geometry: Geometry = "l1d=48K:12,llc=32M".parse()?;
+/// assert_eq!(geometry.to_string(), "l1i=32K:8,l1d=48K:12,l2=512K:8,llc=32M:16,itlb=2048:8,dtlb=2048:8");
+/// // Its counts cannot be compared with those of the default machine.
+/// assert_ne!(geometry.describe(), Geometry::default().describe());
+/// # Ok::<(), pmcount_sim::model::GeometryError>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Geometry {
     pub(super) l1i: Shape,
@@ -31,7 +41,21 @@ pub struct Geometry {
     pub(super) dtlb: Shape,
 }
 
+/// How many lines of each L1 set the engine's filters may take for hits without tracing them.
+#[derive(Clone, Copy)]
+pub(crate) struct FilterDepths {
+    pub data: u32,
+    pub code: u32,
+}
+
 /// Why a geometry cannot be had.
+///
+/// ```
+/// use pmcount_sim::model::{Geometry, GeometryError};
+///
+/// let error = "llc=33M".parse::<Geometry>().unwrap_err();
+/// assert!(matches!(error, GeometryError::Shape { nearest, .. } if nearest == "llc=32M:16"));
+/// ```
 #[derive(Debug, thiserror::Error)]
 pub enum GeometryError {
     /// A part is not written as one.
@@ -67,7 +91,7 @@ struct Part {
     shape: fn(&mut Geometry) -> &mut Shape,
 }
 
-/// The engine drops accesses to the latest line of each of 64 sets, which is exact only for an L1 with no fewer.
+/// The engine's filters tell 64 sets apart, and would hide the misses of an L1 with fewer.
 static PARTS: [Part; 6] = [
     Part { name: "l1i", unit: LINE, min_sets: 64, shape: |geometry| &mut geometry.l1i },
     Part { name: "l1d", unit: LINE, min_sets: 64, shape: |geometry| &mut geometry.l1d },
@@ -155,6 +179,15 @@ impl Geometry {
             .all(|(tlb, l1)| tlb.sets * tlb.ways >= 2 * l1.sets * l1.ways)
     }
 
+    pub(crate) fn filter_depths(&self) -> FilterDepths {
+        if self.tlbs_cover_l1() {
+            FilterDepths { data: (self.l1d.ways / 2).clamp(1, 4), code: self.l1i.ways.min(8) }
+        } else {
+            // A small TLB must see hits in L1 too.
+            FilterDepths { data: 1, code: 1 }
+        }
+    }
+
     fn set(&mut self, text: &str) -> Result<(), GeometryError> {
         let syntax = || GeometryError::Syntax(text.to_owned());
         let (name, value) = text.split_once('=').ok_or_else(syntax)?;
@@ -191,7 +224,7 @@ impl FromStr for Geometry {
 
     fn from_str(text: &str) -> Result<Self, GeometryError> {
         let is_host = |part: &&str| part.eq_ignore_ascii_case("host");
-        let parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
+        let parts = text.trim_start_matches('\u{feff}').split(',').map(str::trim).filter(|part| !part.is_empty());
         let (hosts, overrides): (Vec<_>, Vec<_>) = parts.partition(is_host);
         let mut geometry = if hosts.is_empty() { Self::default() } else { Self::from_host()? };
         overrides.into_iter().try_for_each(|part| geometry.set(part))?;
@@ -213,13 +246,13 @@ mod tests {
     #[test]
     fn the_default_is_fixed_and_reads_back() {
         let text = "l1i=32K:8,l1d=32K:8,l2=512K:8,llc=8M:16,itlb=2048:8,dtlb=2048:8";
-        assert_eq!(Geometry::default().describe(), format!("pmcount-sim 1 {text}"));
+        assert_eq!(Geometry::default().describe(), format!("pmcount-sim 2 {text}"));
         assert_eq!(text.parse::<Geometry>().unwrap(), Geometry::default());
     }
 
     #[test]
     fn parts_are_overridden_however_they_are_typed() {
-        let geometry: Geometry = " L1D = 48 KiB , llc=32mb:16, dTLB=64:4,\r\n".parse().unwrap();
+        let geometry: Geometry = "\u{feff} L1D = 48 KiB , llc=32mb:16, dTLB=64:4,\r\n".parse().unwrap();
         assert_eq!(geometry.to_string(), "l1i=32K:8,l1d=48K:12,l2=512K:8,llc=32M:16,itlb=2048:8,dtlb=64:4");
     }
 
@@ -231,6 +264,24 @@ mod tests {
         assert!(error("l2=0").ends_with("l2=4K:1"));
         assert!(error("l4=1M").contains("l1i, l1d"));
         assert!(error("llc=99999999999999G").contains("not part of a geometry"));
+    }
+
+    #[test]
+    fn any_text_is_refused_or_reads_back() {
+        const PIECES: &str = "l1i= l1d= L2= llc= dtlb= itlb= = , , : : 0 1 2 4 8 12 16 17 64 512 4294967296 \
+                              18446744073709551615 K k M MiB G b - + . é \u{feff} \0 \r\n \t";
+        let (pieces, mut rng) = (Vec::from_iter(PIECES.split(' ')), fastrand::Rng::with_seed(1));
+        let rounds = std::env::var("PMCOUNT_FUZZ_ROUNDS").map_or(50_000, |rounds| rounds.parse().unwrap());
+        let mut changed = 0;
+        for _ in 0..rounds {
+            let start = pieces[rng.usize(..7)];
+            let text = (0..rng.u32(..8)).fold(start.to_owned(), |text, _| text + rng.choice(&pieces).unwrap());
+            if let Ok(geometry) = text.parse::<Geometry>() {
+                assert_eq!(geometry.to_string().parse::<Geometry>().unwrap(), geometry, "{text:?}");
+                changed += u32::from(geometry != Geometry::default());
+            }
+        }
+        assert!(changed > 100, "{changed}");
     }
 
     #[test]

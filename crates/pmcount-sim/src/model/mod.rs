@@ -1,6 +1,6 @@
 //! Caches, TLBs and branch predictors, and the events that they count.
 //!
-//! Translated code writes a trace of [records](Kind); a [`Model`] replays it and says which of them missed.
+//! Each [`Event`] is a sum of [`Counter`]s, and a [`Geometry`] gives the sizes of the simulated machine.
 
 mod cache;
 mod counter;
@@ -18,7 +18,8 @@ mod vectors;
 
 pub use counter::{Counter, CounterSet, Counts};
 pub use event::{EVENTS, Event};
-pub use geometry::{Geometry, GeometryError, Shape};
-pub use record::{Kind, MAX_SITES, branch_key};
-pub use replay::Model;
-pub use vectors::Vectors;
+pub(crate) use geometry::FilterDepths;
+pub use geometry::{Geometry, GeometryError};
+pub(crate) use record::{Kind, MAX_SITES, branch_key};
+pub(crate) use replay::Model;
+pub(crate) use vectors::Vectors;

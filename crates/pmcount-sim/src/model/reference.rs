@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Counter::{self, *};
+use super::geometry::{Geometry, Shape};
 use super::predictor::{
     DIRECTION_BITS, RETURN_STACK_DEPTH, TARGET_BITS, TARGET_HISTORIES, context, situations, target_digest,
 };
 use super::record::{Kind, site};
-use super::{Geometry, Shape};
 
 pub(super) type Misses = BTreeMap<(u32, Counter), u64>;
 

@@ -95,7 +95,11 @@ impl Model {
     fn replay_with(&mut self, isa: impl Isa, records: &[u64], charge: impl FnMut(u32, Counter)) {
         let mut tally = Tally { totals: &mut self.totals, charge };
         let [padded, input, output] = &mut self.streams;
-        for batch in records.chunks(BATCH) {
+        for (index, batch) in records.chunks(BATCH).enumerate() {
+            // The records come from another core. Asking for them a part at a time hides the wait behind the work.
+            let mut ahead = records.get((index + 2) * BATCH..).unwrap_or_default().chunks(BATCH / 4);
+            let mut prefetch =
+                || ahead.next().unwrap_or_default().iter().step_by(8).for_each(|line| isa.prefetch(line));
             let chunks = match batch.as_chunks() {
                 (chunks, []) => chunks,
                 _ => {
@@ -105,12 +109,16 @@ impl Model {
             };
             let classes = Classes::of(isa, chunks, batch.len());
             if let Some((directions, targets, returns)) = &mut self.predictors {
+                prefetch();
                 tally.branches(output.misses(isa, input.select(isa, chunks, &classes.conditionals), directions));
+                prefetch();
                 tally.branches(output.misses(isa, input.select(isa, chunks, &classes.indirects), targets));
+                prefetch();
                 tally.branches(output.misses(isa, input.select(isa, chunks, &classes.calls_and_returns), returns));
             }
 
             let (mut accesses, mut missed) = (&mut *input, &mut *output);
+            prefetch();
             accesses.select(isa, chunks, &classes.accesses);
             for (level, loads) in &mut self.levels {
                 tally.accesses(*loads, missed.misses(isa, accesses, level));

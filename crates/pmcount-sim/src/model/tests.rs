@@ -85,21 +85,11 @@ fn a_count_needs_only_the_records_that_it_asks_for() {
     assert_eq!(totals(CounterSet::L1, &trace).sum(CounterSet::L2 | CounterSet::TLB), 0);
 }
 
-/// The engine leaves out accesses to the latest line of each of 64 sets, and large TLBs see only what misses L1.
+/// A large TLB sees only what misses L1.
 #[test]
-fn the_short_cuts_change_no_cache_miss_and_under_one_percent_of_tlb_misses() {
+fn the_short_cut_changes_no_cache_miss_and_under_one_percent_of_tlb_misses() {
     let trace = trace(11, 300_000);
-    let mut latest = [[None; 64]; 2];
-    let is_new = |&record: &u64| match Kind::of(record) {
-        kind @ (Kind::Load | Kind::Store | Kind::Fetch) => {
-            let line = Some(record as u32);
-            std::mem::replace(&mut latest[usize::from(kind == Kind::Fetch)][record as usize % 64], line) != line
-        }
-        _ => true,
-    };
-    let filtered: Vec<_> = trace.iter().copied().filter(is_new).collect();
-    assert!(filtered.len() < trace.len());
-    let (mut whole, filtered) = (Counts::default(), totals(CounterSet::ALL, &filtered));
+    let (mut whole, filtered) = (Counts::default(), totals(CounterSet::ALL, &trace));
     for ((_, counter), count) in reference::misses(&Geometry::default(), false, &trace) {
         whole[counter] += count;
     }

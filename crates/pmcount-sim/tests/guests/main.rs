@@ -3,6 +3,7 @@
 
 mod attribution;
 mod behaviour;
+mod caches;
 mod counts;
 mod hardship;
 mod oracle;

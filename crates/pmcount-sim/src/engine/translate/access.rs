@@ -1,9 +1,9 @@
 //! The memory that a block touches, with neighbouring accesses joined so that one check serves several.
 
-use iced_x86::{CodeSize, Instruction, InstructionInfo, Mnemonic, Register, UsedMemory};
+use iced_x86::{CodeSize, Instruction, InstructionInfo, Mnemonic, OpKind, Register, UsedMemory};
 
 use super::assembler::{Mem, Reg, Segment};
-use super::decode::{is_hint, reads, writes};
+use super::decode::{Step, is_hint, reads, writes};
 use crate::model::Kind;
 
 pub const LINE: u64 = 64;
@@ -27,14 +27,45 @@ pub enum Place {
 pub struct Access {
     pub kind: Kind,
     pub place: Place,
+    /// That of its instruction in the block.
+    pub position: u8,
+}
+
+/// What one instruction does to the addresses that registers stand for.
+#[derive(Clone, Copy)]
+struct Effect {
+    /// Without the stack pointer, if that moves by a known amount.
+    changed: u16,
+    stack_move: i32,
+}
+
+impl Effect {
+    fn of(instruction: &Instruction, info: &InstructionInfo) -> Self {
+        let written = info.used_registers().iter().filter(|used| writes(used.access()));
+        let changed = written.filter_map(|used| Reg::of(used.register())).fold(0, |set, reg| set | reg.bit());
+        let is_constant = matches!(instruction.op1_kind(), OpKind::Immediate8to64 | OpKind::Immediate32to64);
+        let stack_move = match (instruction.mnemonic(), instruction.op0_register() == Register::RSP) {
+            (Mnemonic::Push | Mnemonic::Pop, false) => instruction.stack_pointer_increment(),
+            (Mnemonic::Add, true) if is_constant => instruction.immediate(1) as i32,
+            (Mnemonic::Sub, true) if is_constant => (instruction.immediate(1) as i32).wrapping_neg(),
+            _ => return Self { changed, stack_move: 0 },
+        };
+        Self { changed: changed & !Reg::RSP.bit(), stack_move }
+    }
+
+    /// How an address that is used after the instruction can be written before it.
+    fn undo(self, address: Mem) -> Option<Mem> {
+        let moved = if address.base == Some(Reg::RSP) { self.stack_move } else { 0 };
+        let displacement = address.displacement.checked_add(moved)?;
+        (address.registers() & self.changed == 0).then_some(Mem { displacement, ..address })
+    }
 }
 
 #[derive(Default)]
 pub struct Accesses {
     all: Vec<Access>,
-    /// The accesses whose registers have not changed since, each with how far the stack pointer had moved by then.
-    open: Vec<(usize, i32)>,
-    stack_moved: i32,
+    /// One for each instruction so far.
+    effects: Vec<Effect>,
 }
 
 impl Accesses {
@@ -44,8 +75,7 @@ impl Accesses {
 
     pub fn clear(&mut self) {
         self.all.clear();
-        self.open.clear();
-        self.stack_moved = 0;
+        self.effects.clear();
     }
 
     pub fn add(&mut self, instruction: &Instruction, info: &InstructionInfo) {
@@ -54,34 +84,47 @@ impl Accesses {
                 self.add_operand(instruction, operand);
             }
         }
-        if self.open.is_empty() {
-            return;
+        self.effects.push(Effect::of(instruction, info));
+    }
+
+    /// Moves each probe back, where it can, to an instruction before which the flags need no saving.
+    pub fn avoid_live_flags(&mut self, steps: &mut [Step]) {
+        steps.iter_mut().for_each(|step| step.accesses = 0..0);
+        // The probes stay in order.
+        let mut earliest = 0;
+        for (index, access) in self.all.iter_mut().enumerate() {
+            let own = (usize::from(access.position), access.place);
+            let mut choices = std::iter::successors(Some(own), |&(position, place)| {
+                let position = position.checked_sub(1).filter(|&position| position >= earliest)?;
+                match place {
+                    Place::Line(_) => Some((position, place)),
+                    Place::Computed { start, size } => {
+                        self.effects[position].undo(start).map(|start| (position, Place::Computed { start, size }))
+                    }
+                    Place::String(_) | Place::Scattered => None,
+                }
+            });
+            (earliest, access.place) = choices.find(|&(position, _)| steps[position].live_flags == 0).unwrap_or(own);
+            let probed = &mut steps[earliest].accesses;
+            *probed = if probed.end == 0 { index } else { probed.start }..index + 1;
         }
-        let written = info.used_registers().iter().filter(|used| writes(used.access()));
-        let mut changed = written.filter_map(|used| Reg::of(used.register())).fold(0, |set, reg| set | reg.bit());
-        if matches!(instruction.mnemonic(), Mnemonic::Push | Mnemonic::Pop)
-            && instruction.op0_register() != Register::RSP
-        {
-            self.stack_moved += instruction.stack_pointer_increment();
-            changed &= !Reg::RSP.bit();
-        }
-        self.open.retain(|&(index, _)| match self.all[index].place {
-            Place::Computed { start, .. } => start.registers() & changed == 0,
-            _ => true,
-        });
+    }
+
+    fn push(&mut self, kind: Kind, place: Place) {
+        self.all.push(Access { kind, place, position: self.effects.len() as u8 });
     }
 
     fn add_operand(&mut self, instruction: &Instruction, operand: &UsedMemory) {
         let kind = if reads(operand.access()) { Kind::Load } else { Kind::Store };
         let base = Reg::of(operand.base());
         if operand.vsib_size() != 0 {
-            return self.all.push(Access { kind, place: Place::Scattered });
+            return self.push(kind, Place::Scattered);
         }
         if let Some(pointer) = base
             && instruction.is_string_instruction()
             && (instruction.has_rep_prefix() || instruction.has_repne_prefix())
         {
-            return self.all.push(Access { kind, place: Place::String(pointer) });
+            return self.push(kind, Place::String(pointer));
         }
         let size = match operand.memory_size().size() {
             0 if instruction.is_save_restore_instruction() => XSAVE_SIZE,
@@ -111,31 +154,35 @@ impl Accesses {
 
     fn add_line(&mut self, kind: Kind, line: u64) {
         if !self.all.iter().any(|access| matches!(access.place, Place::Line(earlier) if earlier == line)) {
-            self.all.push(Access { kind, place: Place::Line(line) });
+            self.push(kind, Place::Line(line));
         }
     }
 
     fn add_computed(&mut self, kind: Kind, start: Mem, size: u8) {
-        for &(index, stack_moved) in self.open.iter().rev() {
-            let Access { kind: leader_kind, place: Place::Computed { start: leader, size: span } } =
-                &mut self.all[index]
-            else {
-                continue;
-            };
-            if *leader != (Mem { displacement: leader.displacement, ..start }) || start.narrow {
+        if self.join_earlier(kind, start, size).is_none() {
+            self.push(kind, Place::Computed { start, size });
+        }
+    }
+
+    /// Widens an earlier access so that it covers this one too, if there is one that can.
+    fn join_earlier(&mut self, kind: Kind, mut start: Mem, size: u8) -> Option<()> {
+        let mut effects = &self.effects[..];
+        for leader in self.all.iter_mut().rev() {
+            start =
+                effects.split_off(leader.position.into()..)?.iter().try_rfold(start, |at, effect| effect.undo(at))?;
+            let Place::Computed { start: leading, size: span } = &mut leader.place else { continue };
+            if *leading != (Mem { displacement: leading.displacement, ..start }) || start.narrow {
                 continue;
             }
-            let moved = if start.base == Some(Reg::RSP) { self.stack_moved - stack_moved } else { 0 };
-            let (first, leader_first) = (i64::from(start.displacement) + i64::from(moved), leader.displacement.into());
+            let (first, leader_first) = (i64::from(start.displacement), leading.displacement.into());
             let low = first.min(leader_first);
             let joined = (first + i64::from(size)).max(leader_first + i64::from(*span)) - low;
             // A miss is charged to the leader, so a load may not widen a store, nor the reverse.
-            if joined == i64::from(*span) || joined <= LINE as i64 && *leader_kind == kind {
-                (leader.displacement, *span) = (low as i32, joined as u8);
-                return;
+            if joined == i64::from(*span) || joined <= LINE as i64 && leader.kind == kind {
+                (leading.displacement, *span) = (low as i32, joined as u8);
+                return Some(());
             }
         }
-        self.open.push((self.all.len(), self.stack_moved));
-        self.all.push(Access { kind, place: Place::Computed { start, size } });
+        None
     }
 }

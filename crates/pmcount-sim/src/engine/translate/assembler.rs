@@ -133,7 +133,9 @@ pub enum Width {
 #[derive(Clone, Copy)]
 pub enum Alu {
     Add = 0,
+    Or = 1,
     And = 4,
+    Sub = 5,
     Cmp = 7,
 }
 
@@ -301,6 +303,32 @@ impl Assembler {
             Ok(small) => self.encode(width, &[0x83], operation as u8, to, &[small as u8]),
             Err(_) => self.encode(width, &[0x81], operation as u8, to, &value.to_le_bytes()),
         }
+    }
+
+    pub fn compare_dword(&mut self, register: Reg, with: Mem) {
+        self.encode(Width::Dword, &[0x3b], register.0, with, &[]);
+    }
+
+    /// Adds to the low byte of `to`, which must be `rax` to `rbx`.
+    pub fn add_byte(&mut self, to: Reg, from: Mem) {
+        self.encode(Width::Dword, &[0x02], to.0, from, &[]);
+    }
+
+    pub fn alu_byte(&mut self, operation: Alu, to: Mem, value: u8) {
+        self.encode(Width::Dword, &[0x80], operation as u8, to, &[value]);
+    }
+
+    pub fn test_byte(&mut self, memory: Mem, mask: u8) {
+        self.encode(Width::Dword, &[0xf6], 0, memory, &[mask]);
+    }
+
+    pub fn store_byte(&mut self, to: Mem, value: u8) {
+        self.encode(Width::Dword, &[0xc6], 0, to, &[value]);
+    }
+
+    /// Zeroes eight bytes.
+    pub fn clear(&mut self, memory: Mem) {
+        self.encode(Width::Qword, &[0xc7], 0, memory, &[0; 4]);
     }
 
     /// Compares one, two or four bytes.

@@ -149,6 +149,9 @@ impl GuestBlock {
         }
         self.end = self.last().instruction.next_ip();
         self.look_back(range, region);
+        if self.traces_data {
+            self.accesses.avoid_live_flags(&mut self.steps);
+        }
         Ok(())
     }
 

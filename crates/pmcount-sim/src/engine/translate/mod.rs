@@ -8,27 +8,32 @@ mod cache;
 mod classes;
 mod decode;
 mod ending;
+mod filter;
 mod flags;
 mod link;
 mod loans;
 mod probe;
 mod routines;
+mod tracer;
 
 pub use assembler::Reg;
 pub use cache::{Cache, Exit, MAX_BLOCKS};
 pub use classes::{MAX_CLASSES, exact_counts};
 pub use decode::{Emulated, Obstacle};
+pub use filter::{DataFilter, FetchFilter};
 
 use super::space::Space;
 use super::sys::SysResult;
 use crate::Attribution;
 use crate::handoff::Settings;
+use crate::model::FilterDepths;
 
 /// What translated code does beside running the guest and counting.
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub data: bool,
     pub fetches: bool,
+    pub filter_depths: FilterDepths,
     pub branches: bool,
     pub block_counts: bool,
     pub call_paths: bool,
@@ -40,6 +45,7 @@ impl Plan {
         Self {
             data: settings.counters.needs_data(),
             fetches: settings.counters.needs_fetches(),
+            filter_depths: settings.geometry.filter_depths(),
             branches: settings.counters.needs_branches(),
             block_counts: settings.attribution == Attribution::Instruction,
             call_paths: settings.attribution == Attribution::CallPath,

@@ -1,7 +1,7 @@
 //! The instrumentation that writes the trace.
 //!
-//! Using the most recent line of a set again changes nothing in an LRU cache. Most accesses are of that kind, and a
-//! filter in line drops them.
+//! Most accesses are to lines that were just used. A probe looks its line up in a [filter](super::filter), and leaves
+//! the rest to a [`Tracer`].
 
 use std::ops::Range;
 
@@ -10,11 +10,11 @@ use super::assembler::{Alu, Assembler, Condition, Mem, Operand, Reg, Segment, Wi
 use super::block::BlockWriter;
 use super::cache::{Exit, Scatter};
 use super::decode::Step;
-use super::routines::{FILTER_BITS, Tracer};
+use super::filter::{DataFilter, FetchFilter, SETS};
+use super::loans::Needs;
+use super::tracer::{Task, Tracer, load_entry_index};
 use crate::engine::context::slot;
 use crate::model::Kind;
-
-const SETS: u64 = 64;
 
 /// Finishes a record whose payload is written. The flags are kept.
 pub fn finish_record(code: &mut Assembler, trace: Reg, tag: u32) {
@@ -27,6 +27,11 @@ pub fn constant_record(code: &mut Assembler, trace: Reg, tag: u32, payload: u32)
     finish_record(code, trace, tag);
 }
 
+/// The register that is the whole of an address.
+fn lone_register(memory: Mem) -> Option<Reg> {
+    memory.base.filter(|&base| memory == Mem::at(base, 0))
+}
+
 fn load_address(code: &mut Assembler, to: Reg, memory: Mem) {
     code.lea(to, Mem { segment: Segment::None, ..memory });
     add_segment(code, to, memory);
@@ -35,6 +40,7 @@ fn load_address(code: &mut Assembler, to: Reg, memory: Mem) {
 fn add_address(code: &mut Assembler, to: Reg, memory: Mem) {
     let plain = Mem { segment: Segment::None, ..memory };
     match (memory.base, memory.index) {
+        (Some(base), None) if memory.displacement == 0 => code.alu(Alu::Add, to, base),
         (Some(base), None) => code.lea(to, Mem { displacement: memory.displacement, ..Mem::sum(base, to) }),
         (Some(base), Some(_)) => {
             code.lea(to, plain.based(to));
@@ -73,24 +79,32 @@ impl BlockWriter<'_> {
 
     /// The flags are free.
     pub fn probe_fetches(&mut self) {
-        let first_site = self.cache.blocks[self.index as usize].first_site;
+        let first_site = self.first_site();
         for line in self.lines_to_fetch() {
             let first_user =
                 self.guest.steps.iter().take_while(|step| step.instruction.next_ip() <= line * LINE).count();
-            let entry = Mem::slot(slot!(fetch_filter) + 4 * (line % SETS) as i32);
+            let (scratch, trace) = (self.loans.scratch(&mut self.cache.hot, Needs::default()), self.loans.trace());
+            let forget = self.tracer(Task::ForgetFetches, scratch);
+            let (entry, digest) = FetchFilter::entry(line);
             let (hot, cold) = (&mut self.cache.hot, &mut self.cache.cold);
-            hot.alu_constant(Alu::Cmp, Dword, entry, line as i32);
+            hot.alu_byte(Alu::Cmp, entry, digest);
             hot.branch(Condition::NOT_EQUAL, cold.at);
-            cold.store_dword(entry, line as u32);
-            constant_record(cold, self.loans.trace(), Kind::Fetch.tag(first_site + first_user as u32), line as u32);
+            cold.store_dword(Mem::at(trace, 0), line as u32);
+            cold.lea(scratch, Operand::Near(cold.at));
+            let return_address = cold.at;
+            cold.alu_byte(Alu::Sub, FetchFilter::room(line as usize % SETS), 1);
+            cold.branch(Condition::BELOW, forget);
+            cold.land(return_address);
+            cold.store_byte(entry, digest);
+            finish_record(cold, trace, Kind::Fetch.tag(first_site + first_user as u32));
             cold.jump(hot.at);
         }
     }
 
-    /// Traces what an instruction is about to touch.
+    /// Traces what an instruction, or one soon after it, is about to touch.
     pub fn probe_before(&mut self, step: &Step) {
-        for &Access { kind, place } in &self.guest.accesses.all()[step.accesses.clone()] {
-            let tag = kind.tag(self.next_site());
+        for &Access { kind, place, position } in &self.guest.accesses.all()[step.accesses.clone()] {
+            let tag = kind.tag(self.first_site() + u32::from(position));
             match place {
                 Place::Line(address) => self.probe_line(step, tag, address),
                 Place::Computed { start, size } => self.probe_computed(step, tag, start, size),
@@ -110,8 +124,7 @@ impl BlockWriter<'_> {
             self.free_flags(live_flags, step.needs);
             let tag = access.kind.tag(self.next_site() - 1);
             let address = self.loans.scratch(&mut self.cache.hot, step.needs);
-            let tracer = Tracer { trace: self.loans.trace(), address, size: None };
-            let tracer = self.cache.routines.tracer(&mut self.cache.side, tracer);
+            let tracer = self.tracer(Task::Span, address);
             let code = &mut self.cache.hot;
             code.store_dword(Mem::slot(slot!(span_tag)), tag);
             code.load(Qword, address, string_pointer(pointer));
@@ -125,40 +138,54 @@ impl BlockWriter<'_> {
         }
     }
 
+    fn first_site(&self) -> u32 {
+        self.cache.blocks[self.index as usize].first_site
+    }
+
+    fn tracer(&mut self, task: Task, scratch: Reg) -> u64 {
+        let tracer = Tracer { task, trace: self.loans.trace(), scratch };
+        self.cache.routines.tracer(&mut self.cache.side, tracer, self.cache.plan.filter_depths)
+    }
+
     fn probe_line(&mut self, step: &Step, tag: u32, address: u64) {
         self.free_flags(step.live_flags, step.needs);
         let scratch = self.loans.scratch(&mut self.cache.hot, step.needs);
-        let entry = Mem::slot(slot!(data_filter) + (address as i32 & FILTER_BITS));
-        let (hot, cold) = (&mut self.cache.hot, &mut self.cache.cold);
-        hot.alu_constant(Alu::Cmp, Dword, entry, address.wrapping_neg() as i32);
-        hot.branch(Condition::NOT_EQUAL, cold.at);
-        cold.constant(scratch, address.wrapping_neg());
-        cold.store(Qword, entry, scratch);
-        constant_record(cold, self.loans.trace(), tag, (address / LINE) as u32);
-        cold.jump(hot.at);
+        let entry = DataFilter::entry((address / LINE % DataFilter::ENTRIES as u64) as i32);
+        self.cache.hot.alu_constant(Alu::Cmp, Dword, entry, DataFilter::SINGLE.wrapping_sub(address) as i32);
+        self.cache.hot.branch(Condition::NOT_EQUAL, self.cache.cold.at);
+        self.write_slow_path(tag, 1, scratch, |cold| cold.constant(scratch, address));
     }
 
     fn probe_computed(&mut self, step: &Step, tag: u32, start: Mem, size: u8) {
-        self.loans.provide(&mut self.cache.hot, step.needs);
-        self.free_flags(step.live_flags, step.needs);
-        let (scratch, trace) = (self.loans.scratch(&mut self.cache.hot, step.needs), self.loans.trace());
-        let tracer = Tracer { trace, address: scratch, size: Some(size) };
-        let tracer = self.cache.routines.tracer(&mut self.cache.side, tracer);
-        let (hot, cold) = (&mut self.cache.hot, &mut self.cache.cold);
+        let needs = Needs { now: step.needs.now | start.registers(), ..step.needs };
+        self.loans.provide(&mut self.cache.hot, needs);
+        self.free_flags(step.live_flags, needs);
+        let scratch = self.loans.scratch(&mut self.cache.hot, needs);
+        let (hot, slow_path) = (&mut self.cache.hot, self.cache.cold.at);
         if start.narrow {
-            hot.jump(cold.at);
+            hot.jump(slow_path);
         } else {
-            // The address less that of its set's most recent line is small just if the access lies inside that line.
-            load_address(hot, scratch, start);
-            hot.alu_constant(Alu::And, Dword, scratch, FILTER_BITS);
-            hot.load(Qword, scratch, Mem::slot(slot!(data_filter)).based(scratch));
+            let address = lone_register(start).unwrap_or_else(|| {
+                load_address(hot, scratch, start);
+                scratch
+            });
+            load_entry_index(hot, scratch, address);
+            hot.load(Qword, scratch, DataFilter::entry(0).element(scratch));
             add_address(hot, scratch, start);
-            hot.alu_constant(Alu::Cmp, Qword, scratch, LINE as i32 - i32::from(size));
-            hot.branch(Condition::ABOVE, cold.at);
+            hot.alu_constant(Alu::Cmp, Qword, scratch, DataFilter::REACH as i32 - i32::from(size));
+            hot.branch(Condition::ABOVE, slow_path);
         }
-        cold.lea(scratch, Operand::Near(hot.at));
+        self.write_slow_path(tag, size, scratch, |cold| load_address(cold, scratch, start));
+    }
+
+    /// Cold code that has an access traced, and goes on where the hot code now ends.
+    fn write_slow_path(&mut self, tag: u32, size: u8, scratch: Reg, load_address: impl FnOnce(&mut Assembler)) {
+        let (tracer, trace) = (self.tracer(Task::Access, scratch), self.loans.trace());
+        let cold = &mut self.cache.cold;
+        cold.lea(scratch, Operand::Near(self.cache.hot.at));
         cold.store(Qword, Mem::slot(slot!(return_to)), scratch);
-        load_address(cold, scratch, start);
+        load_address(cold);
+        cold.store_byte(Mem::at(trace, 0), size - 1);
         cold.store_dword(Mem::at(trace, 4), tag);
         cold.jump(tracer);
     }

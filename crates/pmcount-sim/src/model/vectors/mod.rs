@@ -47,6 +47,16 @@ pub(super) trait Isa: Copy {
     /// `LANES` is 8 or 16; those outside `way_mask` hold nothing of meaning.
     fn touch<const LANES: usize>(self, set: &mut [u32; LANES], way_mask: &u16, tag: &u32) -> u16;
 
+    /// Starts to bring a record into the host's cache.
+    #[inline(always)]
+    fn prefetch(self, _record: &u64) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 CPU has the instruction.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(std::ptr::from_ref(_record).cast());
+        }
+    }
+
     /// A bit for each value that is zero.
     fn zeros(self, values: &[u16; CHUNK]) -> u64;
 }

@@ -1,0 +1,87 @@
+//! The filters that keep most hits in the L1 caches out of the trace.
+//!
+//! Each lets a line through again before its set can have evicted it, so no miss is lost. What they drop does not
+//! renew the line's age.
+
+use std::cell::Cell;
+use std::mem::offset_of;
+
+use super::access::LINE;
+use super::assembler::{Mem, Reg};
+use crate::engine::context::slot;
+
+/// The filters tell this many sets apart. An L1 cache has no fewer.
+pub const SETS: usize = 64;
+
+/// Drops accesses to the lines of each set that it last let through, of which it keeps up to four.
+#[repr(C)]
+pub struct DataFilter {
+    /// Those lines, newest first, each set in a column.
+    young: [[Cell<u32>; SETS]; 4],
+    /// Takes the writes to the entry before the first.
+    guard: Cell<u64>,
+    /// What translated code checks first, by the low bits of the line. An entry is zero, or [`Self::SINGLE`] or
+    /// [`Self::PAIR`] less the address of a young line.
+    entries: [Cell<u64>; Self::ENTRIES],
+}
+
+impl DataFilter {
+    /// So many that the low word of an address picks the entry.
+    pub const ENTRIES: usize = (1 << 16) / LINE as usize;
+    pub const SINGLE: u64 = LINE;
+    /// The next line is young too. Only such entries are odd.
+    pub const PAIR: u64 = 1;
+    /// An entry plus the address of an access's end is at most this just if the entry covers the access.
+    pub const REACH: u64 = 2 * LINE;
+
+    pub fn entry(index: i32) -> Mem {
+        Mem::slot(slot!(data_filter) + offset_of!(Self, entries) as i32 + 8 * index)
+    }
+
+    pub fn young(age: u32, set: Reg) -> Mem {
+        let row = slot!(data_filter) + (offset_of!(Self, young) + 4 * SETS * age as usize) as i32;
+        Mem { index: Some(set), scale_log2: 2, ..Mem::slot(row) }
+    }
+
+    /// Whether an access to `line` must be traced. Translated code does the same in a tracer.
+    pub fn admits(&self, line: u32, depth: u32) -> bool {
+        let young = self.young[..depth as usize].iter().map(|row| &row[line as usize % SETS]);
+        if young.clone().any(|known| known.get() == line) {
+            return false;
+        }
+        let oldest = young.fold(line, |newer, older| older.replace(newer)) as usize % Self::ENTRIES;
+        self.entries[oldest].set(0);
+        oldest.checked_sub(1).map_or(&self.guard, |before| &self.entries[before]).set(0);
+        true
+    }
+}
+
+/// Drops fetches from the lines that it has let through, and forgets all of a set's when there are too many.
+///
+/// Unlike data, code often keeps most ways of a set busy, and this lets up to eight lines stay.
+#[repr(C)]
+pub struct FetchFilter {
+    /// How many more lines each set may take.
+    room: [Cell<u8>; SETS],
+    /// Digests of the lines, or zeroes.
+    digests: [[Cell<u8>; Self::PLACES]; SETS],
+}
+
+impl FetchFilter {
+    /// Enough that the lines of one set rarely share a place.
+    pub const PLACES: usize = 128;
+
+    pub fn room(set: usize) -> Mem {
+        Mem::slot(slot!(fetch_filter) + (offset_of!(Self, room) + set) as i32)
+    }
+
+    pub fn place(set: usize, place: usize) -> Mem {
+        Mem::slot(slot!(fetch_filter) + (offset_of!(Self, digests) + set * Self::PLACES + place) as i32)
+    }
+
+    /// Where a line is entered, and as what.
+    pub fn entry(line: u64) -> (Mem, u8) {
+        let (set, rest) = (line as usize % SETS, line as usize / SETS);
+        (Self::place(set, rest % Self::PLACES), (rest / Self::PLACES % 251) as u8 + 1)
+    }
+}

@@ -1,0 +1,100 @@
+//! The L1 misses of generated programs, which pass through translated code's filters, against plain caches.
+
+use std::fmt::Write;
+
+use fastrand::Rng;
+use pmcount_sim::model::{Counter, CounterSet};
+
+use crate::support::{build, simulation};
+
+const LINE: u64 = 64;
+const ROUNDS: usize = 3;
+
+/// Which accesses miss a cache of 64 sets and 8 ways, where a hit on one of the `young` newest lines changes nothing.
+fn misses(lines: impl Iterator<Item = u64>, young: usize) -> u64 {
+    let mut sets = vec![Vec::new(); 64];
+    let misses = lines.filter(|&line| {
+        let set = &mut sets[line as usize % 64];
+        let age = set.iter().position(|&held| held == line);
+        if age.is_none_or(|age| age >= young) {
+            set.retain(|&held| held != line);
+            set.insert(0, line);
+            set.truncate(8);
+        }
+        age.is_none()
+    });
+    misses.count() as u64
+}
+
+/// Offsets within working sets of many sizes, of which some fall on the same entries of the filters.
+fn offsets(rng: &mut Rng, count: usize) -> Vec<u64> {
+    let mut offsets = Vec::new();
+    while offsets.len() < count {
+        let (base, stride) = (4096 * rng.u64(..40), [1, 1, 4096, 65536][rng.usize(..4)]);
+        let reach = if stride == 1 { 1 << rng.u32(8..17) } else { rng.u64(2..12) };
+        offsets.extend((0..rng.usize(100..1000)).map(|_| base + stride * rng.u64(..reach) + rng.u64(..100)));
+    }
+    offsets
+}
+
+/// Runs `body` [`ROUNDS`] times, with `rest` beside it.
+fn count(body: &str, rest: &str, geometry: &str, counters: &[Counter]) -> u64 {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("generated.s");
+    let text = format!(
+        ".intel_syntax noprefix; .globl _start; _start: mov r12d, {ROUNDS}; again:\n{body}
+         dec r12d; jnz again; mov eax, 60; xor edi, edi; syscall\n{rest}\n"
+    );
+    std::fs::write(&source, text).unwrap();
+    let counters = CounterSet::of(counters);
+    let simulation = simulation(counters).geometry(geometry.parse().unwrap());
+    let (seen, outcome) = build(&source, &["-nostdlib", "-static"]).guest(&[]).simulated(simulation);
+    assert!(seen.status.success(), "{seen:?}");
+    outcome.totals.sum(counters)
+}
+
+#[test]
+fn data_misses_equal_the_plain_model_and_are_within_three_percent_of_strict_lru() {
+    let (mut rng, mut body, mut lines) = (Rng::with_seed(1), String::new(), Vec::new());
+    let gathers = std::arch::is_x86_feature_detected!("avx2");
+    for offset in offsets(&mut rng, 10_000) {
+        let pointer = ["rbx", "r10", "r11", "rsp"][rng.usize(..4)];
+        let (code, size) = match rng.u32(..100) {
+            0 => (format!("lea rdi, [data + {offset}]; mov ecx, 200; rep stosb"), 200),
+            1 if gathers => {
+                let mask = "vpxor xmm1, xmm1, xmm1; vpcmpeqd xmm2, xmm2, xmm2";
+                (format!("lea rbx, [data + {offset}]; {mask}; vpgatherdd xmm0, [rbx + xmm1], xmm2"), 4)
+            }
+            ..20 => (format!("mov rax, [rip + data + {offset}]"), 8),
+            ..40 => (format!("lea {pointer}, [data + {offset}]; mov [{pointer}], al"), 1),
+            ..60 => {
+                (format!("mov ecx, 2; lea {pointer}, [data + {offset} - 19]; add eax, [{pointer} + 8 * rcx + 3]"), 4)
+            }
+            ..80 => {
+                (format!("lea {pointer}, [data + {offset}]; movups xmm0, [{pointer} + 32]; mov al, [{pointer}]"), 48)
+            }
+            _ => (format!("lea rsp, [data + {offset} + 40]; sub rsp, 24; push rax; push rax; seto al"), 16),
+        };
+        writeln!(body, "{code}; jmp 1f; 1:").unwrap();
+        lines.extend(offset / LINE..=(offset + size - 1) / LINE);
+    }
+    let expected = |young| misses(lines.repeat(ROUNDS).into_iter(), young);
+    let counters = [Counter::L1LoadMisses, Counter::L1StoreMisses];
+    let simulated = |geometry| count(&body, ".bss; .balign 4096; data: .skip 1 << 20", geometry, &counters);
+    assert_eq!(simulated(""), expected(4));
+    assert!(expected(4).abs_diff(expected(0)) < expected(0) * 3 / 100, "{} for {}", expected(4), expected(0));
+    assert_eq!(simulated("dtlb=64:4"), expected(0), "a small TLB leaves only hits on the newest line out");
+}
+
+#[test]
+fn fetch_misses_are_within_five_percent_of_strict_lru() {
+    // Each line of code takes the address of the next from a table.
+    const STEP: &str = "lodsq; jmp rax";
+    let lines: Vec<_> = offsets(&mut Rng::with_seed(2), 30_000).into_iter().map(|offset| offset / LINE).collect();
+    let table: String = lines.iter().map(|line| format!(".quad code + {}\n", line * LINE)).collect();
+    let body = format!("lea rsi, [table]; {STEP}; back:");
+    let rest = format!(".balign 4096; code: .rept 1 << 14; {STEP}; .balign 64; .endr; .data; table: {table}.quad back");
+    let expected = misses(lines.repeat(ROUNDS).into_iter(), 0);
+    let simulated = count(&body, &rest, "", &[Counter::L1FetchMisses]);
+    assert!(simulated.abs_diff(expected) < expected / 20, "{simulated} for {expected}");
+}
