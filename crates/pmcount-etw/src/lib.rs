@@ -8,6 +8,7 @@
 //! and executes 6,000 instructions, 5,000 of them in a span.
 
 pub mod attribution;
+mod by_id;
 mod bytes;
 mod earliest;
 pub mod etl;

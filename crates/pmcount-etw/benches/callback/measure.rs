@@ -7,6 +7,8 @@ use pmcount_etw::sources::Counter;
 use crate::fake::{LONG, MARKER_COST, machine, noise, work};
 use crate::heap::BYTES_IN_USE;
 
+const ROUNDS: usize = 9;
+
 static COUNTED: AtomicUsize = AtomicUsize::new(0);
 
 fn counters() -> [Counter; 4] {
@@ -25,28 +27,31 @@ fn regions(tracer: &Tracer, calls: usize) {
 /// The fake times all that the callback does, up to the delivery of results, and then one that only reads each record.
 pub fn speed() {
     let machine = machine();
-    let report = |name: &str, work: &dyn Fn()| {
-        let totals = || [c"timed-events", c"callback-time", c"plain-time"].map(|what| f64::from(machine.count(what)));
+    let totals = || [c"timed-events", c"callback-time", c"plain-time"].map(|what| f64::from(machine.count(what)));
+    let round = |work: &dyn Fn()| {
         let before = totals();
-        machine.set("timed");
         work();
         assert!(live::settle(LONG));
-        machine.set("");
         let after = totals();
         let [events, callback, plain] = std::array::from_fn(|index| after[index] - before[index]);
-        println!("{name:<34} {:>10.1} {:>13.1} {events:>12}", 10.0 * events / callback, callback / plain);
+        [callback / events, plain / events]
     };
-    println!("{:<34} {:>10} {:>13} {:>12}", "the live callback", "M events/s", "x plain pass", "events");
+    let report = |name: &str, work: &dyn Fn()| {
+        let best = (0..ROUNDS).map(|_| round(work)).reduce(|best, next| [best[0].min(next[0]), best[1].min(next[1])]);
+        let [callback, plain] = best.unwrap();
+        // The fake's times are in tenths of a microsecond.
+        println!("{name:<34} {:>10.1} {:>13.1}", 10.0 / callback, callback / plain);
+    };
+    println!("{:<34} {:>10} {:>13}", "The live callback", "M events/s", "x plain pass");
+    machine.set("timed");
     let tracer = open();
-    // The tables grow to their size.
-    regions(&tracer, 5000);
-    report("system calls, few regions", &|| (0..200).for_each(|_| (noise(5000, 2), regions(&tracer, 10)).1));
-    report("every call a region's marker", &|| regions(&tracer, 20_000));
-    assert_eq!(COUNTED.load(Relaxed), 27_000);
-    report("every call a span's marker", &|| (0..20_000).for_each(|_| tracer.begin().0.end()));
+    report("system calls, few regions", &|| (0..20).for_each(|_| (noise(5000, 2), regions(&tracer, 10)).1));
+    report("every call a region's marker", &|| regions(&tracer, 600));
+    assert_eq!(COUNTED.load(Relaxed), ROUNDS * 800);
+    report("every call a marker of Counters", &|| (0..600).for_each(|_| tracer.begin().0.end()));
     drop(tracer);
     let _meter = Meter::open(&counters(), Process::ChildrenOf(std::process::id())).unwrap();
-    report("only switches (stat)", &|| noise(1_000_000, 100));
+    report("only switches (stat)", &|| noise(100_000, 100));
 }
 
 /// Short-lived threads make spans that nobody reads, among other programs' events and losses, under a meter.

@@ -21,29 +21,7 @@ pub use totals::{Snapshot, Total, Totals};
 pub use tree::Process;
 pub(crate) use tree::Tree;
 
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
-
-/// A table by thread or process id, which is looked up at every context switch.
-type ById<V> = HashMap<u32, V, BuildHasherDefault<IdHasher>>;
-
-/// The kernel chooses the ids, so one multiplication spreads them well enough.
-#[derive(Default)]
-struct IdHasher(u64);
-
-impl Hasher for IdHasher {
-    fn write(&mut self, _: &[u8]) {
-        unreachable!("ids are u32");
-    }
-
-    fn write_u32(&mut self, id: u32) {
-        self.0 = u64::from(id).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(26);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
+use crate::by_id::ById;
 
 /// The entry for `cpu`. Tables grow with the events, so there is no limit on processor groups.
 #[inline]

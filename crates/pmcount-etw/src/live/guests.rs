@@ -1,16 +1,15 @@
 //! The tagged spans of programs that have joined our trace, in case they end before they have read them.
 
-use std::collections::HashMap;
-
 use super::ticket::UNTAGGED;
 use crate::attribution::{SpanCounts, SpanEnd};
+use crate::by_id::ById;
 
 /// Any process can write markers, so the table has a limit.
 const MAX_TAGS: usize = 1 << 20;
 
 /// By the low half of the tag: the spans that were counted, and their sum.
 #[derive(Default)]
-pub struct GuestTotals(HashMap<u32, (u64, SpanCounts)>);
+pub struct GuestTotals(ById<(u64, SpanCounts)>);
 
 impl GuestTotals {
     pub fn add(&mut self, end: SpanEnd) {

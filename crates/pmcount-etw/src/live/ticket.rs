@@ -1,6 +1,5 @@
 //! Carries a span's result from the trace's thread to whoever wants it.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
@@ -9,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::trace::SERIAL;
 use super::{Error, Layout, lock, settle};
 use crate::attribution::{SpanCounts, SpanEnd};
+use crate::by_id::ById;
 use crate::sources::Counter;
 
 /// The tag of spans that have a ticket.
@@ -19,7 +19,7 @@ pub static SINK: OnceLock<fn(u64, Result<Counted, Error>)> = OnceLock::new();
 /// Tickets arrive through a channel, so that beginning a span takes no lock.
 static ISSUED: LazyLock<(Sender<Issued>, Mutex<Waiting>)> = LazyLock::new(|| {
     let (sender, arriving) = channel();
-    (sender, Mutex::new(Waiting { arriving, by_span: HashMap::new() }))
+    (sender, Mutex::new(Waiting { arriving, by_span: ById::default() }))
 });
 
 /// A ticket with the number of its span.
@@ -27,7 +27,7 @@ type Issued = (u64, Ticket);
 
 struct Waiting {
     arriving: Receiver<Issued>,
-    by_span: HashMap<u64, Ticket>,
+    by_span: ById<Ticket, u64>,
 }
 
 /// What a span counted.
@@ -116,7 +116,7 @@ impl Ticket {
     }
 }
 
-fn with_waiting(work: impl FnOnce(&mut HashMap<u64, Ticket>)) {
+fn with_waiting(work: impl FnOnce(&mut ById<Ticket, u64>)) {
     let Waiting { arriving, by_span } = &mut *lock(&ISSUED.1);
     by_span.extend(arriving.try_iter());
     work(by_span);
