@@ -82,8 +82,35 @@ fn odd_arguments_reach_the_command_and_odd_names_stay_text() {
 fn a_closed_pipe_ends_the_output_quietly() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let list = pmcount(Path::new("."), &["list"]).stdout(writer).output().unwrap();
+    let list = pmcount(Path::new("."), &["list"]).stdout(writer.try_clone().unwrap()).output().unwrap();
     assert!(list.status.success() && list.stderr.is_empty(), "{list:?}");
+    assert_eq!(pmcount(Path::new("."), &["stat"]).args(EXIT_3).stderr(writer).status().unwrap().code(), Some(3));
+}
+
+#[test]
+fn regions_a_thousand_deep_fit_on_the_stack() {
+    const NAME: &str = "regions_a_thousand_deep_fit_on_the_stack";
+    if is_child() {
+        let open: Vec<_> = (0..1000).map(|depth| pmcount::Region::begin(["even", "odd"][depth % 2])).collect();
+        return open.into_iter().rev().for_each(drop);
+    }
+    for form in [&["stat", "--json"][..], &["stat"]] {
+        let output = playing(&mut pmcount(Path::new("."), form), NAME, "deep").output().unwrap();
+        let text = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success() && text.contains("odd"), "{}: {text:.200}", output.status);
+    }
+}
+
+#[test]
+#[ignore = "needs Wine, which shows Linux's devices"]
+fn replay_refuses_what_is_endless_or_huge() {
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&huge, include_bytes!("../../pmcount-etw/tests/small.etl")).unwrap();
+    huge.as_file().set_len((1 << 30) + 1).unwrap();
+    for (path, cause) in [(Path::new(r"Z:\dev\zero"), "not an .etl trace"), (huge.path(), "over 1 GiB")] {
+        let output = pmcount(Path::new("."), &["doctor", "--replay"]).arg(path).output().unwrap();
+        assert!(!output.status.success() && str::from_utf8(&output.stderr).unwrap().contains(cause), "{output:?}");
+    }
 }
 
 #[test]
@@ -215,6 +242,7 @@ fn the_self_test_passes_on_instructions_that_are_really_executed_and_its_trace_r
     for test in ["marker_order", "a_known_loop", "a_sleep"] {
         assert_eq!(findings["etw"][test]["passed"], true, "{findings}");
     }
+    assert!(findings["etw"]["stamps"]["spans"].as_u64() > Some(50), "{findings}");
     let (replay, _) = json("doctor", |command| command.arg("--replay").arg(&trace));
     assert!(replay["spans"].as_array().unwrap().iter().any(|span| span["counters"][0].as_u64() > Some(20_000_000)));
     let cleanup = pmcount(folder.path(), &["doctor", "--cleanup"]).output().unwrap();
