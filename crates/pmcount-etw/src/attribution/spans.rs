@@ -35,6 +35,8 @@ pub struct SpanEnd {
     pub tag: u64,
     /// `None` if events that it needs were lost, or counters were disturbed meanwhile.
     pub counts: Option<SpanCounts>,
+    /// The trace agrees with its thread's [`crate::Stamp`]s, so no loss of other events can take it.
+    pub is_vouched: bool,
 }
 
 /// Turns a trace with switches, system calls and markers into the counts of spans.
@@ -231,6 +233,7 @@ impl Spans {
                         thread: step.thread,
                         span,
                         tag,
+                        is_vouched: whole.as_ref().is_some_and(|ended| ended.is_vouched),
                         counts: whole.map(|ended| ended.counts),
                     });
                 }

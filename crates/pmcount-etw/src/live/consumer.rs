@@ -11,7 +11,7 @@ use super::properties::number_of;
 use super::system::wide;
 use crate::{Event, Hook};
 
-/// What a trace's first context switches were like.
+/// What a trace's first context switches were like, and its spans.
 ///
 /// ```
 /// use pmcount_etw::{live, sources::Counter};
@@ -26,6 +26,10 @@ pub struct Observed {
     pub switch: Option<(u8, usize)>,
     /// One carried a counter that was not zero. Virtual machines fail this without any error.
     pub is_counting: bool,
+    /// The spans that have ended.
+    pub spans: u64,
+    /// Those of them that [would survive a loss](crate::attribution::SpanEnd::is_vouched).
+    pub vouched: u64,
 }
 
 impl Observed {

@@ -283,7 +283,7 @@ pub struct Facts {
     pub name: String,
     /// Its counters.
     pub layout: Arc<Layout>,
-    /// What its switches are like.
+    /// What its switches and spans are like.
     pub observed: Observed,
     /// A keeper will stop it if this process is killed.
     pub has_keeper: bool,

@@ -120,6 +120,8 @@ impl Trace {
                 self.update(|state| {
                     ended.extract_if(.., |end| end.writer != self.writer).for_each(|end| state.guests.add(end))
                 });
+                observed.spans += ended.len() as u64;
+                observed.vouched += ended.iter().filter(|end| end.is_vouched).count() as u64;
                 ticket::deliver(ended.drain(..), &self.layout, checkpoint.serial);
                 let snapshot = totals.as_ref().map(Totals::snapshot).unwrap_or_default();
                 self.update(|state| {

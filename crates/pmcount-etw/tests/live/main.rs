@@ -136,6 +136,7 @@ fn a_loss_of_other_events_spares_the_spans_around_it() {
     let right = counts.iter().filter(|count| **count == Ok(1000 + MARKER_COST)).count();
     let lost = counts.iter().filter(|count| **count == Err(Error::Lost)).count();
     assert!(right >= 10 && right + lost == 40, "{counts:?}");
+    assert_eq!(live::facts().unwrap().observed.vouched, right as u64);
 }
 
 #[test]
@@ -232,6 +233,20 @@ fn each_refusal_names_its_cure_and_leaves_nothing_behind() {
         let refusal = Tracer::open(&counters(name)).err().expect(fault).to_string();
         assert!(refusal.contains(cure), "{fault}: {refusal}");
         assert_eq!(machine.count(c"sessions"), 0, "{fault}");
+    }
+}
+
+#[test]
+#[ignore = "needs rigs/windows --fake-etw"]
+fn an_invitation_that_is_stale_or_senseless_is_passed_over() {
+    let _machine = machine();
+    for invitation in [",", "pmcount-4-0-0,26", "é,-1,,99999999999", &"pmcount-".repeat(2000)] {
+        // SAFETY: Windows guards the environment with a lock.
+        unsafe { std::env::set_var(live::SHARE_VARIABLE, invitation) };
+        let tracer = Tracer::open(&counters("instructions"));
+        // SAFETY: as above.
+        unsafe { std::env::remove_var(live::SHARE_VARIABLE) };
+        assert_counts(&tracer.unwrap());
     }
 }
 

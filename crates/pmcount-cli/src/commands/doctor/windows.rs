@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use pmcount::cpu::run_instructions;
 use pmcount::text::{grouped, nanoseconds};
 use pmcount_etw::MAX_COUNTERS;
-use pmcount_etw::live::{self, Counted, Error, Tracer};
+use pmcount_etw::live::{self, Counted, Error, Observed, Tracer};
 use pmcount_etw::sources::Counter;
 use pmcount_profile::record::Destination;
 use serde_json::{Map, Value, json};
@@ -135,6 +135,10 @@ impl Test<'_> {
             self.known_loop("a migration", moved.unwrap_or(Err(Error::Silent)), 1);
         }
         self.costs(tracer);
+        if let Some(Observed { spans, vouched, .. }) = live::facts().map(|facts| facts.observed) {
+            let text = format!("{vouched} of {spans} spans would survive a loss of other events");
+            self.note("stamps", json!({ "spans": spans, "vouched": vouched }), text);
+        }
         let unelevated =
             std::thread::scope(|scope| scope.spawn(|| live::without_rights(|| measure(tracer, || ()).is_ok())).join());
         let unelevated = unelevated.ok().flatten();
