@@ -3,6 +3,13 @@
 use std::io;
 
 /// Why a recording could not be read, or a question about it not answered.
+///
+/// ```
+/// use pmcount_profile::{Error, Options, Profile};
+///
+/// let refusal = Profile::from_bytes(b"some other file's bytes", &Options::default()).err();
+/// assert!(matches!(refusal, Some(Error::NotARecording)));
+/// ```
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The file could not be read.

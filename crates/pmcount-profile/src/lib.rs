@@ -1,12 +1,14 @@
 //! Recordings in and out: symbols, unwinding, aggregation and annotation.
 //!
-//! ```no_run
+//! The examples read `tests/sum/sum.data`, in which the simulator counted the instructions and branches of a small program:
+//! `_start` calls `sum`, whose loop has `square` inlined.
+//!
+//! ```
 //! use pmcount_profile::{Options, Profile, SortKey};
 //!
-//! let profile = Profile::open("perf.data".as_ref(), &Options::default())?;
-//! for row in profile.rows(&[SortKey::Function], 0).iter().take(10) {
-//!     println!("{:>8} {}", row.costs[0].samples, profile.label(&row.key, SortKey::Function));
-//! }
+//! let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+//! let hottest = &profile.rows(&[SortKey::Line], 0)[0];
+//! assert_eq!((profile.label(&hottest.key, SortKey::Line), hottest.costs[0].period), ("sum.c:8".into(), 3003));
 //! # Ok::<(), pmcount_profile::Error>(())
 //! ```
 
@@ -16,8 +18,10 @@ mod collect;
 mod error;
 mod etl;
 mod intern;
+mod locations;
 pub mod output;
 mod overview;
+mod parallel;
 mod perf;
 mod profile;
 pub mod record;
@@ -25,7 +29,7 @@ mod rows;
 mod source;
 mod symbols;
 
-pub use annotate::{Annotation, Entry, Excerpt, ExcerptLine, Instruction, LineCost};
+pub use annotate::{Annotation, Instruction, LineCost};
 pub use calls::{Call, CallGraph, CallTree, Node, Role, Routine};
 pub use error::{Error, Result};
 pub use overview::OverviewRow;

@@ -5,6 +5,17 @@ use foldhash::HashMap;
 use crate::{CallTree, Cost, FunctionId, Profile, Role, SortKey};
 
 /// A row of [`Profile::overview`].
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::{CallTree, SortKey};
+///
+/// let options = Options { stacks: true, ..Options::default() };
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &options)?;
+/// let start = &profile.overview(&[SortKey::Function], 0, Some(&CallTree::new(&profile, 0, true)))[1];
+/// assert_eq!((&*start.labels[0], start.costs[0].period, start.total), ("_start", 8, 6014));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct OverviewRow {
     /// One for each sort key.
@@ -21,6 +32,17 @@ pub struct OverviewRow {
 
 impl Profile {
     /// The rows of own cost, and after them the functions that appear only in the stacks of `tree`.
+    ///
+    /// ```
+    /// # use pmcount_profile::{Options, Profile};
+    /// use pmcount_profile::{CallTree, SortKey};
+    ///
+    /// let options = Options { stacks: true, ..Options::default() };
+    /// let profile = Profile::open("tests/sum/sum.data".as_ref(), &options)?;
+    /// let rows = profile.overview(&[SortKey::Function], 0, Some(&CallTree::new(&profile, 0, true)));
+    /// assert_eq!(rows.iter().map(|row| &row.labels[0]).collect::<Vec<_>>(), ["sum", "_start", "square (inlined)"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn overview(&self, keys: &[SortKey], event: usize, tree: Option<&CallTree>) -> Vec<OverviewRow> {
         let routines = tree.map_or(&[][..], |tree| &tree.routines);
         let by_role: HashMap<_, u32> = routines.iter().map(|routine| routine.role).zip(0..).collect();

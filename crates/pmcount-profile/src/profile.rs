@@ -16,6 +16,15 @@ use crate::symbols::{Frame, Host, Image, Module};
 use crate::{Error, Result, SourceFile, etl, perf};
 
 /// What to keep of a recording, and where its binaries are.
+///
+/// ```
+/// use pmcount_profile::{Options, Profile};
+///
+/// let has_stacks = |options| Profile::open("tests/sum/sum.data".as_ref(), &options).map(|profile| profile.has_stacks);
+/// assert!(!has_stacks(Options::default())?);
+/// assert!(has_stacks(Options { stacks: true, ..Options::default() })?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Default)]
 pub struct Options {
     /// Keep call stacks. Without them only the sampled instruction is kept, which is several times faster.
@@ -33,6 +42,14 @@ pub struct Options {
 }
 
 /// A number of samples, and the number of events that they stand for.
+///
+/// ```
+/// use pmcount_profile::Cost;
+///
+/// let mut cost = Cost { samples: 1, period: 4000 };
+/// cost += Cost { samples: 2, period: 7000 };
+/// assert_eq!(cost, Cost { samples: 3, period: 11_000 });
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cost {
     /// How many samples were taken.
@@ -49,6 +66,15 @@ impl AddAssign for Cost {
 }
 
 /// One of the events that were sampled.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let branches = &profile.events[profile.find_event(Some("branches"))?];
+/// assert_eq!((branches.total.period, branches.share(1003)), (1003, 1.0));
+/// assert_eq!(branches.summary(), "branches: 1,003 (simulated, counted)");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Event {
     /// Its name, as the user wrote it.
@@ -82,10 +108,25 @@ impl Event {
 }
 
 /// Names a [`Function`] of one [`Profile`].
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// assert_eq!(profile.find_function(Some("sum"), 0)?, profile.find_function(None, 0)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(pub(crate) u32);
 
 /// A range of machine code with a name. Two functions can share a name.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let sum = profile.function(profile.find_function(None, 0)?);
+/// assert_eq!((&*sum.name, &*sum.library, sum.range.clone()), ("sum", "sum", 0x40010c..0x400132));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Function {
     /// The demangled name; its address in a stripped binary; else [`UNKNOWN`].
@@ -113,7 +154,7 @@ pub(crate) struct Location {
     pub function: FunctionId,
     /// In the terms of the binary's symbols.
     pub address: u64,
-    frames: OnceCell<Box<[Frame]>>,
+    pub frames: OnceCell<Box<[Frame]>>,
 }
 
 /// Who was sampled where, and by which event.
@@ -132,6 +173,22 @@ pub(crate) struct Moment {
 }
 
 /// A recording, summed by distinct stack.
+///
+/// ```
+/// use pmcount_profile::{Options, Profile, SortKey};
+///
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// assert_eq!((profile.sampled_events().count(), profile.find_event(Some("branches"))?), (2, 1));
+///
+/// let hottest = &profile.rows(&[SortKey::Function], 1)[0];
+/// assert_eq!(profile.label(&hottest.key, SortKey::Function), "sum");
+///
+/// let (sum, start) = (profile.find_function(None, 1)?, profile.find_function(Some("_start"), 1)?);
+/// assert_eq!(profile.function_beside(start, profile.function(sum).range.start), Some(sum));
+/// assert_eq!(profile.annotate(sum)?.costs, hottest.costs);
+/// assert!(profile.notes().is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Profile {
     /// The sampled events. Every list of costs is in this order.
     pub events: Vec<Event>,
@@ -145,6 +202,7 @@ pub struct Profile {
     pub(crate) modules: Vec<Module>,
     pub(crate) tasks: Vec<Task>,
     pub(crate) functions: Vec<Function>,
+    /// In order of module and address.
     pub(crate) locations: Vec<Location>,
     /// A prefix tree of locations, with the outermost callers at its root.
     pub(crate) stacks: Vec<Link>,
@@ -177,6 +235,14 @@ impl Profile {
     }
 
     /// Reads a `perf.data` or `.etl` file that is in memory.
+    ///
+    /// ```
+    /// use pmcount_profile::{Options, Profile};
+    ///
+    /// let bytes = std::fs::read("tests/sum/sum.data")?;
+    /// assert!(Profile::from_bytes(&bytes[..bytes.len() / 2], &Options::default())?.truncated);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn from_bytes(bytes: &[u8], options: &Options) -> Result<Self> {
         let mut collector = Collector::new(Host::new(options, None));
         match perf::read_file(&mut std::io::Cursor::new(bytes), &mut collector) {
@@ -187,6 +253,14 @@ impl Profile {
     }
 
     /// Reads a `perf.data` from a pipe. Unless it is as `perf record -o -` writes it, it goes through a temporary file.
+    ///
+    /// ```
+    /// use pmcount_profile::{Options, Profile};
+    ///
+    /// let profile = Profile::from_stream(std::fs::File::open("tests/sum/sum.data")?, &Options::default())?;
+    /// assert_eq!(profile.events[0].total.period, 6014);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn from_stream(stream: impl Read, options: &Options) -> Result<Self> {
         let mut collector = Collector::new(Host::new(options, None));
         perf::read_stream(stream, &mut collector)?;
@@ -250,24 +324,5 @@ impl Profile {
         let line = frames.pop().and_then(|outermost| outermost.line);
         frames.push(Frame { function: function.name.clone(), line });
         frames
-    }
-
-    /// Finds the function of each `(module, offset)`.
-    pub(crate) fn locate(&mut self, places: &[(u32, u64)]) {
-        self.host.kernel.has_samples_in_modules =
-            places.iter().any(|&(index, _)| self.modules[index as usize].is_kernel_module());
-        let mut known = HashMap::default();
-        self.locations.reserve_exact(places.len());
-        for &(index, offset) in places {
-            let module = &self.modules[index as usize];
-            let address = module.address_of(offset, &self.host);
-            let range = address.and_then(|address| module.function_range(address, &self.host)).unwrap_or(0..0);
-            let function = *known.entry((index, range.clone())).or_insert_with(|| {
-                let name = if range.is_empty() { UNKNOWN.into() } else { module.function_name(&range, &self.host) };
-                self.functions.push(Function { name, library: module.name.clone(), range, module: index });
-                FunctionId(self.functions.len() as u32 - 1)
-            });
-            self.locations.push(Location { function, address: address.unwrap_or(offset), frames: OnceCell::new() });
-        }
     }
 }

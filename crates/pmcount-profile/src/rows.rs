@@ -1,5 +1,6 @@
 //! Own cost, summed by any combination of keys.
 
+use std::cmp::Reverse;
 use std::rc::Rc;
 use std::str::FromStr;
 
@@ -9,6 +10,14 @@ use crate::symbols::Frame;
 use crate::{Cost, FunctionId, Profile, SourceLine, UNKNOWN};
 
 /// Something to sum by. The names in brackets are those of `--sort`.
+///
+/// ```
+/// use pmcount_profile::SortKey;
+///
+/// let key: SortKey = "srcline".parse()?;
+/// assert_eq!((key, key.name(), key.heading()), (SortKey::Line, "srcline", "Line"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SortKey {
     /// The thread's name (`comm`).
@@ -71,6 +80,17 @@ impl FromStr for SortKey {
 }
 
 /// A place in the user's own code.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::SortKey;
+///
+/// let options = Options { stacks: true, ..Options::default() };
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &options)?;
+/// let place = profile.rows(&[SortKey::UserLine], 0).remove(1).key.user_line.unwrap();
+/// assert_eq!((&*place.function, place.line.unwrap().line, place.in_library), ("square", 3, false));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct UserLine {
     /// The function that the line is written in, whether or not that was inlined.
@@ -82,6 +102,16 @@ pub struct UserLine {
 }
 
 /// What a row's samples have in common. Only the fields of the chosen keys are set.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::{RowKey, SortKey};
+///
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let key = &profile.rows(&[SortKey::Library], 0)[0].key;
+/// assert_eq!(*key, RowKey { library: Some("sum".into()), ..RowKey::default() });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each field is that of one `SortKey`")]
 pub struct RowKey {
@@ -97,6 +127,17 @@ pub struct RowKey {
 }
 
 /// The samples that agree in all the chosen keys.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::SortKey;
+///
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let square = &profile.rows(&[SortKey::Inlined], 0)[1];
+/// let (instructions, branches) = (square.costs[0].period, square.costs[1].period);
+/// assert_eq!((square.key.inlined.as_deref(), instructions, branches), (Some("square"), 2000, 0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Row {
     /// What they agree in.
@@ -127,14 +168,20 @@ impl Profile {
     /// Own cost by `keys`. The rows that cost most of `event` come first.
     pub fn rows(&self, keys: &[SortKey], event: usize) -> Vec<Row> {
         let (mut known, mut costs) = (Interner::default(), Vec::new());
-        // Far fewer instructions were sampled than stacks, and only a user's line depends on the callers.
-        let mut by_instruction = foldhash::HashMap::default();
+        // Far fewer instructions were sampled than stacks, and only a user's line depends on the callers. Without keys
+        // from debug information, a whole function has one row.
+        let mut by_code = foldhash::HashMap::default();
+        let by_line = keys.iter().any(|key| matches!(key, SortKey::Inlined | SortKey::File | SortKey::Line));
         let own_locations = if keys.contains(&SortKey::UserLine) { self.own_locations() } else { Vec::new() };
+        if by_line {
+            self.find_sampled_frames();
+        }
         for (site, &cost) in self.sites.iter().zip(&self.costs) {
             let leaf = self.stacks[site.stack as usize].item;
-            let own = own_locations.get(site.stack as usize).map_or(leaf, |own| own.location(leaf));
+            let own = own_locations.get(site.stack as usize).map_or(0, |own| own.location(leaf));
+            let code = if by_line { leaf } else { self.locations[leaf as usize].function.0 };
             let find = || known.intern(self.row_key(site, own, keys)) as usize;
-            let row = *by_instruction.entry((site.task, leaf, own)).or_insert_with(find);
+            let row = *by_code.entry((site.task, code, own)).or_insert_with(find);
             if row == costs.len() {
                 costs.push(vec![Cost::default(); self.events.len()]);
             }
@@ -144,6 +191,17 @@ impl Profile {
             known.into_values().into_iter().zip(costs).map(|(key, costs)| Row { key, costs }).collect();
         sort_by_cost(&mut rows, event, |row| &row.costs);
         rows
+    }
+
+    /// Debug information is read several times faster in order of address than in that of the samples.
+    fn find_sampled_frames(&self) {
+        let mut is_sampled = vec![false; self.locations.len()];
+        self.sites.iter().for_each(|site| is_sampled[self.stacks[site.stack as usize].item as usize] = true);
+        self.locations
+            .iter()
+            .zip(is_sampled)
+            .filter(|(_, is_sampled)| *is_sampled)
+            .for_each(|(it, _)| _ = self.frames(it));
     }
 
     fn row_key(&self, site: &Site, own: u32, keys: &[SortKey]) -> RowKey {
@@ -216,8 +274,9 @@ impl Profile {
 
 /// Puts first what costs most of `event`, and then of the other events in turn.
 pub(crate) fn sort_by_cost<T>(items: &mut [T], event: usize, costs: impl Fn(&T) -> &[Cost]) {
-    fn rank(costs: &[Cost], event: usize) -> impl Iterator<Item = (u64, u64)> {
-        costs.get(event).into_iter().chain(costs).map(|cost| (cost.period, cost.samples))
-    }
-    items.sort_by(|a, b| rank(costs(b), event).cmp(rank(costs(a), event)));
+    let rank = |cost: &Cost| (cost.period, cost.samples);
+    items.sort_by_cached_key(|item| {
+        let others = costs(item).iter().enumerate().filter(|&(other, _)| other != event);
+        Reverse((costs(item).get(event).map(rank), others.map(|(_, cost)| rank(cost)).collect::<Vec<_>>()))
+    });
 }

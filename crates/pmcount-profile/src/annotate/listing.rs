@@ -8,7 +8,7 @@ use crate::{Cost, Profile, SourceFile, SourceLine};
 
 /// A row of the interleaved listing.
 #[derive(Debug, Clone)]
-pub enum Entry {
+pub(crate) enum Entry {
     /// The line that the following instructions come from.
     Source {
         /// Which line it is.
@@ -24,7 +24,7 @@ pub enum Entry {
 
 /// A line of an [`Excerpt`].
 #[derive(Debug, Clone)]
-pub struct ExcerptLine {
+pub(crate) struct ExcerptLine {
     /// Counted from 1. A step of more than one from the line before is a gap.
     pub number: u32,
     /// Absent if the file cannot be read, or no source was wanted.
@@ -35,7 +35,7 @@ pub struct ExcerptLine {
 
 /// The costly lines of one file, with some around them.
 #[derive(Debug, Clone)]
-pub struct Excerpt {
+pub(crate) struct Excerpt {
     /// The file's path.
     pub file: Rc<str>,
     /// In ascending order.
@@ -44,7 +44,7 @@ pub struct Excerpt {
 
 impl Profile {
     /// Every instruction, and before it its source line wherever that changes.
-    pub fn interleave(&self, annotation: &Annotation) -> Vec<Entry> {
+    pub(crate) fn interleave(&self, annotation: &Annotation) -> Vec<Entry> {
         self.check_sources(annotation);
         let (mut entries, mut previous) = (Vec::new(), None);
         for (index, Instruction { line, inlined, .. }) in annotation.instructions.iter().enumerate() {
@@ -60,7 +60,7 @@ impl Profile {
     }
 
     /// Notes each source file that was edited after the build, since its lines may have moved.
-    pub fn check_sources(&self, annotation: &Annotation) {
+    pub(crate) fn check_sources(&self, annotation: &Annotation) {
         let binary = self.module_of(annotation.function).binary(&self.host);
         let Some(built) = binary.and_then(|binary| binary.built_at()) else { return };
         for lines in annotation.lines.chunk_by(|a, b| a.line.file == b.line.file) {
@@ -72,7 +72,11 @@ impl Profile {
     }
 
     /// `lines` by file, each with `context` lines around it. With `None`, no source file is read.
-    pub fn excerpts<'a>(&self, lines: impl IntoIterator<Item = &'a LineCost>, context: Option<u32>) -> Vec<Excerpt> {
+    pub(crate) fn excerpts<'a>(
+        &self,
+        lines: impl IntoIterator<Item = &'a LineCost>,
+        context: Option<u32>,
+    ) -> Vec<Excerpt> {
         let mut files: Vec<(Rc<str>, BTreeMap<_, _>)> = Vec::new();
         for LineCost { line, costs } in lines {
             let index = files.iter().position(|(file, _)| *file == line.file).unwrap_or_else(|| {

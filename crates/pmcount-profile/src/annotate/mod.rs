@@ -10,12 +10,23 @@ use crate::rows::sort_by_cost;
 use crate::symbols::{Binary, Frame};
 use crate::{Cost, Error, FunctionId, Profile, Result, SortKey, SourceLine};
 use decode::{Decoded, Reference};
-pub use listing::{Entry, Excerpt, ExcerptLine};
+pub(crate) use listing::{Entry, Excerpt};
 
 /// The most other candidates that a message names.
 const CANDIDATES_NAMED: usize = 5;
+/// In bytes of code, each of which takes about a hundred to show.
+const LARGEST_FUNCTION: usize = 4 << 20;
 
 /// An instruction and what it cost.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let annotation = profile.annotate(profile.find_function(Some("sum"), 0)?)?;
+/// let multiply = annotation.instructions.iter().find(|it| it.text.starts_with("imul")).unwrap();
+/// assert_eq!((multiply.inlined.as_deref(), multiply.costs[0].period), (Some("square"), 1000));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Instruction {
     /// In the terms of the binary's symbols, as `objdump` shows it.
@@ -35,6 +46,15 @@ pub struct Instruction {
 }
 
 /// A source line and what it cost.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let annotation = profile.annotate(profile.find_function(Some("sum"), 0)?)?;
+/// let first = &annotation.lines[0];
+/// assert_eq!((first.line.to_string(), first.costs[0].period), ("sum.c:3".into(), 2000));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct LineCost {
     /// The line.
@@ -44,6 +64,15 @@ pub struct LineCost {
 }
 
 /// A function's code with its costs.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let annotation = profile.annotate(profile.find_function(Some("sum"), 0)?)?;
+/// let hottest = annotation.hottest_lines(0)[0];
+/// assert_eq!((hottest.line.line, annotation.share(0, hottest.costs[0].period)), (8, 0.5));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Annotation {
     /// The function.
@@ -138,13 +167,14 @@ impl Profile {
     fn code_of(&self, id: FunctionId) -> Result<(&Binary, &[u8])> {
         let (function, module) = (self.function(id), self.module_of(id));
         let binary = module.binary(&self.host).filter(|_| !function.range.is_empty());
-        binary.and_then(|binary| Some((binary, binary.code(&function.range)?))).ok_or_else(|| {
-            let why = match module.is_file() {
-                true => "that file is missing or has changed since the recording",
-                false => "no file holds its code",
-            };
-            Error::NoCode(format!("cannot annotate {} in {}: {why}", function.name, function.library))
-        })
+        let refusal = |why| Error::NoCode(format!("cannot annotate {} in {}: {why}", function.name, function.library));
+        match binary.and_then(|binary| Some((binary, binary.code(&function.range)?))) {
+            Some((_, code)) if code.len() > LARGEST_FUNCTION => {
+                Err(refusal("it is over 4 MiB; use `report --sort srcline`"))
+            }
+            Some(found) => Ok(found),
+            None => Err(refusal(module.why_no_code())),
+        }
     }
 
     /// Disassembles a function, and puts its samples on instructions and lines.

@@ -87,8 +87,7 @@ pub(crate) struct Collector {
     tasks: Vec<Task>,
     task_numbers: HashMap<Task, u32>,
     kernel: AddressSpace,
-    /// Shared after a fork, until either side maps something.
-    spaces: HashMap<i32, Rc<AddressSpace>>,
+    spaces: HashMap<i32, AddressSpace>,
     last_version: u32,
     places: Places,
     unwinders: Unwinders,
@@ -144,7 +143,7 @@ impl Collector {
 
     pub fn map(&mut self, pid: i32, mapping: Mapping) {
         self.last_version += 1;
-        let space = if pid == KERNEL { &mut self.kernel } else { Rc::make_mut(self.spaces.entry(pid).or_default()) };
+        let space = if pid == KERNEL { &mut self.kernel } else { self.spaces.entry(pid).or_default() };
         space.insert(mapping, self.last_version);
     }
 
@@ -187,8 +186,8 @@ impl Collector {
         user_stack: Option<UserStack>,
     ) {
         let Self { places, frames, kernel, .. } = self;
-        let empty = AddressSpace::default();
-        let space = self.spaces.get(&sample.pid).map_or(&empty, |space| space);
+        let space = &*self.spaces.entry(sample.pid).or_default();
+        let process = Process { space, modules: &self.modules, host: &self.host };
         frames.clear();
         let mut push = |mode, address| {
             let location = match mode {
@@ -200,14 +199,29 @@ impl Collector {
                 frames.push(location);
             }
         };
-        push(sample.mode, sample.address);
-        callers.for_each(|(mode, address)| push(mode, address));
-        if let Some(stack) = user_stack {
-            if sample.mode != Mode::User {
-                push(Mode::User, stack.registers.pc);
+        let chain = std::iter::once((sample.mode, sample.address)).chain(callers);
+        match user_stack {
+            None => chain.for_each(|(mode, address)| push(mode, address)),
+            Some(UserStack { registers, bytes: [] }) => {
+                let mut chain = chain.peekable();
+                while let Some((mode, address)) = chain.next_if(|&(mode, _)| mode != Mode::User) {
+                    push(mode, address);
+                }
+                if let Some((_, pc)) = chain.next() {
+                    push(Mode::User, pc);
+                    let caller = self.unwinders.caller_of_leaf(Registers { pc, ..registers }, &process);
+                    let is_missing = |&caller: &u64| chain.peek() != Some(&(Mode::User, caller));
+                    caller.filter(is_missing).into_iter().for_each(|caller| push(Mode::User, caller));
+                }
+                chain.for_each(|(mode, address)| push(mode, address));
             }
-            let process = Process { space, modules: &self.modules, host: &self.host };
-            self.unwinders.walk(&stack, &process, |address| push(Mode::User, address));
+            Some(stack) => {
+                chain.for_each(|(mode, address)| push(mode, address));
+                if sample.mode != Mode::User {
+                    push(Mode::User, stack.registers.pc);
+                }
+                self.unwinders.walk(&stack, &process, |address| push(Mode::User, address));
+            }
         }
         // A walk by frame pointers usually ends on a value that is no code at all.
         if frames.len() > 1 && frames.last() == Some(&NOWHERE) {

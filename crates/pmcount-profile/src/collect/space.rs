@@ -1,6 +1,6 @@
 //! Which file lies at which address of one process.
 
-use std::collections::BTreeMap;
+use rpds::RedBlackTreeMap;
 
 /// A part of a file in memory.
 #[derive(Debug, Clone, Copy)]
@@ -15,7 +15,8 @@ pub(crate) struct Mapping {
 /// The mappings of a process, or of the kernel.
 #[derive(Clone, Default)]
 pub(super) struct AddressSpace {
-    by_start: BTreeMap<u64, Mapping>,
+    /// Copies share what they have not changed, so a fork costs nothing however much is mapped.
+    by_start: RedBlackTreeMap<u64, Mapping>,
     /// Spaces of equal version have equal mappings, so look-ups can be cached under it.
     pub version: u32,
 }
@@ -26,23 +27,28 @@ impl AddressSpace {
         if new.start >= new.end {
             return;
         }
-        while let Some((_, &old)) = self.by_start.range(..new.end).next_back().filter(|(_, old)| old.end > new.start) {
-            self.by_start.remove(&old.start);
+        while let Some(old) = self.last_from(new.end - 1).filter(|old| old.end > new.start) {
+            self.by_start.remove_mut(&old.start);
             if old.start < new.start {
-                self.by_start.insert(old.start, Mapping { end: new.start, ..old });
+                self.by_start.insert_mut(old.start, Mapping { end: new.start, ..old });
             }
             if old.end > new.end {
                 let offset = old.offset.wrapping_add(new.end - old.start);
-                self.by_start.insert(new.end, Mapping { start: new.end, offset, ..old });
+                self.by_start.insert_mut(new.end, Mapping { start: new.end, offset, ..old });
             }
         }
-        self.by_start.insert(new.start, new);
+        self.by_start.insert_mut(new.start, new);
         self.version = version;
+    }
+
+    /// The last mapping that starts at `address` or before.
+    fn last_from(&self, address: u64) -> Option<Mapping> {
+        self.by_start.range(..=address).next_back().map(|(_, &mapping)| mapping)
     }
 
     /// The module at `address`, and the offset in it.
     pub fn find(&self, address: u64) -> Option<(u32, u64)> {
-        let (_, mapping) = self.by_start.range(..=address).next_back()?;
+        let mapping = self.last_from(address)?;
         (address < mapping.end).then(|| (mapping.module, mapping.offset.wrapping_add(address - mapping.start)))
     }
 }

@@ -11,8 +11,12 @@ use crate::symbols::{Host, Module};
 const MAX_FRAMES: usize = 4096;
 /// Linux gives user code 48 bits unless asked for more; ARM64 signs return addresses in the bits above.
 const ARM64_USER_ADDRESSES: u64 = (1 << 48) - 1;
-/// `mov rax, SYS_rt_sigreturn; syscall`
-const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
+/// What a signal handler returns to: `mov rax, SYS_rt_sigreturn; syscall`, or `mov x8, SYS_rt_sigreturn; svc 0`.
+const X86_SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
+const ARM64_SIGNAL_RETURN: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
+/// Where the kernel's `rt_sigframe` has its first register, counted from the stack pointer after the handler's return.
+const X86_SAVED_REGISTERS: u64 = 40;
+const ARM64_SAVED_REGISTERS: u64 = 312;
 
 /// The registers that unwinding starts from.
 #[derive(Debug, Clone, Copy)]
@@ -24,7 +28,7 @@ pub(crate) struct Registers {
     pub lr: Option<u64>,
 }
 
-/// The top of a user stack, as it was at a sample.
+/// The top of a user stack, as it was at a sample. Without bytes, only the link register is known.
 pub(crate) struct UserStack<'a> {
     pub registers: Registers,
     pub bytes: &'a [u8],
@@ -36,10 +40,16 @@ impl UserStack<'_> {
         self.bytes.get(offset..)?.first_chunk().map(|word| u64::from_le_bytes(*word))
     }
 
-    /// The registers that a signal interrupted, from the x86-64 `ucontext_t` at `context`.
-    fn interrupted(&self, context: u64) -> Option<Registers> {
-        let register = |number: u64| self.word_at(context.checked_add(40 + 8 * number)?);
-        Some(Registers { pc: register(16)?, sp: register(15)?, fp: register(10)?, lr: None })
+    /// The registers that a signal interrupted, from its frame at `frame`.
+    fn interrupted(&self, frame: u64) -> Option<Registers> {
+        let saved = |first: u64, number: u64| self.word_at(frame.checked_add(first + 8 * number)?);
+        Some(if self.registers.lr.is_some() {
+            let register = |number| saved(ARM64_SAVED_REGISTERS, number);
+            Registers { pc: register(32)?, sp: register(31)?, fp: register(29)?, lr: Some(register(30)?) }
+        } else {
+            let register = |number| saved(X86_SAVED_REGISTERS, number);
+            Registers { pc: register(16)?, sp: register(15)?, fp: register(10)?, lr: None }
+        })
     }
 }
 
@@ -52,23 +62,48 @@ pub(super) struct Unwinders {
 impl Unwinders {
     /// Calls `visit` with an address in each calling instruction, innermost first.
     pub fn walk(&mut self, stack: &UserStack, process: &Process, mut visit: impl FnMut(u64)) {
-        let Registers { mut pc, mut sp, mut fp, lr } = stack.registers;
-        if let Some(lr) = lr {
-            let mask = PtrAuthMask(ARM64_USER_ADDRESSES);
-            let mut registers = UnwindRegsAarch64::new_with_ptr_auth_mask(mask, lr, sp, fp);
-            let tables = self.arm.get_or_insert_with(|| Tables::new(CacheAarch64::new()));
-            tables.walk(pc, &mut registers, stack, process, &mut visit);
-            return;
-        }
-        let tables = self.x86.get_or_insert_with(|| Tables::new(CacheX86_64::new()));
-        loop {
-            let mut registers = UnwindRegsX86_64::new(pc, sp, fp);
-            let handler = tables.walk(pc, &mut registers, stack, process, &mut visit);
-            match handler.and_then(|SignalFrame| stack.interrupted(registers.sp())) {
-                Some(before) if before.sp > sp => Registers { pc, sp, fp, .. } = before,
+        let (mut registers, mut room) = (stack.registers, MAX_FRAMES);
+        let mut visit = |address| {
+            visit(address);
+            room -= 1;
+            room > 0
+        };
+        while let Some(frame) = self.walk_to_signal(registers, stack, process, &mut visit) {
+            match stack.interrupted(frame) {
+                Some(before) if before.sp > registers.sp && visit(before.pc) => registers = before,
                 _ => return,
             }
-            visit(pc);
+        }
+    }
+
+    /// An address in the instruction that called the function at `registers.pc`, if no frame holds it yet.
+    pub fn caller_of_leaf(&mut self, registers: Registers, process: &Process) -> Option<u64> {
+        let mut caller = None;
+        // Any rule that looks at the stack fails, since there is none.
+        self.walk_to_signal(registers, &UserStack { registers, bytes: &[] }, process, &mut |address| {
+            caller = Some(address);
+            false
+        });
+        caller
+    }
+
+    /// Walks for as long as `visit` says. Returns the address of a signal's frame, if it ends at one.
+    fn walk_to_signal(
+        &mut self,
+        Registers { pc, sp, fp, lr }: Registers,
+        stack: &UserStack,
+        process: &Process,
+        visit: &mut impl FnMut(u64) -> bool,
+    ) -> Option<u64> {
+        if let Some(lr) = lr {
+            let mut registers =
+                UnwindRegsAarch64::new_with_ptr_auth_mask(PtrAuthMask(ARM64_USER_ADDRESSES), lr, sp, fp);
+            let tables = self.arm.get_or_insert_with(|| Tables::new(CacheAarch64::new(), ARM64_SIGNAL_RETURN));
+            tables.walk(pc, &mut registers, stack, process, visit).map(|SignalFrame| registers.sp())
+        } else {
+            let mut registers = UnwindRegsX86_64::new(pc, sp, fp);
+            let tables = self.x86.get_or_insert_with(|| Tables::new(CacheX86_64::new(), X86_SIGNAL_RETURN));
+            tables.walk(pc, &mut registers, stack, process, visit).map(|SignalFrame| registers.sp())
         }
     }
 }
@@ -87,11 +122,12 @@ pub(super) struct Process<'a> {
 struct Tables<U: Unwinder> {
     by_module: foldhash::HashMap<u32, U>,
     cache: U::Cache,
+    signal_return: &'static [u8],
 }
 
 impl<U: Unwinder<Module = framehop::Module<Vec<u8>>> + Default> Tables<U> {
-    fn new(cache: U::Cache) -> Self {
-        Self { by_module: Default::default(), cache }
+    fn new(cache: U::Cache, signal_return: &'static [u8]) -> Self {
+        Self { by_module: Default::default(), cache, signal_return }
     }
 
     fn walk(
@@ -100,7 +136,7 @@ impl<U: Unwinder<Module = framehop::Module<Vec<u8>>> + Default> Tables<U> {
         registers: &mut U::UnwindRegs,
         stack: &UserStack,
         process: &Process,
-        visit: &mut impl FnMut(u64),
+        visit: &mut impl FnMut(u64) -> bool,
     ) -> Option<SignalFrame> {
         let mut read = |address| stack.word_at(address).ok_or(());
         for depth in 0..MAX_FRAMES {
@@ -108,15 +144,15 @@ impl<U: Unwinder<Module = framehop::Module<Vec<u8>>> + Default> Tables<U> {
             let module = &process.modules[index as usize];
             let address = module.address_of(offset, process.host)?;
             let code =
-                || module.binary(process.host)?.code(&(address..address.checked_add(SIGNAL_RETURN.len() as u64)?));
-            if code() == Some(&SIGNAL_RETURN) {
+                || module.binary(process.host)?.code(&(address..address.checked_add(self.signal_return.len() as u64)?));
+            if code() == Some(self.signal_return) {
                 return Some(SignalFrame);
             }
             let unwinder = self.by_module.entry(index).or_insert_with(|| {
                 // With no tables, as for JIT code, the unwinder follows frame pointers.
                 let mut unwinder = U::default();
                 if let Some(binary) = module.binary(process.host) {
-                    unwinder.add_module(binary.unwind_tables());
+                    unwinder.add_module(binary.unwind_tables(process.host));
                 }
                 unwinder
             });
@@ -125,7 +161,7 @@ impl<U: Unwinder<Module = framehop::Module<Vec<u8>>> + Default> Tables<U> {
                 _ => FrameAddress::from_instruction_pointer(address),
             };
             pc = unwinder.unwind_frame(frame, registers, &mut self.cache, &mut read).ok()??;
-            visit(pc.wrapping_sub(1));
+            visit(pc.wrapping_sub(1)).then_some(())?;
         }
         None
     }

@@ -19,6 +19,17 @@ const MAX_PIECES: u64 = 4096;
 
 /// Writes a track for each thread and event. The profile must have been read with
 /// [`Options::timeline`](crate::Options::timeline) and [`Options::threads`](crate::Options::threads).
+///
+/// ```
+/// use pmcount_profile::output::firefox;
+/// use pmcount_profile::{Options, Profile};
+///
+/// let options = Options { stacks: true, threads: true, timeline: true, ..Options::default() };
+/// let mut text = Vec::new();
+/// firefox::write(&Profile::open("tests/sum/sum.data".as_ref(), &options)?, true, &mut text)?;
+/// assert_eq!(serde_json::from_slice::<serde_json::Value>(&text)?["threads"][0]["name"], "sum (instructions)");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Result<()> {
     let mut moments: Vec<_> = profile.timeline.iter().collect();
     moments.sort_by_key(|moment| moment.nanoseconds);
@@ -32,12 +43,14 @@ pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Resul
     let categories = [("User", CategoryColor::Yellow), ("Kernel", CategoryColor::Orange)];
     let categories = categories.map(|(name, colour)| output.add_category(name, colour));
 
-    let mut routines = Routines::new(profile, inline);
+    let routines = Routines::new(profile, inline);
     let (mut processes, mut threads) = (HashMap::default(), HashMap::default());
     let (mut frames, mut stacks) = (HashMap::default(), HashMap::default());
+    let mut previous = HashMap::default();
     let several_events = profile.sampled_events().count() > 1;
     // Simulated samples have no time, and the profiler shows nothing of a track without length.
-    let is_timeless = moments.last().is_some_and(|last| last.nanoseconds == start);
+    let is_simulated = profile.events.iter().any(|event| event.source == pmcount::Source::Simulated);
+    let is_timeless = is_simulated || moments.last().is_some_and(|last| last.nanoseconds == start);
     for (position, moment) in (0..).zip(moments) {
         let site = profile.sites[moment.site as usize];
         let (task, event) = (&profile.tasks[site.task as usize], &profile.events[site.event as usize]);
@@ -62,7 +75,7 @@ pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Resul
         }
         let mut stack = stacks.get(&(thread, known)).copied().flatten();
         for node in new.into_iter().rev() {
-            for routine in routines.chain(profile.stacks[node as usize].item).to_vec() {
+            for &routine in routines.chain(profile.stacks[node as usize].item) {
                 let frame = *frames.entry((thread, routine)).or_insert_with(|| {
                     let routine = &routines.all[routine as usize];
                     let frame = Frame::Label(output.intern_string(&routine.name));
@@ -79,8 +92,10 @@ pub fn write(profile: &Profile, inline: bool, out: &mut impl Write) -> io::Resul
         }
         // A weight has 31 bits, and a simulated count can be larger.
         let mut rest = moment.period;
+        // The profiler draws no graph for a CPU time of 0, and the library cannot say "unknown", which is drawn as busy.
+        let busy = CpuDelta::from_nanos(elapsed - previous.insert(thread, elapsed).unwrap_or(elapsed));
         for _ in 0..moment.period.div_ceil(MAX_WEIGHT).min(MAX_PIECES) {
-            output.add_sample(thread, time, stack, CpuDelta::ZERO, rest.min(MAX_WEIGHT) as i32);
+            output.add_sample(thread, time, stack, busy, rest.min(MAX_WEIGHT) as i32);
             rest = rest.saturating_sub(MAX_WEIGHT);
         }
     }

@@ -5,11 +5,25 @@ use std::io::{self, Write};
 use crate::CallTree;
 
 /// Writes one line for each distinct stack of functions.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::CallTree;
+/// use pmcount_profile::output::folded;
+///
+/// let options = Options { stacks: true, ..Options::default() };
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &options)?;
+/// let mut text = Vec::new();
+/// folded::write(&CallTree::new(&profile, 0, true), &mut text)?;
+/// assert_eq!(text, b"sum;_start 8\nsum;_start;sum 4006\nsum;_start;sum;square 2000\n");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn write(tree: &CallTree, out: &mut impl Write) -> io::Result<()> {
     // The format has no quoting, so a name must not hold its separators.
+    let is_printable = |letter: char| pmcount::text::printable(letter.encode_utf8(&mut [0; 4])).starts_with(letter);
     let plain = |letter: char| match letter {
         ';' => ':',
-        _ if letter.is_control() => ' ',
+        _ if letter.is_control() || !letter.is_ascii() && !is_printable(letter) => ' ',
         _ => letter,
     };
     let names: Vec<String> = tree.routines.iter().map(|routine| routine.name.chars().map(plain).collect()).collect();

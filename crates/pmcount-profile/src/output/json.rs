@@ -1,5 +1,7 @@
 //! The bodies of the JSON documents of `report` and `annotate`.
 
+use std::rc::Rc;
+
 use pmcount::{Source, Status};
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
@@ -59,7 +61,7 @@ struct Rows<'a> {
 struct RowJson<'a> {
     profile: &'a Profile,
     keys: &'a [SortKey],
-    row: Row,
+    row: Rc<Row>,
     event: usize,
 }
 
@@ -84,8 +86,19 @@ impl Serialize for RowJson<'_> {
 }
 
 /// Each event's own cost by `keys`.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::SortKey;
+/// use pmcount_profile::output::json;
+///
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let report = serde_json::to_value(json::report(&profile, &[SortKey::Function]))?;
+/// assert_eq!(report["events"][0]["rows"][0]["symbol"], "sum");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn report<'a>(profile: &'a Profile, keys: &'a [SortKey]) -> impl Serialize {
-    let all = profile.rows(keys, 0);
+    let all: Vec<_> = profile.rows(keys, 0).into_iter().map(Rc::new).collect();
     let events = profile.events.iter().enumerate().map(|(event, described)| {
         let sampled = all.iter().filter(|row| row.costs[event].samples > 0);
         let mut rows: Vec<_> = sampled.map(|row| RowJson { profile, keys, row: row.clone(), event }).collect();
@@ -120,6 +133,17 @@ struct InstructionJson<'a> {
 }
 
 /// Each event's cost by line, costliest first, and by instruction, in order of address.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::output::json;
+///
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let annotation = profile.annotate(profile.find_function(Some("sum"), 0)?)?;
+/// let document = serde_json::to_value(json::annotation(&profile, &annotation))?;
+/// assert_eq!(document["events"][0]["lines"][0]["line"], 8);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn annotation<'a>(profile: &'a Profile, annotation: &'a Annotation) -> impl Serialize {
     let events = profile.events.iter().enumerate().map(|(event, described)| {
         let mut lines: Vec<_> = annotation.lines.iter().collect();

@@ -12,13 +12,19 @@ use pmcount::text::{grouped, quantity};
 use crate::{Event, Role, Routine};
 
 /// A share as a percentage: `12.34%`. Empty for nothing at all, so that what matters stands out in a column.
+///
+/// ```
+/// use pmcount_profile::output::percent;
+///
+/// assert_eq!([percent(0.1234), percent(0.0)], ["12.34%", ""]);
+/// ```
 pub fn percent(share: f64) -> String {
     if share > 0.0 { format!("{:.2}%", share * 100.0) } else { String::new() }
 }
 
 impl Event {
     /// A period in this event's unit: `1.20 s`, `16.4M`. Empty for 0.
-    pub fn amount(&self, period: u64) -> String {
+    pub(crate) fn amount(&self, period: u64) -> String {
         if period > 0 { quantity(period as f64, self.unit) } else { String::new() }
     }
 

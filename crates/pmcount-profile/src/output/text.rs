@@ -6,7 +6,8 @@ use pmcount::Source;
 use pmcount::text::{Cell, Table, Tone, grouped};
 
 use super::percent;
-use crate::{Annotation, Call, CallTree, Cost, Entry, Profile, SortKey};
+use crate::annotate::Entry;
+use crate::{Annotation, Call, CallTree, Cost, Profile, SortKey};
 
 /// Call graphs and the hottest lines leave out what is smaller than this share.
 const SMALLEST_SHARE: f64 = 0.005;
@@ -28,6 +29,13 @@ fn section(f: &mut fmt::Formatter, title: &str, table: &Table) -> fmt::Result {
 }
 
 /// How hot a share of a function's cost is.
+///
+/// ```
+/// use pmcount::text::Tone;
+/// use pmcount_profile::output::text::heat;
+///
+/// assert_eq!([heat(0.5), heat(0.01)], [Tone::Bad, Tone::Plain]);
+/// ```
 pub fn heat(share: f64) -> Tone {
     match share {
         0.1.. => Tone::Bad,
@@ -46,6 +54,17 @@ fn write_summary(f: &mut fmt::Formatter, profile: &Profile) -> fmt::Result {
 }
 
 /// Own cost with the events side by side; then, given a call tree, callers and callees and the tree itself.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::SortKey;
+/// use pmcount_profile::output::text::Report;
+///
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let report = Report { profile: &profile, keys: &[SortKey::Line], event: 0, tree: None, smallest: Some(0.4) };
+/// assert!(report.to_string().contains("sum.c:8") && !report.to_string().contains("sum.c:9"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Report<'a> {
     /// What to show.
     pub profile: &'a Profile,
@@ -152,6 +171,20 @@ impl Display for Report<'_> {
 }
 
 /// A function's hottest lines, and then its source interleaved with its instructions.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::output::text::Listing;
+///
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let annotation = profile.annotate(profile.find_function(Some("sum"), 0)?)?;
+/// let listing = Listing { profile: &profile, annotation: &annotation, event: 0 };
+/// assert_eq!(listing.title(), "sum in sum: 99.87% of instructions, 99.90% of branches");
+/// assert_eq!(listing.source(0)[0].text, "    return value * value;");
+/// assert_eq!(listing.interleaved()[1].text, "    test    edi, edi");
+/// assert!(listing.to_string().contains("Hottest lines"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Listing<'a> {
     /// Where it is from.
     pub profile: &'a Profile,
@@ -162,6 +195,18 @@ pub struct Listing<'a> {
 }
 
 /// One row of a [`Listing`], for any kind of display.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::output::text::Listing;
+///
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &Options::default())?;
+/// let annotation = profile.annotate(profile.find_function(Some("sum"), 0)?)?;
+/// let listing = Listing { profile: &profile, annotation: &annotation, event: 0 };
+/// let mut hot = listing.interleaved().into_iter().filter(|row| row.peak() > 0.9);
+/// assert_eq!(hot.next().unwrap().text, "    jne     0x40011a <sum+0xe>");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct ListingRow {
     /// Its share of the function in each event that has samples. Empty for a source line between instructions.
     pub shares: Vec<f64>,

@@ -2,7 +2,7 @@
 
 use pmcount::event::{TYPE_SOFTWARE, TYPE_TRACEPOINT, generics};
 
-use super::fields::{Fields, words};
+use super::fields::{Fields, Runs, words};
 
 /// Bits of `sample_type`.
 mod has {
@@ -33,6 +33,7 @@ mod reads {
 
 const BRANCH_HW_INDEX: u64 = 1 << 17;
 const BRANCH_COUNTERS: u64 = 1 << 19;
+const FLAG_INHERIT: u64 = 1 << 1;
 const FLAG_FREQUENCY: u64 = 1 << 10;
 const FLAG_PRECISE: u64 = 0b11 << 15;
 const FLAG_SAMPLE_ID_ALL: u64 = 1 << 18;
@@ -109,6 +110,11 @@ impl Attr {
     /// Whether the recorder could ask the kernel for this event's total of lost samples.
     pub fn reads_lost(&self) -> bool {
         self.read_format & reads::LOST != 0
+    }
+
+    /// Whether the totals that samples read are each thread's own, although the threads share an id.
+    pub fn reads_by_thread(&self) -> bool {
+        self.flags & FLAG_INHERIT != 0
     }
 
     /// Whether all records have a time, and so can be put in order.
@@ -188,7 +194,7 @@ impl Attr {
             let length = fields.u64()?;
             sample.chain = fields.words(length)?;
         }
-        if with_stack && self.has(has::REGS_USER) && self.has(has::STACK_USER) {
+        if with_stack && self.has(has::REGS_USER) {
             (sample.registers, sample.stack) = self.take_user_stack(fields)?;
         }
         Some(sample)
@@ -234,9 +240,9 @@ impl Attr {
         }
         let abi = fields.u64()?;
         let registers = fields.words(if abi == ABI_NONE { 0 } else { self.register_mask.count_ones().into() })?;
-        let size = fields.u64()?;
+        let size = if self.has(has::STACK_USER) { fields.u64()? } else { 0 };
         if abi != ABI_64 || size == 0 {
-            return Some((&[], &[]));
+            return Some((if abi == ABI_64 { registers } else { &[] }, &[]));
         }
         let stack = fields.bytes(size)?;
         Some((registers, Fields(stack).bytes(fields.u64()?.min(size))?))

@@ -2,17 +2,13 @@
 
 use foldhash::HashMap;
 
-use super::fields::Fields;
-use super::record::{MISC_KERNEL, MISC_MODE, MISC_USER, Record, kind};
+use super::fields::{Fields, Runs, text};
+use super::format::{KERNEL_NAME, kind, misc};
+use super::record::Record;
 use crate::collect::{Collector, KERNEL, Mapping};
 use crate::symbols::{Identity, Inode, Module};
 
-/// On a mapping: it is not executable. On a fork: the process was there before the recording, with mappings of its own.
-const MISC_DATA_OR_EXISTING: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
-const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
 const KSYMBOL_UNREGISTER: u16 = 1;
-const KERNEL_NAME: &str = "[kernel.kallsyms]";
 
 pub(super) enum Change {
     Name { pid: i32, tid: i32, name: String },
@@ -35,20 +31,20 @@ impl Change {
     pub fn parse(record: &Record) -> Option<Option<Self>> {
         let mut fields = Fields(record.body);
         Some(match record.kind {
-            kind::COMM => Some(Self::Name { pid: fields.i32()?, tid: fields.i32()?, name: fields.text() }),
+            kind::COMM => Some(Self::Name { pid: fields.i32()?, tid: fields.i32()?, name: text(fields) }),
             kind::FORK => {
                 let (pid, parent_pid, tid, parent_tid) = (fields.i32()?, fields.i32()?, fields.i32()?, fields.i32()?);
-                let copies_mappings = record.misc & MISC_DATA_OR_EXISTING == 0;
+                let copies_mappings = record.misc & misc::DATA_OR_EXISTING == 0;
                 Some(Self::Fork { pid, tid, parent_pid, parent_tid, copies_mappings })
             }
             kind::KSYMBOL => {
                 let (start, length, _type, flags) = (fields.u64()?, fields.u32()?, fields.u16()?, fields.u16()?);
-                (flags & KSYMBOL_UNREGISTER == 0).then(|| Self::KernelCode { start, length, name: fields.text() })
+                (flags & KSYMBOL_UNREGISTER == 0).then(|| Self::KernelCode { start, length, name: text(fields) })
             }
             _ => {
                 let map = Map::parse(record)?;
-                let is_host = matches!(record.misc & MISC_MODE, 0 | MISC_KERNEL | MISC_USER);
-                (is_host && record.misc & MISC_DATA_OR_EXISTING == 0).then(|| Self::Map(Box::new(map)))
+                let is_host = matches!(record.misc & misc::MODE, 0 | misc::KERNEL | misc::USER);
+                (is_host && record.misc & misc::DATA_OR_EXISTING == 0).then(|| Self::Map(Box::new(map)))
             }
         })
     }
@@ -61,7 +57,7 @@ impl Map {
         let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
         let mut identity = Identity::default();
         if record.kind == kind::MMAP2 {
-            if record.misc & MISC_MMAP_BUILD_ID != 0 {
+            if record.misc & misc::MMAP_BUILD_ID != 0 {
                 let size = usize::from(fields.u32()? as u8);
                 identity.build_id = fields.bytes(20)?.get(..size)?.into();
             } else {
@@ -70,9 +66,9 @@ impl Map {
             }
             let _protection_and_flags = fields.u64()?;
         }
-        let pid = if record.misc & MISC_MODE == MISC_KERNEL { KERNEL } else { pid };
-        identity.path = fields.until_nul().into();
-        Some(Self { pid, start, length, offset, path: fields.text(), identity })
+        let pid = if record.misc & misc::MODE == misc::KERNEL { KERNEL } else { pid };
+        identity.path = fields.c_string().into();
+        Some(Self { pid, start, length, offset, path: String::from_utf8_lossy(&identity.path).into(), identity })
     }
 }
 
@@ -81,6 +77,8 @@ impl Map {
 pub(super) struct Modules {
     /// By path, build id and inode number.
     known: HashMap<(String, Vec<u8>, u64), u32>,
+    /// By name and length.
+    kernel_code: HashMap<(String, u32), u32>,
     latest_by_path: HashMap<String, u32>,
     build_ids: HashMap<String, Vec<u8>>,
 }
@@ -90,8 +88,8 @@ impl Modules {
     pub fn add_build_id(&mut self, record: &Record) -> Option<()> {
         let mut fields = Fields(record.body);
         let (_pid, id) = (fields.i32()?, fields.bytes(24)?);
-        let size = if record.misc & MISC_BUILD_ID_SIZE != 0 { id[20].min(20) } else { 20 };
-        self.build_ids.insert(fields.text(), id[..size.into()].into());
+        let size = if record.misc & misc::BUILD_ID_SIZE != 0 { id[20].min(20) } else { 20 };
+        self.build_ids.insert(text(fields), id[..size.into()].into());
         Some(())
     }
 
@@ -106,7 +104,8 @@ impl Modules {
             }
             Change::Map(map) => self.map(*map, collector),
             Change::KernelCode { start, length, name } => {
-                let module = collector.add_module(Module::single_function(&name, length.into()));
+                let add = |(name, _): &(String, _)| collector.add_module(Module::single_function(name, length.into()));
+                let module = *self.kernel_code.entry((name, length)).or_insert_with_key(add);
                 collector.map(KERNEL, Mapping { start, end: start.saturating_add(length.into()), offset: 0, module });
             }
         }

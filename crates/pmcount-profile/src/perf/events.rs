@@ -5,7 +5,10 @@ use pmcount::{Source, Status};
 
 use super::attr::Attr;
 use super::fields::words;
-use crate::Event;
+use crate::{Error, Event, Result};
+
+/// Each row of a report has a cost for each event.
+const MOST_STREAMS: usize = 4096;
 
 /// What `record --simulate` puts around an event's name: `simulated/branch-misses/`.
 const SIMULATED: (&str, &str) = ("simulated/", "/");
@@ -33,8 +36,20 @@ pub(super) struct Streams {
 
 impl Streams {
     pub fn add(&mut self, attr: Attr, ids: &[u8]) {
+        if self.all.len() > MOST_STREAMS {
+            return;
+        }
         self.by_id.extend(words(ids).map(|id| (id, self.all.len())));
         self.all.push(Stream { attr, name: None, lost_records: 0, lost_samples: 0, throttled: 0, event: None });
+    }
+
+    /// Refuses a file with no event, or with too many.
+    pub fn check(&self) -> Result<()> {
+        if self.all.len() > MOST_STREAMS {
+            return Err(Error::Unsupported("the recording has over 4,096 events; record fewer at a time"));
+        }
+        let is_empty = self.all.iter().all(|stream| stream.attr.is_dummy());
+        if is_empty { Err(Error::Damaged("it lists no event".into())) } else { Ok(()) }
     }
 
     /// How many buffers the recorder read from: one for each id of an event.

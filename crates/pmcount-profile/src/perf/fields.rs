@@ -1,59 +1,33 @@
-//! Reads little-endian fields from a record. Every method gives `None` past its end.
+//! The kinds of field that only perf has.
 
-#[derive(Clone, Copy)]
-pub(super) struct Fields<'a>(pub &'a [u8]);
+pub(super) use pmcount_etw::Fields;
 
-impl<'a> Fields<'a> {
-    #[inline]
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let (field, rest) = self.0.split_first_chunk()?;
-        self.0 = rest;
-        Some(*field)
-    }
+/// Runs whose length the file gives, in 64 bits.
+pub(super) trait Runs<'a> {
+    fn bytes(&mut self, count: u64) -> Option<&'a [u8]>;
 
     #[inline]
-    pub fn u16(&mut self) -> Option<u16> {
-        self.array().map(u16::from_le_bytes)
-    }
-
-    #[inline]
-    pub fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_le_bytes)
-    }
-
-    #[inline]
-    pub fn i32(&mut self) -> Option<i32> {
-        self.array().map(i32::from_le_bytes)
-    }
-
-    #[inline]
-    pub fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_le_bytes)
-    }
-
-    #[inline]
-    pub fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
-        self.0.split_off(..usize::try_from(count).ok()?)
-    }
-
-    #[inline]
-    pub fn words(&mut self, count: u64) -> Option<&'a [u8]> {
+    fn words(&mut self, count: u64) -> Option<&'a [u8]> {
         self.bytes(count.checked_mul(8)?)
     }
+}
 
-    pub fn until_nul(self) -> &'a [u8] {
-        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+impl<'a> Runs<'a> for Fields<'a> {
+    #[inline]
+    fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
+        self.take(count.try_into().ok()?)
     }
+}
 
-    pub fn text(self) -> String {
-        String::from_utf8_lossy(self.until_nul()).into_owned()
-    }
+/// The text up to a NUL.
+pub(super) fn text(mut fields: Fields) -> String {
+    String::from_utf8_lossy(fields.c_string()).into_owned()
+}
 
-    /// A text that follows its padded length, as the header's features have them.
-    pub fn sized_text(&mut self) -> Option<String> {
-        let length = self.u32()?;
-        Some(Fields(self.bytes(length.into())?).text())
-    }
+/// A text that follows its padded length, as the header's features have them.
+pub(super) fn sized_text(fields: &mut Fields) -> Option<String> {
+    let length = fields.u32()?;
+    Some(text(Fields(fields.bytes(length.into())?)))
 }
 
 /// The 64-bit values in `bytes`.

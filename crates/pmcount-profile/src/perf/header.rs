@@ -4,15 +4,14 @@ use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use super::attr::Attr;
-use super::fields::Fields;
+use super::fields::{Fields, Runs};
+use super::format::{FILE_HEADER_SIZE, MAGIC, SECTION_SIZE, UNFINISHED};
 use super::session::Session;
 use crate::{Error, Result};
 
-const MAGIC: &[u8] = b"PERFILE2";
 pub(super) const PIPE_HEADER_SIZE: u64 = 16;
-const FILE_HEADER_SIZE: u64 = 104;
-/// An offset and a size.
-const SECTION_SIZE: u64 = 16;
+/// The most that is read of the events, their ids and the features together.
+const LARGEST_TABLES: u64 = 128 << 20;
 
 /// Whether a file that starts so is perf's, of any version or byte order.
 fn is_perf(start: &[u8]) -> bool {
@@ -50,7 +49,7 @@ impl Header {
     fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = Fields(bytes.get(PIPE_HEADER_SIZE as usize..)?);
         let (attr_size, attrs, data) = (fields.u64()?, section(&mut fields)?, section(&mut fields)?);
-        let unfinished = [fields.u64()?, fields.u64()?] == [super::UNFINISHED, 0];
+        let unfinished = [fields.u64()?, fields.u64()?] == [UNFINISHED, 0];
         let bitmap = fields.bytes(32)?;
         let features = (0..256).filter(|&bit| bitmap[bit as usize / 8] >> (bit % 8) & 1 == 1).collect();
         (attr_size > SECTION_SIZE).then_some(Self { attr_size, attrs, data, features, unfinished })
@@ -62,16 +61,18 @@ fn section(fields: &mut Fields) -> Option<Range<u64>> {
     Some(start..start.checked_add(fields.u64()?)?)
 }
 
-/// Reads parts of a file. Together they never exceed it, so no claimed size can exhaust time or memory.
+/// Reads parts of a file. Together they never exceed a budget, so no claimed size can exhaust time or memory.
 struct Sections<'a, F> {
     file: &'a mut F,
     length: u64,
     budget: u64,
+    is_over_budget: bool,
 }
 
 impl<F: Read + Seek> Sections<'_, F> {
     fn read(&mut self, range: Range<u64>) -> Option<Vec<u8>> {
         let size = Some(range.end - range.start).filter(|_| range.end <= self.length)?;
+        self.is_over_budget |= size > self.budget;
         self.budget = self.budget.checked_sub(size)?;
         let mut bytes = vec![0; usize::try_from(size).ok()?];
         self.file.seek(SeekFrom::Start(range.start)).ok()?;
@@ -101,13 +102,23 @@ impl<F: Read + Seek> Sections<'_, F> {
     }
 }
 
+/// The most bytes that are of use in a file that begins with `header`.
+pub(super) fn useful_length(header: &[u8]) -> Result<u64> {
+    let Header { data, .. } = Header::parse(header).ok_or_else(|| damaged("its header"))?;
+    // An unfinished file does not say where its records end.
+    Ok(if data.is_empty() { u64::MAX } else { data.end.saturating_add(LARGEST_TABLES) })
+}
+
 /// Gives `session` the events and features. Returns where the records are.
 pub(super) fn read_tables(file: &mut (impl Read + Seek), session: &mut Session) -> Result<Range<u64>> {
     let length = file.seek(SeekFrom::End(0))?;
-    let mut sections = Sections { file, length, budget: length };
+    let mut sections = Sections { file, length, budget: length.min(LARGEST_TABLES), is_over_budget: false };
     let header = sections.read(0..FILE_HEADER_SIZE).as_deref().and_then(Header::parse);
     let header = header.ok_or_else(|| damaged("its header"))?;
-    sections.read_attrs(&header, session).ok_or_else(|| damaged("its list of events"))?;
+    sections.read_attrs(&header, session).ok_or_else(|| match sections.is_over_budget && length > LARGEST_TABLES {
+        true => Error::Unsupported("its list of events is over 128 MiB; record fewer events or threads"),
+        false => damaged("its list of events"),
+    })?;
     if header.data.is_empty() && sections.read_features(&header, session).is_none() {
         // The size is written last, so the recorder never finished.
         session.collector.truncate("the recorder did not finish it");
@@ -117,7 +128,7 @@ pub(super) fn read_tables(file: &mut (impl Read + Seek), session: &mut Session) 
         let missing = header.data.end - length;
         session.collector.truncate(&format!("{missing} bytes of records and the names and build ids are missing"));
     } else if !header.data.is_empty() && sections.read_features(&header, session).is_none() {
-        session.collector.truncate("the tables after the records are incomplete");
+        session.collector.truncate("the tables after the records are incomplete, or over 128 MiB");
     } else if header.unfinished {
         session.collector.truncate("the recorder was killed, or the disk was full");
     }

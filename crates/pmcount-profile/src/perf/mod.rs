@@ -4,25 +4,29 @@ mod attr;
 mod changes;
 mod events;
 mod fields;
+pub(crate) mod format;
 mod header;
 mod record;
+mod registers;
 mod rounds;
 mod session;
 mod zstd;
 
 use std::io::{Read, Seek, SeekFrom};
 
+use crate::Result;
 use crate::collect::Collector;
-use crate::{Error, Result};
 #[cfg(target_os = "linux")]
 pub(crate) use events::describe_attr;
-use fields::Fields;
-use record::{BadSize, Record, Splitter, kind};
+use fields::{Fields, Runs};
+use format::kind;
+pub(crate) use record::Record;
+use record::{BadSize, Splitter};
 use session::Session;
 use zstd::Inflater;
 
-/// What `record` keeps in the header's place for event types, which perf no longer reads, until the file is whole.
-pub(crate) const UNFINISHED: u64 = 1;
+/// How many times its size compressed data may grow to. Copies of a stack that never changes come nearest.
+const GREATEST_EXPANSION: u64 = 4096;
 
 pub(crate) fn read_file(file: &mut (impl Read + Seek), collector: &mut Collector) -> Result<()> {
     let mut session = Session::new(collector);
@@ -41,8 +45,9 @@ pub(crate) fn read_stream(mut stream: impl Read, collector: &mut Collector) -> R
         return read_records(&mut stream, Session::new(collector));
     }
     // The file form has tables at its end that are needed first.
-    let mut copy = tempfile::tempfile()?;
-    std::io::copy(&mut start.chain(stream), &mut copy)?;
+    stream.by_ref().take(format::FILE_HEADER_SIZE - header::PIPE_HEADER_SIZE).read_to_end(&mut start)?;
+    let (length, mut copy) = (header::useful_length(&start)?, tempfile::tempfile()?);
+    std::io::copy(&mut start.chain(stream).take(length), &mut copy)?;
     copy.rewind()?;
     read_file(&mut copy, collector)
 }
@@ -59,7 +64,10 @@ impl From<BadSize> for Damage {
 fn read_records(mut source: &mut dyn Read, mut session: Session) -> Result<()> {
     let (mut records, mut compressed) = (Splitter::default(), Compressed::default());
     let mut outcome = Ok(());
-    while outcome.is_ok() && records.fill(&mut source)? > 0 {
+    while outcome.is_ok()
+        && let count @ 1.. = records.fill(&mut source)?
+    {
+        session.file_bytes = session.file_bytes.saturating_add(count);
         outcome = dispatch(&mut records, &mut compressed, &mut session);
     }
     compressed.inflater.finish();
@@ -69,9 +77,7 @@ fn read_records(mut source: &mut dyn Read, mut session: Session) -> Result<()> {
     } else if records.is_partial() || compressed.records.is_partial() || compressed.inflater.cut_short {
         session.collector.truncate("it ends inside a record");
     }
-    if session.streams.all.iter().all(|stream| stream.attr.is_dummy()) {
-        return Err(Error::Damaged("it lists no event".into()));
-    }
+    session.streams.check()?;
     session.finish();
     Ok(())
 }
@@ -95,6 +101,8 @@ fn dispatch(
 struct Compressed {
     inflater: Inflater,
     records: Splitter,
+    /// How much more may be decoded from what has come so far.
+    allowance: u64,
 }
 
 impl Compressed {
@@ -102,6 +110,7 @@ impl Compressed {
         let mut fields = Fields(record.body);
         let size = if record.kind == kind::COMPRESSED2 { fields.u64() } else { Some(record.body.len() as u64) };
         self.inflater.push(size.and_then(|size| fields.bytes(size)).ok_or(BadSize)?);
+        self.allowance = self.allowance.saturating_add(record.size() as u64 * GREATEST_EXPANSION);
         if !session.compressed {
             session.start_compressed();
         }
@@ -109,9 +118,12 @@ impl Compressed {
     }
 
     fn drain(&mut self, session: &mut Session) -> std::result::Result<(), Damage> {
+        const UNDECODABLE: Damage = Damage("its compressed data cannot be decoded, or needs a window over 128 MiB");
+        const BOMB: Damage = Damage("its compressed data grows over 4,096-fold; record without -z");
         while session.compressed
-            && self.records.fill(&mut self.inflater).map_err(|_| Damage("its compressed data cannot be decoded"))? > 0
+            && let count @ 1.. = self.records.fill(&mut self.inflater).map_err(|_| UNDECODABLE)?
         {
+            self.allowance = self.allowance.checked_sub(count as u64).ok_or(BOMB)?;
             while let Some(record) = self.records.next_record()? {
                 session.record(&record);
             }

@@ -3,47 +3,20 @@
 use std::io::{self, Read};
 
 use super::fields::Fields;
-
-/// Record types. The kernel's are below 64, and the recorder's follow.
-pub(super) mod kind {
-    pub const MMAP: u32 = 1;
-    pub const LOST: u32 = 2;
-    pub const COMM: u32 = 3;
-    pub const THROTTLE: u32 = 5;
-    pub const FORK: u32 = 7;
-    pub const SAMPLE: u32 = 9;
-    pub const MMAP2: u32 = 10;
-    pub const LOST_SAMPLES: u32 = 13;
-    pub const KSYMBOL: u32 = 17;
-    pub const LAST_OF_KERNEL: u32 = 21;
-    pub const ATTR: u32 = 64;
-    pub const TRACING_DATA: u32 = 66;
-    pub const BUILD_ID: u32 = 67;
-    pub const FINISHED_ROUND: u32 = 68;
-    pub const AUXTRACE: u32 = 71;
-    pub const EVENT_UPDATE: u32 = 78;
-    pub const FEATURE: u32 = 80;
-    pub const COMPRESSED: u32 = 81;
-    pub const COMPRESSED2: u32 = 83;
-    pub const LAST_OF_RECORDER: u32 = 84;
-}
-
-pub(super) const MISC_MODE: u16 = 7;
-pub(super) const MISC_KERNEL: u16 = 1;
-pub(super) const MISC_USER: u16 = 2;
+use super::format::kind;
 
 const HEADER_SIZE: usize = 8;
 /// Small enough to stay in the second-level cache.
 const READ_SIZE: usize = 128 << 10;
 
-pub(super) struct Record<'a> {
+pub(crate) struct Record<'a> {
     pub kind: u32,
     pub misc: u16,
     pub body: &'a [u8],
 }
 
 /// A record that claims to be shorter than its own header, after which nothing can be found.
-pub(super) struct BadSize;
+pub(crate) struct BadSize;
 
 impl<'a> Record<'a> {
     /// The record at the start of `bytes`, if all of it is there.

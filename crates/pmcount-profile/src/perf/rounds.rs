@@ -69,6 +69,13 @@ impl Rounds {
         self.position
     }
 
+    /// Roughly the memory that the current round takes.
+    #[inline]
+    pub fn held(&self) -> usize {
+        const CHANGE_SIZE: usize = 256;
+        size_of_val(&self.newer.samples[..]) + self.newer.stacks.len() + self.changes.len() * CHANGE_SIZE
+    }
+
     pub fn push_change(&mut self, time: u64, change: Change) {
         let position = self.advance(time);
         self.changes.push(((time, position), change));

@@ -5,20 +5,14 @@ use foldhash::HashMap;
 use super::attr::{Attr, RawSample};
 use super::changes::{Change, Modules};
 use super::events::Streams;
-use super::fields::{Fields, words};
-use super::record::{MISC_KERNEL, MISC_MODE, MISC_USER, Record, kind};
+use super::fields::{Fields, Runs, sized_text, text, words};
+use super::format::{feature, kind, misc};
+use super::record::Record;
+use super::registers;
 use super::rounds::{Item, Rounds};
-use crate::collect::{Collector, Mode, Registers, Sample, UserStack};
+use crate::collect::{Collector, Mode, Sample, UserStack};
 
-const FEATURE_BUILD_IDS: u64 = 2;
-const FEATURE_RELEASE: u64 = 4;
-const FEATURE_ARCHITECTURE: u64 = 6;
-const FEATURE_COMMAND_LINE: u64 = 11;
-const FEATURE_EVENT_NAMES: u64 = 12;
-const FEATURE_COMPRESSION: u64 = 27;
 const UPDATE_NAME: u64 = 2;
-/// On lost samples: a filter dropped them on purpose.
-const MISC_FILTERED: u16 = 1 << 15;
 
 /// Values from here up in a call chain say whose addresses follow.
 const CONTEXT_FIRST: u64 = -4095_i64 as u64;
@@ -28,23 +22,28 @@ const CONTEXT_USER: u64 = -512_i64 as u64;
 /// A file's own marks are trusted up to rounds of this many bytes.
 const LONGEST_MARKED_ROUND: usize = 1 << 30;
 const SHORTEST_ASSUMED_ROUND: usize = 8 << 20;
+/// A round may take this much memory, and so many bytes more for each byte of the file: little for a bomb.
+const ROUND_MEMORY: (usize, usize) = (32 << 20, 64);
 
 pub(super) struct Session<'a> {
     pub collector: &'a mut Collector,
     pub streams: Streams,
     /// Decompression lags behind the marks between rounds, so they cannot be used.
     pub compressed: bool,
+    /// How much of the file has been read.
+    pub file_bytes: usize,
     modules: Modules,
     rounds: Rounds,
     round_bytes: usize,
     round_limit: usize,
     buffer_size: usize,
     architecture: Option<String>,
-    /// The latest reading of each id, where samples read their group.
-    readings: HashMap<u64, u64>,
+    /// The latest reading of each id and thread, where samples read their group.
+    readings: HashMap<(u64, i32), u64>,
     unknown_records: u64,
     bad_records: u64,
     has_trace: bool,
+    has_deferred_stacks: bool,
 }
 
 impl<'a> Session<'a> {
@@ -54,6 +53,7 @@ impl<'a> Session<'a> {
             collector,
             streams: Streams::default(),
             compressed: false,
+            file_bytes: 0,
             modules: Modules::default(),
             rounds: Rounds::default(),
             round_bytes: 0,
@@ -64,12 +64,13 @@ impl<'a> Session<'a> {
             unknown_records: 0,
             bad_records: 0,
             has_trace: false,
+            has_deferred_stacks: false,
         }
     }
 
     pub fn uses_feature(feature: u64) -> bool {
-        matches!(feature, FEATURE_BUILD_IDS | FEATURE_RELEASE | FEATURE_ARCHITECTURE)
-            || matches!(feature, FEATURE_COMMAND_LINE | FEATURE_EVENT_NAMES | FEATURE_COMPRESSION)
+        use feature::{ARCHITECTURE, BUILD_IDS, COMMAND_LINE, COMPRESSION, EVENT_NAMES, RELEASE};
+        matches!(feature, BUILD_IDS | RELEASE | ARCHITECTURE | COMMAND_LINE | EVENT_NAMES | COMPRESSION)
     }
 
     pub fn feature(&mut self, feature: u64, mut bytes: &[u8]) -> Option<()> {
@@ -78,27 +79,27 @@ impl<'a> Session<'a> {
         }
         let mut fields = Fields(bytes);
         match feature {
-            FEATURE_BUILD_IDS => {
+            feature::BUILD_IDS => {
                 while let Some(record) = Record::first(bytes).ok()? {
                     self.modules.add_build_id(&record)?;
                     bytes = &bytes[record.size()..];
                 }
             }
-            FEATURE_RELEASE => self.collector.host.kernel.release = Some(fields.sized_text()?),
-            FEATURE_ARCHITECTURE => self.architecture = Some(fields.sized_text()?),
-            FEATURE_COMMAND_LINE => {
-                let arguments: Option<Vec<_>> = (0..fields.u32()?).map(|_| fields.sized_text()).collect();
+            feature::RELEASE => self.collector.host.kernel.release = Some(sized_text(&mut fields)?),
+            feature::ARCHITECTURE => self.architecture = Some(sized_text(&mut fields)?),
+            feature::COMMAND_LINE => {
+                let arguments: Option<Vec<_>> = (0..fields.u32()?).map(|_| sized_text(&mut fields)).collect();
                 self.collector.command_line = Some(arguments?.join(" "));
             }
-            FEATURE_EVENT_NAMES => {
+            feature::EVENT_NAMES => {
                 let (count, attr_size) = (fields.u32()?, fields.u32()?);
                 for stream in self.streams.all.iter_mut().take(count as usize) {
                     let (_attr, ids) = (fields.bytes(attr_size.into())?, fields.u32()?);
-                    stream.name = Some(fields.sized_text()?);
+                    stream.name = Some(sized_text(&mut fields)?);
                     fields.words(ids.into())?;
                 }
             }
-            FEATURE_COMPRESSION => {
+            feature::COMPRESSION => {
                 let _version_type_level_and_ratio = fields.bytes(16)?;
                 self.buffer_size = self.buffer_size.max(fields.u32()? as usize);
             }
@@ -116,10 +117,16 @@ impl<'a> Session<'a> {
             // Without marks, a round is at most the content of all buffers.
             let all_buffers = self.streams.buffers().saturating_mul(self.buffer_size);
             self.round_limit = all_buffers.clamp(self.round_limit, LONGEST_MARKED_ROUND);
-            if self.round_bytes > self.round_limit {
-                self.end_round();
-            }
         }
+        if self.round_bytes > self.round_limit || self.is_full() {
+            self.end_round();
+        }
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        let (held, (least, per_byte)) = (self.rounds.held().max(self.round_bytes), ROUND_MEMORY);
+        held > least && held - least > self.file_bytes.saturating_mul(per_byte) || held > LONGEST_MARKED_ROUND
     }
 
     #[inline]
@@ -130,40 +137,35 @@ impl<'a> Session<'a> {
         let stream = self.streams.find(id)?;
         let (attr, event) = (stream.attr, stream.event);
         let raw = attr.parse_sample(record.body, self.collector.host.options.stacks)?;
-        let mode = match record.misc & MISC_MODE {
-            MISC_KERNEL => Mode::Kernel,
-            MISC_USER => Mode::User,
+        let mode = match record.misc & misc::MODE {
+            misc::KERNEL => Mode::Kernel,
+            misc::USER => Mode::User,
             _ => Mode::Other,
         };
         let RawSample { address, pid, tid, period, .. } = raw;
         let sample =
             Sample { nanoseconds: if is_timed { raw.time } else { 0 }, address, period, event: 0, pid, tid, mode };
-        let user = if raw.stack.is_empty() { None } else { self.registers(&attr, raw.registers).zip(Some(raw.stack)) };
+        let pick =
+            |values| registers::pick(self.architecture.as_deref(), attr.register_mask, values, !raw.stack.is_empty());
+        let user = Some(raw.registers).filter(|values| !values.is_empty()).and_then(pick).zip(Some(raw.stack));
+        if mode == Mode::Kernel {
+            self.collector.host.expect_kernel_symbols();
+        }
         if raw.readings.is_empty() {
             self.rounds.push_sample(Sample { event: event?, ..sample }, raw.chain, user);
             return Some(());
         }
+        let reader = if attr.reads_by_thread() { tid } else { 0 };
         for (id, total) in attr.readings(raw.readings) {
-            let period = total.saturating_sub(self.readings.insert(id, total).unwrap_or(0));
+            let period = total.saturating_sub(self.readings.insert((id, reader), total).unwrap_or(0));
+            if self.is_full() {
+                self.end_round();
+            }
             if let Some(event) = self.streams.find(Some(id))?.event.filter(|_| period > 0) {
                 self.rounds.push_sample(Sample { event, period, ..sample }, raw.chain, user);
             }
         }
         Some(())
-    }
-
-    /// Picks from a sample's registers, by the numbers in the kernel's `asm/perf_regs.h`.
-    fn registers(&self, attr: &Attr, values: &[u8]) -> Option<Registers> {
-        let mask = attr.register_mask;
-        let get = |number: u32| {
-            words(values).nth((mask & ((1 << number) - 1)).count_ones() as usize).filter(|_| mask >> number & 1 == 1)
-        };
-        // A truncated file has lost the architecture's name, but only ARM64 samples register 32.
-        match self.architecture.as_deref().unwrap_or(if get(32).is_some() { "aarch64" } else { "x86_64" }) {
-            "x86_64" => Some(Registers { pc: get(8)?, sp: get(7)?, fp: get(6)?, lr: None }),
-            "aarch64" | "arm64" => Some(Registers { pc: get(32)?, sp: get(31)?, fp: get(29)?, lr: Some(get(30)?) }),
-            _ => None,
-        }
     }
 
     fn other(&mut self, record: &Record) -> Option<()> {
@@ -179,7 +181,7 @@ impl<'a> Session<'a> {
                 let stream = self.streams.find(Some(fields.u64()?))?;
                 stream.lost_records = stream.lost_records.saturating_add(fields.u64()?);
             }
-            kind::LOST_SAMPLES if record.misc & MISC_FILTERED == 0 => {
+            kind::LOST_SAMPLES if record.misc & misc::FILTERED == 0 => {
                 let stream = self.streams.find(self.streams.all.first()?.attr.trailing_id(record.body))?;
                 stream.lost_samples = stream.lost_samples.saturating_add(fields.u64()?);
             }
@@ -194,9 +196,10 @@ impl<'a> Session<'a> {
                 self.end_round();
             }
             kind::AUXTRACE => self.has_trace = true,
+            kind::CALLCHAIN_DEFERRED => self.has_deferred_stacks = true,
             kind::EVENT_UPDATE if fields.u64()? == UPDATE_NAME => {
                 let stream = self.streams.find(Some(fields.u64()?))?;
-                stream.name = Some(fields.text());
+                stream.name = Some(text(fields));
             }
             kind::FEATURE => self.feature(fields.u64()?, fields.0)?,
             1..=kind::LAST_OF_KERNEL | kind::ATTR..=kind::LAST_OF_RECORDER => {}
@@ -226,7 +229,7 @@ impl<'a> Session<'a> {
             Item::Sample { sample, chain, user } => {
                 let user = user.map(|(registers, bytes)| UserStack { registers, bytes });
                 // Where the stack is unwound, its frames replace any that frame pointers gave.
-                let unwinds = user.is_some();
+                let unwinds = user.as_ref().is_some_and(|user| !user.bytes.is_empty());
                 let callers = callers(chain, sample.mode).take_while(|&(mode, _)| !unwinds || mode != Mode::User);
                 self.collector.sample(sample, callers, user);
             }
@@ -242,6 +245,11 @@ impl<'a> Session<'a> {
         }
         if self.unknown_records > 0 {
             self.collector.host.note(format!("{} records of unknown types were skipped", self.unknown_records));
+        }
+        if self.has_deferred_stacks && self.collector.host.options.stacks {
+            self.collector
+                .host
+                .note("callers in user code were deferred, and are left out; record without `defer`".into());
         }
         if self.has_trace {
             self.collector

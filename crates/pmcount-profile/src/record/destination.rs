@@ -8,6 +8,20 @@ use tempfile::TempPath;
 
 /// A new file that only its user can read. It takes its name with [`claim`](Self::claim), so that a recording that
 /// never starts disturbs neither the last one nor the one before.
+///
+/// ```
+/// use pmcount_profile::record::Destination;
+///
+/// let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("perf.data");
+/// std::fs::write(&path, "earlier")?;
+/// let (destination, _) = Destination::create(&path)?;
+/// std::fs::write(destination.scratch_path(), "later")?;
+/// destination.claim()?;
+/// assert_eq!(std::fs::read(&path)?, b"later");
+/// assert_eq!(std::fs::read(folder.path().join("perf.data.old"))?, b"earlier");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Destination {
     path: PathBuf,

@@ -15,6 +15,13 @@ pub use file::Written;
 pub use live::{Progress, Sampler, weigh_by_waiting};
 
 /// How often samples are taken.
+///
+/// ```
+/// use pmcount_profile::record::Rate;
+///
+/// let rate = |period: Option<u64>| period.map(Rate::Period).unwrap_or_default();
+/// assert_eq!([rate(Some(100_000)), rate(None)], [Rate::Period(100_000), Rate::Usual]);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Rate {
     /// Every hit of a tracepoint, and [`Rate::USUAL_FREQUENCY`] for other events.
@@ -32,6 +39,13 @@ impl Rate {
 }
 
 /// How the callers of a sampled instruction are found.
+///
+/// ```
+/// use pmcount_profile::record::{Settings, Stacks};
+///
+/// let without_frame_pointers = Settings { stacks: Stacks::Unwind(Stacks::USUAL_COPY), ..Settings::default() };
+/// assert_eq!(without_frame_pointers.stacks, Stacks::Unwind(8192));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stacks {
     /// They are not.
@@ -51,6 +65,13 @@ impl Stacks {
 }
 
 /// How to sample.
+///
+/// ```
+/// use pmcount_profile::record::{Rate, Settings, Stacks};
+///
+/// let settings = Settings { rate: Rate::Frequency(997), ..Settings::default() };
+/// assert_eq!((settings.stacks, settings.buffer_pages), (Stacks::None, None));
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Settings {
     /// How often.
@@ -64,6 +85,17 @@ pub struct Settings {
 }
 
 /// What is sampled.
+///
+/// ```
+/// # #[cfg(target_os = "linux")] {
+/// use pmcount_profile::record::{Sampler, Settings, Subject};
+///
+/// let (events, gone) = (pmcount::event::parse("cpu-clock")?, Subject::Processes(vec![99_999_999]));
+/// let refusal = Sampler::open(&events, Settings::default(), &gone).err().unwrap();
+/// assert_eq!(refusal.to_string(), "there is no process 99999999");
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
     /// The commands that this thread launches from now on, with their threads and children.
@@ -72,4 +104,26 @@ pub enum Subject {
     Processes(Vec<u32>),
     /// Whatever runs on these CPUs.
     Cpus(Vec<u32>),
+}
+
+/// Starts to save the kernel's symbols for reports, once in a boot, with CPU time that nothing else wants. Nothing need
+/// wait for it: if the program ends first, the first report does the work.
+///
+/// ```
+/// use pmcount_profile::record::{Sampler, Settings, Subject, save_kernel_symbols};
+///
+/// let sampler = Sampler::open(&pmcount::event::parse("cpu-clock:u")?, Settings::default(), &Subject::Command)?;
+/// assert!(!sampler.samples_kernel());
+/// if sampler.samples_kernel() {
+///     save_kernel_symbols();
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[cfg(target_os = "linux")]
+pub fn save_kernel_symbols() {
+    let _ = std::thread::Builder::new().spawn(|| {
+        // SAFETY: neither call takes a pointer. On Linux the priority is that of this thread alone.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, libc::gettid() as libc::id_t, 19) };
+        crate::symbols::warm();
+    });
 }

@@ -24,6 +24,15 @@ const ROUND_SIZE: u64 = 1 << 20;
 pub type Measure<'a> = Box<dyn Fn(&Profile, &Row) -> u64 + 'a>;
 
 /// One event of the recording.
+///
+/// ```
+/// use pmcount_profile::record::simulated::Column;
+///
+/// let events = pmcount::event::parse("branches,page-faults")?;
+/// assert_eq!(Column::of(&events[0]).unwrap().name, "branches");
+/// assert!(Column::of(&events[1]).is_none());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Column<'a> {
     /// What readers call it. The file marks it as simulated.
     pub name: String,
@@ -53,6 +62,18 @@ impl Column<'_> {
 }
 
 /// Writes the processes of a simulated run. There must be at least one column.
+///
+/// ```
+/// use pmcount_profile::record::simulated::{self, Column};
+/// use pmcount_profile::{Options, Profile};
+///
+/// let column = Column::of(&pmcount::event::parse("instructions")?[0]).unwrap();
+/// // These are the `profiles` of a simulation's outcome.
+/// let (profiles, file) = (Vec::new(), tempfile::NamedTempFile::new()?);
+/// simulated::write(file.reopen()?, &profiles, &[column], false)?;
+/// assert_eq!(Profile::open(file.path(), &Options::default())?.events[0].source, pmcount::Source::Simulated);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn write(file: File, profiles: &[Profile], columns: &[Column], with_stacks: bool) -> io::Result<Written> {
     let mut writer = Writer::new(file, columns.iter().zip(1..).map(|(it, id)| it.stream(id, with_stacks)).collect())?;
     let (mut records, mut build_ids, mut callers) = (writer.records(), HashMap::new(), Vec::new());

@@ -4,15 +4,14 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::time::SystemTime;
 
-use addr2line::Loader;
 use object::{Architecture, Object};
 
 use super::contents::Contents;
-use super::demangle::demangle;
+use super::dwarf::Dwarf;
+use super::functions::Aliases;
 use super::image::Image;
 use super::pdb::Pdb;
 use super::{Frame, Host, Module, locate};
-use crate::{SourceLine, UNKNOWN};
 
 struct Images {
     code: Image,
@@ -30,7 +29,7 @@ self_cell::self_cell! {
 pub(crate) struct Binary {
     parsed: Parsed,
     pdb: Option<Pdb>,
-    dwarf: OnceCell<Option<Loader>>,
+    dwarf: OnceCell<Option<Dwarf>>,
 }
 
 impl Binary {
@@ -62,8 +61,8 @@ impl Binary {
         self.with(|contents| contents.code(range))
     }
 
-    pub fn unwind_tables(&self) -> framehop::Module<Vec<u8>> {
-        self.with(|contents| contents.unwind_tables())
+    pub fn unwind_tables(&self, host: &Host) -> framehop::Module<Vec<u8>> {
+        self.with(|contents| contents.unwind_tables(host))
     }
 
     pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
@@ -80,6 +79,11 @@ impl Binary {
         }
     }
 
+    /// The names in the binary's own symbols, unless it has a PDB.
+    pub fn aliases(&self, start: u64) -> Option<Aliases<'_>> {
+        self.pdb.is_none().then(|| self.with(|contents| contents.aliases(start)))
+    }
+
     /// The function whose address the loader stores at `slot`.
     pub fn slot_name(&self, slot: u64) -> Option<String> {
         self.with(|contents| contents.slot_name(slot))
@@ -88,24 +92,17 @@ impl Binary {
     pub(super) fn frames(&self, address: u64, host: &Host) -> Vec<Frame> {
         match &self.pdb {
             Some(pdb) => pdb.frames(address, host),
-            None => self.dwarf_frames(address, host),
+            None => self.dwarf(host).map(|dwarf| dwarf.frames(address, host)),
         }
         .unwrap_or_default()
     }
 
-    fn dwarf_frames(&self, address: u64, host: &Host) -> Option<Vec<Frame>> {
-        let dwarf = self.dwarf.get_or_init(|| {
+    fn dwarf(&self, host: &Host) -> Option<&Dwarf> {
+        let load = || {
             let images = self.parsed.borrow_owner();
             let has_own = self.with(|contents| contents.file.has_debug_symbols());
-            let image = images.debug.as_ref().or(has_own.then_some(&images.code))?;
-            Loader::new_with_sup(image.path()?, locate::find_supplement(image, host)).ok()
-        });
-        let (mut found, mut frames) = (dwarf.as_ref()?.find_frames(address).ok()?, Vec::new());
-        while let Ok(Some(frame)) = found.next() {
-            let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
-            let line = frame.location.and_then(|at| SourceLine::new(host.share(at.file?), at.line?));
-            frames.push(Frame { function: host.share(&demangle(name.as_deref().unwrap_or(UNKNOWN).as_bytes())), line });
-        }
-        Some(frames)
+            Dwarf::load(images.debug.as_ref().or(has_own.then_some(&images.code))?.path()?, host)
+        };
+        self.dwarf.get_or_init(load).as_ref()
     }
 }

@@ -1,35 +1,23 @@
 //! The segments, symbols and unwind tables of an ELF or PE file.
 
 use std::cell::OnceCell;
-use std::cmp::Reverse;
 use std::ops::Range;
 
 use foldhash::HashMap;
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
-use object::{
-    Architecture, BinaryFormat, ExportTarget, NameOrOrdinal, Object, ObjectSection, ObjectSegment, ObjectSymbol,
-    SectionKind, SymbolKind, SymbolScope,
-};
+use object::{BinaryFormat, Object, ObjectSection, ObjectSegment};
 
 use super::demangle::demangle;
+use super::functions::{Aliases, Files, Functions};
 use super::plt::{self, Target};
-use super::table::{Symbol, close_open_ends, covering, starting_at};
-
-#[derive(Default)]
-struct Name<'a> {
-    /// Empty for a function that is known only from an unwind table.
-    text: &'a [u8],
-    has_size: bool,
-    is_weak: bool,
-    is_global: bool,
-}
+use super::{Host, dwarf};
 
 pub(super) struct Contents<'a> {
     pub file: object::File<'a>,
     debug: Option<object::File<'a>>,
     /// The file offsets of each segment, and its address.
     segments: Vec<(Range<u64>, u64)>,
-    symbols: OnceCell<Vec<Symbol<Name<'a>>>>,
+    functions: OnceCell<Functions<'a>>,
     slots: OnceCell<HashMap<u64, Target<'a>>>,
 }
 
@@ -41,7 +29,7 @@ impl<'a> Contents<'a> {
             (offset..offset.saturating_add(size), segment.address())
         });
         let (segments, debug) = (segments.collect(), debug.and_then(|debug| object::File::parse(debug).ok()));
-        Ok(Self { file, debug, segments, symbols: OnceCell::new(), slots: OnceCell::new() })
+        Ok(Self { file, debug, segments, functions: OnceCell::new(), slots: OnceCell::new() })
     }
 
     /// An offset in a PE module counts from its base. In an ELF module it is a file offset, and each segment has its own
@@ -60,7 +48,7 @@ impl<'a> Contents<'a> {
 
     pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
         let unnamed = || plt::stub_range(&self.file, address).or_else(|| self.unwind_range(address));
-        covering(self.symbols(), address).or_else(unnamed)
+        self.functions().range(address).or_else(unnamed)
     }
 
     pub fn function_name(&self, start: u64) -> Option<String> {
@@ -78,48 +66,21 @@ impl<'a> Contents<'a> {
         }
     }
 
-    /// Of several names for one address, the one that perf would choose.
     fn symbol_name(&self, start: u64) -> Option<String> {
-        let aliases = starting_at(self.symbols(), start).iter().map(|symbol| &symbol.detail);
-        let named = aliases.filter(|name| !name.text.is_empty()).map(|name| (name, demangle(name.text)));
-        let best = named.min_by_key(|(name, text)| {
-            let underscores = text.bytes().take_while(|&byte| byte == b'_').count();
-            (!name.has_size, name.is_weak, !name.is_global, underscores, Reverse(text.len()))
-        });
-        best.map(|(_, text)| text)
+        self.aliases(start).best()
     }
 
-    fn symbols(&self) -> &[Symbol<Name<'a>>] {
-        self.symbols.get_or_init(|| {
-            let mut symbols = Vec::new();
-            let full = self.debug.as_ref().filter(|debug| debug.symbol_table().is_some()).unwrap_or(&self.file);
-            add_symbols(full, full.symbols(), &mut symbols);
-            add_symbols(&self.file, self.file.dynamic_symbols(), &mut symbols);
-            if symbols.is_empty() && self.file.format() == BinaryFormat::Pe {
-                self.add_pe_functions(&mut symbols);
-            }
-            symbols.sort_by_key(|symbol| symbol.start);
-            close_open_ends(&mut symbols, |name| !name.has_size);
-            symbols
-        })
+    pub fn aliases(&self, start: u64) -> Aliases<'a> {
+        self.functions().aliases(start, self.files())
     }
 
-    /// Exports name only some functions. The exception table shows where the others begin, and so where those end.
-    fn add_pe_functions(&self, symbols: &mut Vec<Symbol<Name<'a>>>) {
-        let mut add =
-            |start, text| symbols.push(Symbol { start, end: u64::MAX, detail: Name { text, ..Name::default() } });
-        let Some((_, table)) = self.section(".pdata") else { return };
-        let entry_size = if self.file.architecture() == Architecture::X86_64 { 12 } else { 8 };
-        for start in table.chunks_exact(entry_size).filter_map(<[u8]>::first_chunk) {
-            add(self.file.relative_address_base().wrapping_add(u32::from_le_bytes(*start).into()), &[]);
-        }
-        for export in self.file.exports().into_iter().flatten().map_while(Result::ok) {
-            if let ExportTarget::Address { address } = export.target()
-                && let NameOrOrdinal::Name(std::borrow::Cow::Borrowed(name)) = export.into_name()
-            {
-                add(address, name);
-            }
-        }
+    fn files(&self) -> Files<'_, 'a> {
+        let full = self.debug.as_ref().filter(|debug| debug.symbol_table().is_some());
+        Files { code: &self.file, full: full.unwrap_or(&self.file) }
+    }
+
+    fn functions(&self) -> &Functions<'a> {
+        self.functions.get_or_init(|| Functions::read(self.files()))
     }
 
     fn section(&self, name: &str) -> Option<(Range<u64>, &'a [u8])> {
@@ -137,12 +98,12 @@ impl<'a> Contents<'a> {
         Some(entry.initial_address()..entry.end_address())
     }
 
-    pub fn unwind_tables(&self) -> framehop::Module<Vec<u8>> {
+    pub fn unwind_tables(&self, host: &Host) -> framehop::Module<Vec<u8>> {
         let addresses = |name| self.section(name).map(|(addresses, _)| addresses);
         let bytes = |name| self.section(name).map(|(_, bytes)| bytes.to_vec());
         // Code that is built without `.eh_frame` still links in the start-up code's, so the larger table is the one.
-        let debug_frame = self.debug.as_ref().unwrap_or(&self.file).section_by_name(".debug_frame");
-        let debug_frame = debug_frame.and_then(|section| Some(section.uncompressed_data().ok()?.into_owned()));
+        let debug_frame = dwarf::packed(self.debug.as_ref().unwrap_or(&self.file), ".debug_frame", host);
+        let debug_frame = debug_frame.and_then(|section| Some(section.decompress().ok()?.into_owned()));
         let eh_frame = bytes(".eh_frame").filter(|table| debug_frame.as_ref().is_none_or(|it| it.len() < table.len()));
         let sections = framehop::ExplicitModuleSectionInfo {
             text_svma: addresses(".text"),
@@ -156,33 +117,4 @@ impl<'a> Contents<'a> {
         };
         framehop::Module::new(String::new(), 0..u64::MAX, 0, sections)
     }
-}
-
-fn add_symbols<'a>(file: &object::File<'a>, from: object::SymbolIterator<'a, '_>, to: &mut Vec<Symbol<Name<'a>>>) {
-    // In a debug file the code sections have lost their content, and with it their kind.
-    let may_be_code = |section: &object::Section| {
-        section.kind() == SectionKind::Text || section.name().is_ok_and(|name| name.starts_with(".text"))
-    };
-    let is_arm32 = file.architecture() == Architecture::Arm;
-    to.extend(from.filter_map(|symbol| {
-        let section = || file.section_by_index(symbol.section_index()?).ok();
-        let is_label = symbol.kind() == SymbolKind::Unknown && symbol.scope() != SymbolScope::Linkage;
-        if !(symbol.kind() == SymbolKind::Text && symbol.section_index().is_some()
-            || is_label && may_be_code(&section()?))
-        {
-            return None;
-        }
-        // `$x` and `$d` mark code and data on ARM. The lowest address bit marks Thumb code.
-        let text = symbol.name_bytes().ok().filter(|name| !matches!(name, [] | [b'$', ..] | [b'.', b'L', ..]))?;
-        let (start, has_size) = (symbol.address() & !u64::from(is_arm32), symbol.size() > 0);
-        let end = match has_size {
-            true => start.checked_add(symbol.size())?,
-            false => section().and_then(|section| section.address().checked_add(section.size()))?,
-        };
-        Some(Symbol {
-            start,
-            end,
-            detail: Name { text, has_size, is_weak: symbol.is_weak(), is_global: symbol.is_global() },
-        })
-    }));
 }

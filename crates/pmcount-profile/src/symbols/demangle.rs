@@ -1,22 +1,53 @@
 //! Rust, C++ and MSVC names as people write them, without hashes or parameters.
 
-/// A symbol as people write it, or as it is if it is not mangled.
+use std::fmt::{self, Write};
+
+/// The longest name, before and after demangling. Back-references let a short symbol stand for an endless name.
+const LONGEST_NAME: usize = 64 << 10;
+
+/// A symbol as people write it, or as it is if it is not mangled. Names are cut at 64 KiB.
+///
+/// ```
+/// assert_eq!(pmcount_profile::demangle(b"_ZN5space4Grid4fillEi"), "space::Grid::fill");
+/// assert_eq!(pmcount_profile::demangle(b"main"), "main");
+/// ```
 pub fn demangle(symbol: &[u8]) -> String {
-    let symbol = String::from_utf8_lossy(symbol);
+    let symbol = &symbol[..symbol.len().min(LONGEST_NAME)];
+    // The strict check is many times faster.
+    let symbol = str::from_utf8(symbol).map_or_else(|_| String::from_utf8_lossy(symbol), Into::into);
     rust(&symbol).or_else(|| cpp(&symbol)).or_else(|| msvc(&symbol)).unwrap_or_else(|| symbol.into_owned())
 }
 
+/// Text that refuses to grow past [`LONGEST_NAME`].
+struct Bounded(String);
+
+impl Default for Bounded {
+    fn default() -> Self {
+        Self(String::with_capacity(512))
+    }
+}
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > LONGEST_NAME { Err(fmt::Error) } else { self.0.write_str(text) }
+    }
+}
+
 fn rust(symbol: &str) -> Option<String> {
-    let name = rustc_demangle::try_demangle(symbol).ok().filter(|_| symbol.starts_with('_'))?;
-    Some(format!("{name:#}"))
+    // Rust's older symbols are C++ names with no parameters.
+    let may_be_rust =
+        symbol.starts_with('_') && (!symbol.starts_with("_Z") || symbol.ends_with('E') || symbol.contains("E."));
+    let (parsed, mut name) = (may_be_rust.then(|| rustc_demangle::try_demangle(symbol).ok())??, Bounded::default());
+    write!(name, "{parsed:#}").ok().map(|()| name.0)
 }
 
 fn cpp(symbol: &str) -> Option<String> {
     let unversioned = symbol.split('@').next().filter(|_| symbol.starts_with("_Z"))?;
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    let (options, mut name) = (cpp_demangle::DemangleOptions::new().no_params().no_return_type(), Bounded::default());
     // The parameters are not shown, so it does no harm if they cannot be parsed.
     let (parsed, _unparsed) = cpp_demangle::Symbol::with_tail(unversioned.as_bytes()).ok()?;
-    Some(as_binutils_writes(&parsed.demangle_with_options(&options).ok()?))
+    parsed.structured_demangle(&mut name, &options).ok()?;
+    Some(as_binutils_writes(&name.0))
 }
 
 /// Spells a C++ name as perf and gdb do: `array<float, 9ul>` for `array<float, (unsigned long)9>`.
@@ -29,7 +60,7 @@ fn as_binutils_writes(name: &str) -> String {
         ("(long long)", "ll"),
     ];
     let name = name.split(" [clone ").next().unwrap_or(name);
-    let (mut rest, mut text) = (name.strip_suffix(" const").unwrap_or(name), String::new());
+    let (mut rest, mut text) = (name.strip_suffix(" const").unwrap_or(name), String::with_capacity(name.len()));
     while let Some(open) = rest.find('(') {
         let literal = SUFFIXES.iter().find_map(|&(cast, suffix)| {
             let after = rest[open..].strip_prefix(cast)?;
@@ -48,8 +79,23 @@ fn as_binutils_writes(name: &str) -> String {
     text
 }
 
+/// The demangler has no limits of its own, so it is given only what cannot nest deeply or grow without end.
 fn msvc(symbol: &str) -> Option<String> {
-    symbol.starts_with('?').then(|| msvc_demangler::demangle(symbol, msvc_demangler::DemangleFlags::NAME_ONLY).ok())?
+    /// The compiler replaces a longer symbol by its hash.
+    const LONGEST_SYMBOL: usize = 4096;
+    /// Each level of nesting takes at least one of these letters.
+    const NESTING: [char; 8] = ['?', 'A', 'B', 'P', 'Q', 'R', 'S', 'Y'];
+    const MOST_LEVELS: usize = 256;
+    const MOST_COPIES: f64 = 1e5;
+    if !symbol.starts_with('?') || symbol.len() > LONGEST_SYMBOL || symbol.matches(NESTING).count() > MOST_LEVELS {
+        return None;
+    }
+    // A digit can repeat a template or a function's type. Spread evenly over those, the digits copy the most.
+    let repeatable = symbol.matches("?$").count() + symbol.matches(['6', '8']).count();
+    let digits = symbol.bytes().filter(u8::is_ascii_digit).count();
+    let copies = (1.0 + digits as f64 / repeatable.max(1) as f64).powi(repeatable as i32);
+    let demangle = || msvc_demangler::demangle(symbol, msvc_demangler::DemangleFlags::NAME_ONLY).ok();
+    (copies <= MOST_COPIES).then(|| super::contained::contained(demangle))??.filter(|name| name.len() <= LONGEST_NAME)
 }
 
 #[cfg(test)]
@@ -75,6 +121,20 @@ mod tests {
             ("_Z", "_Z"),
         ] {
             assert_eq!(super::demangle(symbol.as_bytes()), name);
+        }
+    }
+
+    #[test]
+    fn symbols_that_nest_or_double_without_end_stay_mangled() {
+        let doubling: String =
+            "123456789ABCDEFGHIJKLMNOPQRSTUVWXY".chars().map(|at| format!("S0_IS{at}_S{at}_E")).collect();
+        for symbol in [
+            format!("_Z1fI1AIiiE{doubling}Evv"),
+            format!("_Z1fI{}iEvv", "P".repeat(60_000)),
+            format!("?f@{}H{}@YAXXZ", "?$A@V".repeat(40) + "?$A@", "@@V1@".repeat(40) + "@"),
+            format!("?f@@YAX{}H@Z", "PA".repeat(2000)),
+        ] {
+            assert_eq!(super::demangle(symbol.as_bytes()), symbol);
         }
     }
 }

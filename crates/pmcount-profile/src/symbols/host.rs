@@ -1,12 +1,15 @@
 //! What is known of the recorded machine, and where to look on this one.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::Metadata;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
 use super::kernel::{KernelSymbols, RecordedKernel};
+use super::{Image, kernel_cache};
 use crate::Options;
 use crate::intern::Interner;
 
@@ -23,6 +26,8 @@ pub(crate) struct Host {
     pub owner: Option<u32>,
     pub kernel: RecordedKernel,
     kernel_symbols: OnceCell<Option<KernelSymbols>>,
+    expects_kernel_symbols: bool,
+    kernel_reader: Cell<Option<JoinHandle<io::Result<Image>>>>,
     notes: RefCell<Interner<String>>,
     missing: RefCell<Interner<String>>,
     texts: RefCell<foldhash::HashSet<Rc<str>>>,
@@ -37,6 +42,8 @@ impl Host {
             owner: recording.map_or_else(current_user, |(_, metadata)| owner_of(metadata)),
             kernel: RecordedKernel::default(),
             kernel_symbols: OnceCell::new(),
+            expects_kernel_symbols: false,
+            kernel_reader: Cell::new(None),
             notes: RefCell::default(),
             missing: RefCell::default(),
             texts: RefCell::default(),
@@ -62,13 +69,26 @@ impl Host {
     }
 
     /// One copy of each file and function name, however many frames have it.
-    pub(super) fn share(&self, text: &str) -> Rc<str> {
+    pub fn share(&self, text: &str) -> Rc<str> {
         let mut texts = self.texts.borrow_mut();
         texts.get(text).cloned().unwrap_or_else(|| {
             let text: Rc<str> = text.into();
             texts.insert(text.clone());
             text
         })
+    }
+
+    /// Starts to read the running kernel's symbols, which can take longer than all the rest of a report.
+    #[inline]
+    pub fn expect_kernel_symbols(&mut self) {
+        let is_first = !std::mem::replace(&mut self.expects_kernel_symbols, true);
+        if is_first && self.options.kallsyms.is_none() && self.kernel.is_running() {
+            self.kernel_reader.set(thread::Builder::new().spawn(kernel_cache::read_core).ok());
+        }
+    }
+
+    pub(super) fn kernel_listing_ahead(&self) -> Option<io::Result<Image>> {
+        self.kernel_reader.take()?.join().ok()
     }
 
     pub(super) fn kernel_symbols(&self) -> Option<&KernelSymbols> {

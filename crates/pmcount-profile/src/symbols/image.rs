@@ -22,6 +22,7 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
 
 pub(crate) enum Image {
     Mapped(PathBuf, Mmap),
+    Owned(Vec<u8>),
     /// The kernel's shared object in this process.
     Vdso(&'static [u8]),
 }
@@ -39,7 +40,7 @@ impl Image {
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Mapped(path, _) => Some(path),
-            Self::Vdso(_) => None,
+            Self::Owned(_) | Self::Vdso(_) => None,
         }
     }
 
@@ -59,6 +60,7 @@ impl Deref for Image {
     fn deref(&self) -> &[u8] {
         match self {
             Self::Mapped(_, map) => map,
+            Self::Owned(bytes) => bytes,
             Self::Vdso(bytes) => bytes,
         }
     }

@@ -1,6 +1,7 @@
 //! The Linux kernel's symbols, from `kallsyms`.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -9,10 +10,12 @@ use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 
 use super::identity::same_build_id;
+use super::kernel_cache::{LISTING, read_core, read_whole};
 use super::locate::perf_cache;
 use super::table::{TextTable, take_hex};
-use super::{Host, kernel_cache};
+use super::{Host, Image};
 
+const RELEASE: &str = "/proc/sys/kernel/osrelease";
 /// The listing has no sizes. A symbol reaches to the next, and this far at most.
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
@@ -44,7 +47,7 @@ impl RecordedKernel {
         if let Some(running) = running_build_id().filter(|_| !self.build_id.is_empty()) {
             return same_build_id(&self.build_id, &running);
         }
-        let running = fs::read_to_string("/proc/sys/kernel/osrelease");
+        let running = fs::read_to_string(RELEASE);
         running.is_ok_and(|running| self.release.as_deref() == Some(running.trim()))
     }
 }
@@ -58,8 +61,9 @@ pub(crate) fn running_build_id() -> Option<Vec<u8>> {
 
 /// Looked up by the addresses that they had when recorded.
 pub(super) struct KernelSymbols {
-    /// The kernel's own lines. They are sorted and many, so they are searched where they lie.
-    core: Vec<u8>,
+    listing: Image,
+    /// The kernel's own lines come first. They are sorted and many, so they are searched where they lie.
+    modules_start: usize,
     /// The recorded addresses less the listed ones.
     moved: u64,
     /// By name in brackets.
@@ -78,11 +82,13 @@ impl KernelSymbols {
         let kernel = &host.kernel;
         let saved = || perf_cache(&kernel.build_id, "kallsyms").filter(|path| path.is_file());
         let (text, path) = match host.options.kallsyms.clone().or_else(saved) {
-            Some(path) => (fs::read(&path), path),
-            None if kernel.is_running() || kernel.is_unnamed() => {
-                (kernel_cache::read(kernel.has_samples_in_modules), kernel_cache::LISTING.into())
+            Some(path) => (read_whole(&path), path),
+            None if !kernel.is_running() && !kernel.is_unnamed() => {
+                let unreadable = fs::read(RELEASE).err().filter(|error| error.kind() != ErrorKind::NotFound);
+                return Err(unreadable.map_or(OTHER_KERNEL.into(), |error| format!("cannot read {RELEASE}: {error}")));
             }
-            None => return Err(OTHER_KERNEL.into()),
+            None if kernel.has_samples_in_modules => (read_whole(LISTING.as_ref()), LISTING.into()),
+            None => (host.kernel_listing_ahead().unwrap_or_else(read_core), LISTING.into()),
         };
         let text = text.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         // A truncated recording has lost its kernel's name. Both ends of the code tell one boot from another.
@@ -94,7 +100,7 @@ impl KernelSymbols {
         })
     }
 
-    fn parse(mut text: Vec<u8>, anchor: Option<&(String, u64)>) -> Option<Self> {
+    fn parse(text: Image, anchor: Option<&(String, u64)>) -> Option<Self> {
         lines(&text).next()?;
         let moved = anchor.filter(|(_, then)| *then != 0).and_then(|(name, then)| {
             lines(&text).find(|line| line.name == name.as_bytes()).map(|now| then.wrapping_sub(now.address))
@@ -107,13 +113,12 @@ impl KernelSymbols {
             table.push(address..address.saturating_add(LONGEST_FUNCTION), name);
         }
         modules.values_mut().for_each(TextTable::finish);
-        text.truncate(modules_start);
-        Some(Self { core: text, moved, modules })
+        Some(Self { listing: text, modules_start, moved, modules })
     }
 
     /// The range and name of the kernel's own function at `address`. Of several names, the last counts.
     pub fn find(&self, address: u64) -> Option<(Range<u64>, &[u8])> {
-        let (text, listed) = (&self.core[..], address.wrapping_sub(self.moved));
+        let (text, listed) = (&self.listing[..self.modules_start], address.wrapping_sub(self.moved));
         let (mut low, mut high) = (0, text.len());
         while low < high {
             let start = line_start(text, low.midpoint(high));
@@ -126,7 +131,9 @@ impl KernelSymbols {
         let found = text[..low].rsplit(|&byte| byte == b'\n').find_map(parse_line)?;
         let next = lines(&text[low..]).next().map_or(u64::MAX, |line| line.address);
         let end = next.min(found.address.saturating_add(LONGEST_FUNCTION));
-        (listed < end).then_some((found.address.wrapping_add(self.moved)..end.wrapping_add(self.moved), found.name))
+        (found.address..end)
+            .contains(&listed)
+            .then_some((found.address.wrapping_add(self.moved)..end.wrapping_add(self.moved), found.name))
     }
 }
 
@@ -153,11 +160,11 @@ fn parse_line(mut line: &[u8]) -> Option<Line<'_>> {
 mod tests {
     use super::*;
 
-    const LISTING: &[u8] = b"8000 T _text\n8100 t alias\n8100 T read\n8200 T write\nc000 t probe\t[snd]\n";
+    const TEXT: &[u8] = b"8000 T _text\n8100 t alias\n8100 T read\n8200 T write\nc000 t probe\t[snd]\n";
 
     #[test]
     fn symbols_move_to_where_the_recorded_boot_had_them() {
-        let symbols = KernelSymbols::parse(LISTING.into(), Some(&("_text".into(), 0x3000))).unwrap();
+        let symbols = KernelSymbols::parse(Image::Owned(TEXT.into()), Some(&("_text".into(), 0x3000))).unwrap();
         assert_eq!(symbols.find(0x3100), Some((0x3100..0x3200, &b"read"[..])));
         assert_eq!(symbols.find(0x30ff), Some((0x3000..0x3100, &b"_text"[..])));
         assert_eq!(symbols.find(0x3200).unwrap().1, b"write");
@@ -167,12 +174,20 @@ mod tests {
 
     #[test]
     fn modules_are_named_within_one_boot() {
-        let symbols = KernelSymbols::parse(LISTING.into(), Some(&("_text".into(), 0x8000))).unwrap();
+        let symbols = KernelSymbols::parse(Image::Owned(TEXT.into()), Some(&("_text".into(), 0x8000))).unwrap();
         assert_eq!(symbols.modules["[snd]"].name(0xc000).as_deref(), Some("probe"));
     }
 
     #[test]
+    fn a_mutated_listing_is_searched_or_refused() {
+        let parse = |text| KernelSymbols::parse(Image::Owned(text), Some(&("_text".into(), 0x8000)));
+        let parsed = super::super::table::mutations(TEXT).filter_map(parse);
+        let found = parsed.flat_map(|symbols| [0, 0x8108, u64::MAX].map(|at| Some(symbols.find(at)?.0))).flatten();
+        assert!(found.inspect(|range| assert!(range.end.wrapping_sub(range.start) <= LONGEST_FUNCTION)).count() > 100);
+    }
+
+    #[test]
     fn hidden_addresses_give_no_symbols() {
-        assert!(KernelSymbols::parse(b"0000000000000000 T _text\n".into(), None).is_none());
+        assert!(KernelSymbols::parse(Image::Owned(b"0000000000000000 T _text\n".into()), None).is_none());
     }
 }

@@ -2,20 +2,62 @@
 //!
 //! The kernel takes longer to print them than all the rest of a small report takes. They do not change within a boot.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::host::{current_user, owner_of};
-use super::open_regular;
+use super::{Image, open_regular};
 
 pub(super) const LISTING: &str = "/proc/kallsyms";
+/// Real listings, with data symbols and hundreds of modules, have up to a quarter of this.
+const LARGEST_LISTING: u64 = 128 << 20;
+/// The last line of the kernel's own code. Data and modules follow, and can be twice as many.
+const END_OF_CODE: &[u8] = b" _etext\n";
+const READ_SIZE: u64 = 64 << 10;
 
-/// The listing of the running kernel. Only `with_modules` is it sure to have theirs, since they come and go.
-pub(super) fn read(with_modules: bool) -> io::Result<Vec<u8>> {
-    let boot = fs::read("/proc/sys/kernel/random/boot_id").ok().filter(|_| !with_modules);
-    let Some((boot, path)) = boot.zip(cache_path()) else { return fs::read(LISTING) };
-    read_through(&path, &boot, || fs::read(LISTING))
+/// Reads a listing up to the line that ends with `last`, or else all of it.
+fn read_until(source: impl Read, last: Option<&[u8]>) -> io::Result<Vec<u8>> {
+    let (mut source, mut listing) = (source.take(LARGEST_LISTING), Vec::new());
+    while let count @ 1.. = source.by_ref().take(READ_SIZE).read_to_end(&mut listing)? {
+        let from = |last: &[u8]| listing.len().saturating_sub(count + last.len());
+        if let Some(end) =
+            last.and_then(|it| Some(from(it) + memchr::memmem::find(&listing[from(it)..], it)? + it.len()))
+        {
+            listing.truncate(end);
+            return Ok(listing);
+        }
+    }
+    if source.limit() == 0 { Err(io::Error::other("it is 128 MiB or more, so it is no kallsyms")) } else { Ok(listing) }
+}
+
+/// A whole listing, with the modules' symbols.
+pub(super) fn read_whole(path: &Path) -> io::Result<Image> {
+    read_until(File::open(path)?, None).map(Image::Owned)
+}
+
+/// The running kernel's listing, without the modules, since they come and go.
+pub(super) fn read_core() -> io::Result<Image> {
+    let fresh = || read_until(File::open(LISTING)?, Some(END_OF_CODE));
+    let Some((boot, path)) = fs::read("/proc/sys/kernel/random/boot_id").ok().zip(cache_path()) else {
+        return fresh().map(Image::Owned);
+    };
+    read_through(&path, &boot, fresh)
+}
+
+/// Fills the cache, unless this user cannot see the kernel's addresses or has nowhere to keep them.
+#[cfg(target_os = "linux")]
+pub(crate) fn warm() {
+    let mut start = Vec::new();
+    let is_read = File::open(LISTING).and_then(|file| file.take(READ_SIZE).read_to_end(&mut start)).is_ok();
+    if is_read && shows_addresses(&start) && cache_path().is_some_and(|path| make_folder(&path).is_some()) {
+        let _ = read_core();
+    }
+}
+
+/// Hidden addresses are all 0.
+fn shows_addresses(listing: &[u8]) -> bool {
+    listing.split(|&byte| byte == b'\n').any(|line| line.starts_with(b"f"))
 }
 
 fn cache_path() -> Option<PathBuf> {
@@ -28,30 +70,33 @@ fn is_ours(metadata: io::Result<fs::Metadata>) -> bool {
 }
 
 /// The cache begins with the boot's id, on a line that readers of the listing pass over.
-fn read_through(path: &Path, boot: &[u8], fresh: impl FnOnce() -> io::Result<Vec<u8>>) -> io::Result<Vec<u8>> {
-    let mut listing = Vec::new();
+fn read_through(path: &Path, boot: &[u8], fresh: impl FnOnce() -> io::Result<Vec<u8>>) -> io::Result<Image> {
     let cached = open_regular(path).ok().filter(|file| is_ours(file.metadata()));
-    if cached.is_some_and(|mut file| file.read_to_end(&mut listing).is_ok()) && listing.starts_with(boot) {
-        return Ok(listing);
+    let is_current = |cached: &Image| cached.starts_with(boot) && (cached.len() as u64) < LARGEST_LISTING;
+    if let Some(cached) = cached.and_then(|file| Image::map(path, &file).ok()).filter(is_current) {
+        return Ok(cached);
     }
     let listing = fresh()?;
-    // Hidden addresses are all 0. A cache that cannot be written only costs time.
-    if listing.split(|&byte| byte == b'\n').any(|line| line.starts_with(b"f")) {
+    // A cache that cannot be written only costs time.
+    if shows_addresses(&listing) {
         let _ = save(path, boot, &listing);
     }
-    Ok(listing)
+    Ok(Image::Owned(listing))
 }
 
-fn save(path: &Path, boot: &[u8], listing: &[u8]) -> Option<()> {
+fn make_folder(path: &Path) -> Option<&Path> {
     let folder = path.parent()?;
     // Under sudo the home folder can be another user's.
     folder.ancestors().find(|above| above.exists()).filter(|above| is_ours(above.metadata()))?;
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder).ok()?;
+    builder.recursive(true).create(folder).ok().map(|()| folder)
+}
+
+fn save(path: &Path, boot: &[u8], listing: &[u8]) -> Option<()> {
     // A temporary file is private, as kernel addresses must be.
-    let mut file = tempfile::NamedTempFile::new_in(folder).ok()?;
+    let mut file = tempfile::NamedTempFile::new_in(make_folder(path)?).ok()?;
     file.write_all(boot).and_then(|()| file.write_all(listing)).ok()?;
     file.persist(path).ok().map(drop)
 }
@@ -66,12 +111,20 @@ mod tests {
     fn the_cache_is_private_and_lasts_one_boot() {
         let home = tempfile::tempdir().unwrap();
         let path = home.path().join("cache/kallsyms");
-        let read = |boot: &[u8], listing: &[u8]| read_through(&path, boot, || Ok(listing.into())).unwrap();
+        let read = |boot: &[u8], listing: &[u8]| read_through(&path, boot, || Ok(listing.into())).unwrap().to_vec();
         read(b"one\n", b"0000 T hidden\n");
         assert!(!path.exists());
         read(b"one\n", b"ffff T first\n");
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
         assert_eq!(read(b"one\n", b"unread"), b"one\nffff T first\n");
         assert_eq!(read(b"two\n", b"ffff T second\n"), b"ffff T second\n");
+    }
+
+    #[test]
+    fn reading_stops_at_the_end_of_the_code_wherever_that_falls() {
+        for before in READ_SIZE as usize - 10..READ_SIZE as usize + 2 {
+            let code = [&vec![b'f'; before], END_OF_CODE].concat();
+            assert_eq!(read_until(code.chain(io::repeat(0)), Some(END_OF_CODE)).unwrap(), code);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Finds a module's binary and its separate debug information on this machine.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use object::Object;
@@ -23,8 +24,16 @@ pub(super) fn find_binary(module: &Module, host: &Host) -> Option<Image> {
     let recorded = recorded_paths(module);
     let mut changed = None;
     for path in copies(&module.path, host).chain(recorded.iter().cloned()).chain(beside_recording(&module.path, host)) {
-        let Ok(file) = open_regular(&path) else { continue };
-        let Ok(image) = Image::map(&path, &file) else { continue };
+        let file = match open_regular(&path) {
+            Ok(file) => file,
+            Err(error) if error.kind() == ErrorKind::NotFound || !recorded.contains(&path) => continue,
+            Err(error) => {
+                host.note(format!("cannot open {}: {error}", path.display()));
+                continue;
+            }
+        };
+        let unmapped = |error| host.note(format!("cannot map {} ({error}); see `ulimit -v`", path.display()));
+        let Ok(image) = Image::map(&path, &file).map_err(unmapped) else { continue };
         let at_recorded_path = recorded.contains(&path);
         // A namesake that the user did not point to needs evidence, which for a PE file is its size.
         let is_named = host.options.symbol_dirs.iter().any(|folder| path.starts_with(folder));
@@ -56,11 +65,19 @@ pub(super) fn find_binary(module: &Module, host: &Host) -> Option<Image> {
 
 /// What a module's recorded path is called here.
 fn recorded_paths(module: &Module) -> Vec<PathBuf> {
-    #[cfg(unix)]
-    if module.identity.path.starts_with(b"/") {
-        return vec![<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(&module.identity.path).into()];
+    if cfg!(unix) && module.identity.path.starts_with(b"/") {
+        return vec![path_of(&module.identity.path)];
     }
     windows_paths(&module.path)
+}
+
+/// A path that a file holds.
+pub(super) fn path_of(bytes: &[u8]) -> PathBuf {
+    #[cfg(unix)]
+    return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into();
+    // Two slashes would begin the name of another machine.
+    #[cfg(not(unix))]
+    String::from_utf8_lossy(bytes).trim_start_matches(['/', '\\']).into()
 }
 
 /// Only local paths are taken: Windows would sign in to any host that a recording names.
@@ -136,12 +153,12 @@ pub(super) fn find_debug_file(module: &Module, code: &Image, host: &Host) -> Opt
 }
 
 /// The debug information that `dwz` moved out of `debug`, to share it between files.
-pub(super) fn find_supplement(debug: &Image, host: &Host) -> Option<PathBuf> {
+pub(super) fn find_supplement(debug: &Image, host: &Host) -> Option<Image> {
     let file = object::File::parse(&**debug).ok()?;
     let (path, build_id) = file.gnu_debugaltlink().ok()??;
-    let linked = debug.path()?.canonicalize().ok()?.parent()?.join(&*String::from_utf8_lossy(path));
-    let mut candidates = [linked].into_iter().chain(by_build_id(build_id, host));
-    candidates.find(|path| Image::open(path).is_some_and(|image| has_build_id(&image, build_id)))
+    let linked = debug.path()?.canonicalize().ok()?.parent()?.join(path_of(path));
+    let candidates = [linked].into_iter().chain(by_build_id(build_id, host));
+    candidates.filter_map(|path| Image::open(&path)).find(|image| has_build_id(image, build_id))
 }
 
 /// Where the PDB that a PE file names could be. `key` is its folder in a symbol store.

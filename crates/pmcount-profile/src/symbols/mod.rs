@@ -1,8 +1,11 @@
 //! From an offset in a mapped file to a function, the functions inlined there, and source lines.
 
 mod binary;
+mod contained;
 mod contents;
 mod demangle;
+mod dwarf;
+mod functions;
 mod host;
 mod identity;
 mod image;
@@ -24,9 +27,9 @@ pub use demangle::demangle;
 pub(crate) use host::Host;
 pub(crate) use identity::{Identity, Inode, PeStamp};
 pub(crate) use image::{Image, open_regular};
-#[cfg(target_os = "linux")]
-pub(crate) use kernel::running_build_id;
 use table::TextTable;
+#[cfg(target_os = "linux")]
+pub(crate) use {kernel::running_build_id, kernel_cache::warm};
 
 /// A function at an address, which may be inlined in the next, and the line of it that is running.
 #[derive(Debug, Clone)]
@@ -108,8 +111,16 @@ impl Module {
         matches!(self.kind, Kind::KernelModule)
     }
 
-    pub fn is_file(&self) -> bool {
-        matches!(self.kind, Kind::File(_))
+    /// Why its code cannot be had, if it cannot, and what to do instead.
+    pub fn why_no_code(&self) -> &'static str {
+        match self.kind {
+            Kind::File(_) => {
+                "that file is missing or has changed since the recording; name its folder with --symbol-dir"
+            }
+            Kind::Jit(..) => "JIT code is in no file; `perf inject --jit` makes files of it from the runtime's jitdump",
+            Kind::Unknown => "the address is outside all mapped code",
+            _ => "the kernel's code is not read; with -g, `report --sort userline` shows the lines that enter it",
+        }
     }
 
     pub fn is_kernel(&self) -> bool {

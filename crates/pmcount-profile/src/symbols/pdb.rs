@@ -1,13 +1,15 @@
 //! Functions, inlining and lines from the PDB of a Windows binary.
 
 use std::fs::File;
+use std::io;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 
 use object::Object;
-use pdb_addr2line::pdb::PDB;
+use pdb_addr2line::pdb::{PDB, Source, SourceSlice, SourceView};
 use pdb_addr2line::{Context, ContextPdbData, TypeFormatterFlags};
 
+use super::contained::contained;
 use super::demangle::demangle;
 use super::identity::guid;
 use super::image::{Image, open_regular};
@@ -16,7 +18,7 @@ use crate::SourceLine;
 
 self_cell::self_cell! {
     struct Streams {
-        owner: ContextPdbData<'static, 'static, File>,
+        owner: ContextPdbData<'static, 'static, Pages>,
         #[not_covariant]
         dependent: StaticContext,
     }
@@ -28,11 +30,18 @@ pub(super) struct Pdb {
     streams: Streams,
     /// The address that the PDB's offsets count from.
     base: u64,
+    path: PathBuf,
 }
 
-/// The readers of PDBs panic on some damage. That costs a name, and not the whole report.
-fn contained<T>(read: impl FnOnce() -> Option<T>) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(read)).ok()?
+/// A PDB's file. Its directory can name one page over and over, so it is asked for no stream longer than itself.
+#[derive(Debug)]
+struct Pages(File);
+
+impl Source<'static> for Pages {
+    fn view(&mut self, slices: &[SourceSlice]) -> io::Result<Box<dyn SourceView<'static> + Send + Sync>> {
+        let length: u64 = slices.iter().map(|slice| slice.size as u64).sum();
+        if length > self.0.metadata()?.len() { Err(io::ErrorKind::UnexpectedEof.into()) } else { self.0.view(slices) }
+    }
 }
 
 impl Pdb {
@@ -44,7 +53,7 @@ impl Pdb {
         locate::pdb_candidates(&path, &key, code, host).iter().find_map(|path| {
             let opened = open_regular(path).ok()?;
             let read = || {
-                let mut pdb = PDB::open(opened).ok()?;
+                let mut pdb = PDB::open(Pages(opened)).ok()?;
                 // Incremental linking keeps the GUID and raises the age.
                 let age = pdb.debug_information().ok()?.age();
                 if pdb.pdb_information().ok()?.guid.as_u128() != wanted || age.is_some_and(|age| age != linked.age()) {
@@ -54,10 +63,10 @@ impl Pdb {
                 let data = ContextPdbData::try_from_pdb(pdb).ok()?;
                 Streams::try_new(data, |data| data.make_context_with_formatter_flags(flags)).ok().map(Ok)
             };
-            let streams = contained(read).unwrap_or(Err("is damaged"));
+            let streams = contained(read).flatten().unwrap_or(Err("is damaged"));
             let streams =
                 streams.map_err(|why| host.note(format!("{} {why}, and is not used", path.display()))).ok()?;
-            Some(Self { streams, base: file.relative_address_base() })
+            Some(Self { streams, base: file.relative_address_base(), path: path.clone() })
         })
     }
 
@@ -66,7 +75,7 @@ impl Pdb {
     }
 
     fn function(&self, address: u64) -> Option<pdb_addr2line::Function> {
-        self.streams.with_dependent(|_, context| contained(|| context.find_function(self.offset(address)?).ok()?))
+        self.streams.with_dependent(|_, context| contained(|| context.find_function(self.offset(address)?).ok()?))?
     }
 
     pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
@@ -81,8 +90,12 @@ impl Pdb {
 
     pub fn frames(&self, address: u64, host: &Host) -> Option<Vec<Frame>> {
         self.streams.with_dependent(|_, context| {
-            let found = contained(|| context.find_frames(self.offset(address)?).ok()?)?;
-            let frames = found.frames.into_iter().map(|frame| Frame {
+            let offset = self.offset(address)?;
+            let Some(Ok(found)) = contained(|| context.find_frames(offset)) else {
+                host.note(format!("{} is damaged, so functions and lines are missing", self.path.display()));
+                return None;
+            };
+            let frames = found?.frames.into_iter().map(|frame| Frame {
                 function: host.share(frame.function.as_deref().unwrap_or(crate::UNKNOWN)),
                 line: frame.file.zip(frame.line).and_then(|(file, line)| SourceLine::new(host.share(&file), line)),
             });

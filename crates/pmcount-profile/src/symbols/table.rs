@@ -22,8 +22,10 @@ pub(super) fn starting_at<T>(symbols: &[Symbol<T>], start: u64) -> &[Symbol<T>] 
 /// The range of the nearest symbol that covers `address`.
 pub(super) fn covering<T>(symbols: &[Symbol<T>], address: u64) -> Option<Range<u64>> {
     let before = &symbols[..symbols.partition_point(|symbol| symbol.start <= address)];
-    let start = before.iter().rev().take(NESTED_SYMBOLS).find(|symbol| address < symbol.end)?.start;
-    Some(start..starting_at(symbols, start).iter().map(|alias| alias.end).max()?)
+    let nearest = before.iter().rev().take(NESTED_SYMBOLS).position(|symbol| address < symbol.end)?;
+    let mut aliases = before.iter().rev().skip(nearest).peekable();
+    let start = aliases.peek()?.start;
+    Some(start..aliases.take_while(|alias| alias.start == start).map(|alias| alias.end).max()?)
 }
 
 /// Ends each symbol that `is_open` where the next begins, if that is sooner.
@@ -80,4 +82,20 @@ pub(super) fn take_hex(line: &mut &[u8]) -> Option<u64> {
         number = number << 4 | u64::from(value);
     }
     None
+}
+
+/// Seeded damage to a listing. `PMCOUNT_FUZZ_ROUNDS` sets how often.
+#[cfg(test)]
+pub(super) fn mutations(listing: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    const LETTERS: &[u8] = b" \t\n\r0fxtT$[\0\xff";
+    let rounds = std::env::var("PMCOUNT_FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..rounds).map(move |_| {
+        let mut text = listing.to_vec();
+        for _ in 0..random.usize(1..4) {
+            let (at, letter) = (random.usize(..text.len() - 3), LETTERS[random.usize(..LETTERS.len())]);
+            text.splice(at..at + random.usize(..3), vec![letter; random.usize(..18)]);
+        }
+        text
+    })
 }

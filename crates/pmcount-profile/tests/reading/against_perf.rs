@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use pmcount_profile::{Entry, Options, Profile, SortKey, UNKNOWN};
+use pmcount_profile::output::text::Listing;
+use pmcount_profile::{Options, Profile, SortKey, UNKNOWN};
 
 use crate::project::{Project, hottest, line_of};
 use crate::{costs, folded, has_note, with_stacks};
@@ -171,9 +172,8 @@ fn annotation_has_objdumps_instructions_and_the_hot_line() {
     assert_eq!(profile.find_function(Some("folded_in"), 0).unwrap(), heavy.function);
     assert_eq!(heavy.costs[0], costs(&profile, &[SortKey::Function], 0)["heavy"]);
     assert_eq!(heavy.hottest_lines(0)[0].line.line, line_of("inlined line"));
-    let is_hot_line =
-        |entry: &Entry| matches!(entry, Entry::Source { text: Some(text), .. } if text.ends_with("inlined line"));
-    assert!(profile.interleave(&heavy).iter().any(is_hot_line));
+    let rows = Listing { profile: &profile, annotation: &heavy, event: 0 }.interleaved();
+    assert!(rows.iter().any(|row| row.text.contains("// inlined line")));
 
     let listing = project.run("objdump --disassemble=heavy --no-show-raw-insn work");
     let addresses = listing.lines().filter_map(|line| u64::from_str_radix(line.split_once(":\t")?.0.trim(), 16).ok());

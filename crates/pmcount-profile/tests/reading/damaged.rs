@@ -92,6 +92,8 @@ fn mutated_public_recordings_are_read_or_refused() {
 #[cfg(target_os = "linux")]
 #[test]
 fn mutated_binaries_are_named_and_annotated_or_not() {
+    use pmcount_profile::output::text::Listing;
+
     let project = crate::project::Project::new();
     project.run("cc -O1 -g -Wl,-z,noseparate-code work.c -o work");
     let mut recording = Recording::new(&["cycles"]);
@@ -103,7 +105,9 @@ fn mutated_binaries_are_named_and_annotated_or_not() {
         let profile = Profile::from_bytes(&recording.bytes, &Options::default()).unwrap();
         let functions = profile.rows(&[SortKey::Function], 0).into_iter().filter_map(|row| row.key.function);
         let annotations = functions.filter_map(|id| profile.annotate(id).ok());
-        annotated += annotations.filter(|annotation| !profile.interleave(annotation).is_empty()).count();
+        annotated += annotations
+            .filter(|annotation| !Listing { profile: &profile, annotation, event: 0 }.interleaved().is_empty())
+            .count();
     }
     assert!(annotated > 30);
 }

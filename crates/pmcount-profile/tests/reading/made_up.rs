@@ -49,6 +49,19 @@ fn events_of_one_name_are_merged_and_simulated_ones_marked() {
     assert_eq!(found, expected);
 }
 
+#[test]
+fn threads_that_inherit_an_event_read_totals_of_their_own() {
+    const TID_READ: u64 = 2 | 16;
+    const WITH_ID: u64 = 4;
+    const INHERIT: u64 = 2;
+    let mut recording = Recording::new(&[]);
+    recording.raw(64, 0, &[64 << 32, 0, 1, TID_READ, WITH_ID, INHERIT, 0, 0, 1], None, &[]);
+    for (thread, total) in [(1, 100), (2, 10), (1, 200), (2, 20)] {
+        recording.raw(9, 2, &[thread << 32 | 1, total, 1], None, &[]);
+    }
+    assert_eq!(read(&recording).events[0].total, Cost { samples: 4, period: 220 });
+}
+
 /// Many records, compressed as one zstd frame that is cut into pieces of random size.
 pub fn compressed(samples: u64, kind: u32) -> Recording {
     let mut inner = Recording::new(&[]);
@@ -112,7 +125,7 @@ pub mod jit {
     #[test]
     fn firefox_weights_add_up_to_periods_beyond_31_bits() {
         let (_map, pid, mut recording) = process(&["main", "leaf"]);
-        recording.sample(pid, &[0x1100, 0x1010], 5_000_000_000).sample(pid, &[0x1000], 7);
+        recording.at(1000).sample(pid, &[0x1100, 0x1010], 5_000_000_000).at(2_001_000).sample(pid, &[0x1000], 7);
         let options = Options { threads: true, timeline: true, ..with_stacks() };
         let mut text = Vec::new();
         pmcount_profile::output::firefox::write(
@@ -124,8 +137,21 @@ pub mod jit {
         let thread = &serde_json::from_slice::<serde_json::Value>(&text).unwrap()["threads"][0];
         let weights = thread["samples"]["weight"].as_array().unwrap();
         assert_eq!(weights.iter().map(|weight| weight.as_u64().unwrap()).sum::<u64>(), 5_000_000_007);
+        assert_eq!(thread["samples"]["threadCPUDelta"].as_array().unwrap().last().unwrap(), 2000);
         assert_eq!(thread["stringArray"], serde_json::json!(["main", "leaf"]));
         assert_eq!(thread["stackTable"]["prefix"], serde_json::json!([null, 0]));
+    }
+
+    #[test]
+    fn a_page_of_countless_small_functions_shows_the_largest() {
+        let names: Vec<_> = (0..5000).map(|number| format!("f{number}")).collect();
+        let (_map, pid, mut recording) = process(&names.iter().map(String::as_str).collect::<Vec<_>>());
+        recording.map(pid, 0x1000, 1 << 30, 0, "//anon");
+        (0..5000).for_each(|number| _ = recording.sample(pid, &[0x1000 + 0x100 * number], 1 + number));
+        let (profile, keys) = (&read(&recording), &[SortKey::Function]);
+        let page =
+            pmcount_profile::output::html::Report { profile, keys, event: 0, inline: true, source: true }.to_string();
+        assert!(page.contains(">f4999<") && page.contains("4,800 smaller rows"));
     }
 
     #[test]

@@ -23,7 +23,6 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (events, subject) = (event::parse(&list)?, arguments.subject()?);
     pmcount_run::raise_descriptor_limit();
     pmcount_run::catch_interrupts();
-    survive_file_size_limit();
     let (written, status) = match choose(arguments, events, &subject)? {
         Method::Sample(sampler) => sample(arguments, sampler)?,
         Method::Simulate(events) => simulate(arguments, &events)?,
@@ -69,17 +68,6 @@ impl Arguments {
 
     fn destination(&self) -> Result<(Destination, File)> {
         Destination::create(self.path()).with_context(|| self.cannot_write())
-    }
-}
-
-/// Makes `ulimit -f` fail a write, as a full disk does. Unlike ignoring the signal, this is not passed to the command.
-fn survive_file_size_limit() {
-    extern "C" fn carry_on(_: i32) {}
-    // SAFETY: the handler does nothing.
-    unsafe {
-        if libc::signal(libc::SIGXFSZ, carry_on as *const () as usize) == libc::SIG_IGN {
-            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-        }
     }
 }
 
@@ -158,6 +146,8 @@ fn is_shut_out(absence: &Absence) -> bool {
 
 fn sample(arguments: &Arguments, sampler: Sampler) -> Result<(Written, Option<ExitStatus>)> {
     let (destination, file) = arguments.destination()?;
+    // With -a or -C, that work would be in the recording.
+    let mut saves_symbols = sampler.samples_kernel() && !arguments.all_cpus && arguments.cpus.is_none();
     let work = |progress: &Progress| -> Result<_> {
         let child = arguments.command().map(pmcount_run::launch).transpose()?;
         let claimed = destination.claim().with_context(|| arguments.cannot_write());
@@ -173,6 +163,9 @@ fn sample(arguments: &Arguments, sampler: Sampler) -> Result<(Written, Option<Ex
         loop {
             if let Some(finished) = child.wait_for(Some(LOOK_UP_EVERY))? {
                 return claimed.map(|()| Some(finished.status));
+            }
+            if std::mem::take(&mut saves_symbols) {
+                pmcount_profile::record::save_kernel_symbols();
             }
         }
     };

@@ -5,12 +5,18 @@ mod report;
 use std::fmt::{self, Display, Write};
 
 use super::percent;
-use crate::Excerpt;
+use crate::annotate::Excerpt;
 pub use report::Report;
 
 const STYLE: &str = include_str!("style.css");
 
 /// Shows text as it is, in an element or a quoted attribute.
+///
+/// ```
+/// use pmcount_profile::output::html::Escaped;
+///
+/// assert_eq!(Escaped("Vec<&T>").to_string(), "Vec&lt;&amp;T&gt;");
+/// ```
 pub struct Escaped<'a>(pub &'a str);
 
 impl Display for Escaped<'_> {
@@ -29,6 +35,13 @@ impl Display for Escaped<'_> {
 /// Begins a page that can load nothing, up to and including its heading. Nothing needs to close it.
 ///
 /// The common style has the classes `faint`, `note`, `code`, `number` and `scroll` (a frame for a table).
+///
+/// ```
+/// let mut page = String::new();
+/// pmcount_profile::output::html::begin_page(&mut page, "a < b", "")?;
+/// assert!(page.ends_with("<h1>a &lt; b</h1>\n"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn begin_page(out: &mut impl Write, title: &str, more_style: &str) -> fmt::Result {
     let title = Escaped(title);
     writeln!(
@@ -42,17 +55,17 @@ pub fn begin_page(out: &mut impl Write, title: &str, more_style: &str) -> fmt::R
 }
 
 /// A column of a source table: one event's share of a total.
-pub struct Column<'a> {
+struct Column<'a> {
     /// Its heading.
-    pub title: &'a str,
+    title: &'a str,
     /// The position in each line's costs.
-    pub event: usize,
+    event: usize,
     /// The period that is 100%.
-    pub total: u64,
+    total: u64,
 }
 
 /// Writes source lines with their shares, shaded by heat.
-pub fn source_table(out: &mut impl Write, excerpt: &Excerpt, columns: &[Column]) -> fmt::Result {
+fn source_table(out: &mut impl Write, excerpt: &Excerpt, columns: &[Column]) -> fmt::Result {
     let absent = if excerpt.lines.iter().all(|line| line.text.is_none()) { " (text not included)" } else { "" };
     out.write_str("<div class=\"scroll\"><table class=\"source\"><thead><tr>")?;
     columns.iter().try_for_each(|column| write!(out, "<th class=\"number\">{}</th>", Escaped(column.title)))?;

@@ -1,7 +1,9 @@
 //! The page of a profile: a flame graph, a sortable table and the hot source lines.
 
+use std::cmp::Reverse;
 use std::fmt::{self, Display, Write};
 
+use pmcount::text::grouped;
 use serde_json::{Value, json};
 
 use super::{Column, Escaped, begin_page, source_table};
@@ -10,9 +12,12 @@ use crate::output::percent;
 use crate::output::text::Listing;
 use crate::{Annotation, CallTree, Event, OverviewRow, Profile, Role, Row, SortKey};
 
-/// The flame graph leaves out frames below this share, which keeps a page small however large the profile.
-const SMALLEST_FRAME: f64 = 0.0001;
+/// The flame graph has only its widest frames, which keeps a page small however large the profile.
+const MOST_FRAMES: usize = 30_000;
+const LONGEST_FRAME_NAME: usize = 300;
+/// The table has the rows from this share on, but no fewer and no more than these.
 const SMALLEST_ROW: f64 = 0.0005;
+const ROWS: (usize, usize) = (200, 2000);
 /// Source is shown for so many functions at most, each with at least this share of some event.
 const ANNOTATED: (usize, f64) = (25, 0.005);
 /// A line is hot from this share of its function.
@@ -20,6 +25,18 @@ const HOT_LINE: f64 = 0.01;
 const CONTEXT_LINES: u32 = 3;
 
 /// Displays as a whole page.
+///
+/// ```
+/// # use pmcount_profile::{Options, Profile};
+/// use pmcount_profile::SortKey;
+/// use pmcount_profile::output::html::Report;
+///
+/// let options = Options { stacks: true, ..Options::default() };
+/// let profile = Profile::open("tests/sum/sum.data".as_ref(), &options)?;
+/// let page = |source| Report { profile: &profile, keys: &[SortKey::Function], event: 0, inline: true, source };
+/// assert!(page(true).to_string().contains("value * value") && !page(false).to_string().contains("value * value"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Report<'a> {
     /// What to show.
     pub profile: &'a Profile,
@@ -33,22 +50,37 @@ pub struct Report<'a> {
     pub source: bool,
 }
 
+/// The rows of the table.
+struct Shown {
+    rows: Vec<OverviewRow>,
+    left_out: usize,
+}
+
 impl Report<'_> {
     /// Each event's flame graph, and the rows of the table.
-    fn graphs_and_rows(&self) -> (Vec<Value>, Vec<OverviewRow>) {
+    fn graphs_and_rows(&self) -> (Vec<Value>, Shown) {
         let Self { profile, keys, event, inline, .. } = *self;
         let tree = CallTree::new(profile, event, inline);
-        let mut rows = profile.overview(keys, event, self.shows_totals().then_some(&tree));
-        let is_visible = |row: &OverviewRow| {
+        let rows = profile.overview(keys, event, self.shows_totals().then_some(&tree));
+        let peak = |row: &OverviewRow| {
             let own = profile.sampled_events().map(|(index, event)| event.share(row.costs[index].period));
-            own.chain([profile.events[event].share(row.total)]).any(|share| share >= SMALLEST_ROW)
+            own.fold(profile.events[event].share(row.total), f64::max)
         };
-        rows.retain(is_visible);
+        let mut ranked: Vec<_> = rows.iter().map(peak).zip(0..).collect();
+        // The first rows have the most own cost, and callers with larger totals must not crowd them out.
+        ranked.iter_mut().take(ROWS.0).for_each(|(share, _)| *share = 1.0);
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        ranked.truncate(ranked.partition_point(|&(share, _)| share >= SMALLEST_ROW).min(ROWS.1));
+        ranked.sort_by_key(|&(_, position): &(_, usize)| position);
+        let table = Shown {
+            left_out: rows.len() - ranked.len(),
+            rows: ranked.iter().map(|&(_, at)| rows[at].clone()).collect(),
+        };
         let mut graphs = vec![graph(&tree, &profile.events[event])];
         drop(tree);
         let others = profile.sampled_events().filter(|&(index, _)| index != event);
         graphs.extend(others.map(|(index, other)| graph(&CallTree::new(profile, index, inline), other)));
-        (graphs, rows)
+        (graphs, table)
     }
 
     fn shows_totals(&self) -> bool {
@@ -66,7 +98,7 @@ impl Report<'_> {
         annotated.filter(|annotation| !annotation.lines.is_empty()).take(ANNOTATED.0).collect()
     }
 
-    fn write_table(&self, f: &mut impl Write, rows: &[OverviewRow], annotations: &[Annotation]) -> fmt::Result {
+    fn write_table(&self, f: &mut impl Write, table: &Shown, annotations: &[Annotation]) -> fmt::Result {
         let Self { profile, keys, event, .. } = *self;
         f.write_str("<h2>Cost</h2>\n<div class=\"scroll\" id=\"table-view\"><table id=\"functions\"><thead><tr>")?;
         for (index, described) in profile.sampled_events() {
@@ -78,7 +110,7 @@ impl Report<'_> {
         }
         keys.iter().try_for_each(|key| write!(f, "<th><button>{}</button></th>", key.heading()))?;
         f.write_str("</tr></thead><tbody>\n")?;
-        for row in rows {
+        for row in &table.rows {
             f.write_str("<tr>")?;
             profile.sampled_events().try_for_each(|(index, event)| write_figure(f, event, row.costs[index].period))?;
             if self.shows_totals() {
@@ -95,7 +127,11 @@ impl Report<'_> {
             }
             f.write_str("</tr>\n")?;
         }
-        writeln!(f, "</tbody></table></div>\n<p class=\"faint\">Rows under {} are left out.</p>", percent(SMALLEST_ROW))
+        f.write_str("</tbody></table></div>\n")?;
+        if table.left_out > 0 {
+            writeln!(f, "<p class=\"faint\">{} smaller rows are left out.</p>", grouped(table.left_out as u64))?;
+        }
+        Ok(())
     }
 
     fn write_source(&self, f: &mut impl Write, annotations: &[Annotation]) -> fmt::Result {
@@ -133,9 +169,11 @@ fn write_figure(f: &mut impl Write, event: &Event, period: u64) -> fmt::Result {
 /// What `report.js` draws.
 fn graph(tree: &CallTree, event: &Event) -> Value {
     let mut used = Interner::default();
-    let shown = tree.nodes.iter().filter(|node| event.share(node.total) >= SMALLEST_FRAME);
+    let mut totals: Vec<_> = tree.nodes.iter().map(|node| Reverse(node.total)).collect();
+    let too_narrow = if totals.len() > MOST_FRAMES { totals.select_nth_unstable(MOST_FRAMES).1.0 } else { 0 };
+    let shown = tree.nodes.iter().filter(|node| node.total > too_narrow);
     let nodes: Vec<_> =
-        shown.flat_map(|node| [used.intern(node.routine).into(), node.depth.into(), node.total]).collect();
+        shown.flat_map(|node| [used.intern(node.routine).into(), node.depth.into(), node.total, node.own]).collect();
     let routines = used.iter().map(|&index| &tree.routines[index as usize]).map(|routine| {
         let kind = match routine.role {
             Role::Command => "command",
@@ -143,9 +181,9 @@ fn graph(tree: &CallTree, event: &Event) -> Value {
             Role::Function(_) if routine.in_kernel => "kernel",
             Role::Function(_) => "user",
         };
-        [&*routine.name, &*routine.library, kind]
+        [&routine.name[..routine.name.floor_char_boundary(LONGEST_FRAME_NAME)], &*routine.library, kind]
     });
-    json!({"event": event.name, "total": event.total.period, "routines": routines.collect::<Vec<_>>(), "nodes": nodes})
+    json!({"event": event.name, "total": event.total.period, "whole": too_narrow == 0, "routines": routines.collect::<Vec<_>>(), "nodes": nodes})
 }
 
 impl Display for Report<'_> {

@@ -2,6 +2,8 @@
 
 use pmcount::perf::perf_event_attr;
 
+use crate::perf::Record;
+
 const RECORD_HEADER_SIZE: usize = 8;
 
 /// Fields in this machine's byte order.
@@ -88,9 +90,8 @@ impl Raw<'_> {
 /// The records of `bytes`, up to the first that is incomplete.
 pub fn each_record(bytes: &[u8]) -> impl Iterator<Item = Raw<'_>> {
     let at = |start: usize| {
-        let &[k0, k1, k2, k3, m0, m1, s0, s1] = bytes.get(start..)?.first_chunk()?;
-        let body = bytes.get(start + RECORD_HEADER_SIZE..start + usize::from(u16::from_ne_bytes([s0, s1])))?;
-        Some(Raw { start, kind: u32::from_ne_bytes([k0, k1, k2, k3]), misc: u16::from_ne_bytes([m0, m1]).into(), body })
+        let Record { kind, misc, body } = Record::first(&bytes[start..]).ok()??;
+        Some(Raw { start, kind, misc: misc.into(), body })
     };
     std::iter::successors(at(0), move |record| at(record.start + record.size()))
 }

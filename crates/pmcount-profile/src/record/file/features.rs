@@ -3,52 +3,44 @@
 use std::os::unix::ffi::OsStrExt;
 
 use pmcount::event::read_line;
-use pmcount::perf::bindings as sys;
 
-use super::{Bytes, SECTION_SIZE, Stream, tracing};
+use super::{Bytes, Stream, tracing};
+use crate::perf::format::{KERNEL_NAME, SECTION_SIZE, feature, misc};
 
-const TRACING_DATA: u32 = 1;
-const BUILD_IDS: u32 = 2;
-const RELEASE: u32 = 4;
-const ARCHITECTURE: u32 = 6;
-const CPU_COUNT: u32 = 7;
-const COMMAND_LINE: u32 = 11;
-const EVENT_NAMES: u32 = 12;
-const MISC_BUILD_ID_SIZE: u32 = 1 << 15;
 /// perf's marker for the machine itself, as opposed to a guest.
 const HOST: u32 = u32::MAX;
 
 /// In ascending order of their bits.
-pub struct Features(Vec<(u32, Bytes)>);
+pub struct Features(Vec<(u64, Bytes)>);
 
 impl Features {
     pub fn new(streams: &[Stream]) -> Self {
         let mut features = Self(Vec::new());
         if let Some(formats) = tracing::formats(streams) {
-            features.0.push((TRACING_DATA, formats));
+            features.0.push((feature::TRACING_DATA, formats));
         }
         if let Some(id) = crate::symbols::running_build_id().filter(|id| id.len() <= 20) {
-            features.add(BUILD_IDS).record(0, sys::PERF_RECORD_MISC_KERNEL | MISC_BUILD_ID_SIZE, |bytes| {
-                bytes.u32(HOST).padded(&id, 20).padded(&[id.len() as u8], 4).text(b"[kernel.kallsyms]")
+            features.add(feature::BUILD_IDS).record(0, (misc::KERNEL | misc::BUILD_ID_SIZE).into(), |bytes| {
+                bytes.u32(HOST).padded(&id, 20).padded(&[id.len() as u8], 4).text(KERNEL_NAME.as_bytes())
             });
         }
         let release = read_line("/proc/sys/kernel/osrelease").unwrap_or_default();
-        features.add(RELEASE).sized_text(release.as_bytes());
-        features.add(ARCHITECTURE).sized_text(std::env::consts::ARCH.as_bytes());
+        features.add(feature::RELEASE).sized_text(release.as_bytes());
+        features.add(feature::ARCHITECTURE).sized_text(std::env::consts::ARCH.as_bytes());
         // SAFETY: `sysconf` takes no pointer.
         let cpus = |which| unsafe { libc::sysconf(which) } as u32;
-        features.add(CPU_COUNT).u32(cpus(libc::_SC_NPROCESSORS_CONF)).u32(cpus(libc::_SC_NPROCESSORS_ONLN));
+        features.add(feature::CPU_COUNT).u32(cpus(libc::_SC_NPROCESSORS_CONF)).u32(cpus(libc::_SC_NPROCESSORS_ONLN));
         let arguments = std::env::args_os();
-        let command_line = features.add(COMMAND_LINE).u32(arguments.len() as u32);
+        let command_line = features.add(feature::COMMAND_LINE).u32(arguments.len() as u32);
         arguments.fold(command_line, |bytes, argument| bytes.sized_text(argument.as_bytes()));
-        let names = features.add(EVENT_NAMES).u32(streams.len() as u32).u32(streams[0].attr.size);
+        let names = features.add(feature::EVENT_NAMES).u32(streams.len() as u32).u32(streams[0].attr.size);
         for Stream { name, attr, ids } in streams {
             names.attr(attr).u32(ids.len() as u32).sized_text(name.as_bytes()).words(ids);
         }
         features
     }
 
-    fn add(&mut self, bit: u32) -> &mut Bytes {
+    fn add(&mut self, bit: u64) -> &mut Bytes {
         let index = self.0.len();
         self.0.push((bit, Bytes::default()));
         &mut self.0[index].1

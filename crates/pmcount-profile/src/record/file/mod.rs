@@ -14,12 +14,9 @@ use std::os::unix::fs::FileExt;
 use pmcount::perf::{bindings as sys, perf_event_attr};
 
 use crate::Event;
-use crate::perf::UNFINISHED;
+use crate::perf::format::{FILE_HEADER_SIZE, MAGIC, SECTION_SIZE, UNFINISHED, kind};
 pub(super) use bytes::{Bytes, Raw, each_record};
 pub(super) use records::{Map, Records, build_id};
-
-const HEADER_SIZE: u64 = 104;
-const SECTION_SIZE: u64 = 16;
 
 /// One attribute of the file. Readers merge those of one name.
 #[derive(Clone, Debug)]
@@ -30,6 +27,16 @@ pub(super) struct Stream {
 }
 
 /// What a finished file holds.
+///
+/// ```
+/// use pmcount_profile::record::simulated::{self, Column};
+///
+/// let column = Column::of(&pmcount::event::parse("instructions")?[0]).unwrap();
+/// let file = tempfile::tempfile()?;
+/// let written = simulated::write(file.try_clone()?, &[], &[column], false)?;
+/// assert!(written.failure.is_none() && written.size == file.metadata()?.len());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Written {
     /// Its events, with their samples and losses.
@@ -49,6 +56,8 @@ pub(super) struct Writer {
     attrs_start: u64,
     data: std::ops::Range<u64>,
     events: Vec<Event>,
+    /// For each event, its part of the losses that the buffers reported.
+    lost_in_buffers: Vec<u64>,
     /// The stream and the event of each id.
     owners: HashMap<u64, (usize, usize)>,
     failure: Option<io::Error>,
@@ -63,7 +72,7 @@ impl Writer {
         let (mut tables, mut attrs) = (Bytes::default(), Bytes::default());
         let (mut events, mut owners) = (Vec::<Event>::new(), HashMap::new());
         for (index, stream) in streams.iter().enumerate() {
-            attrs.attr(&stream.attr).u64(HEADER_SIZE + tables.len()).u64(8 * stream.ids.len() as u64);
+            attrs.attr(&stream.attr).u64(FILE_HEADER_SIZE + tables.len()).u64(8 * stream.ids.len() as u64);
             tables.words(&stream.ids);
             let Some(event) = crate::perf::describe_attr(&stream.name, &Bytes::default().attr(&stream.attr).0) else {
                 owners.extend(stream.ids.iter().map(|&id| (id, (index, 0))));
@@ -73,12 +82,12 @@ impl Writer {
             events.extend((position == events.len()).then_some(event));
             owners.extend(stream.ids.iter().map(|&id| (id, (index, position))));
         }
-        let attrs_start = HEADER_SIZE + tables.len();
+        let attrs_start = FILE_HEADER_SIZE + tables.len();
         let start = attrs_start + attrs.len();
-        file.write_all_at(&tables.bytes(&attrs.0).0, HEADER_SIZE)?;
+        file.write_all_at(&tables.bytes(&attrs.0).0, FILE_HEADER_SIZE)?;
         let features = features::Features::new(&streams);
-        let (data, failure) = (start..start, None);
-        let mut writer = Self { file, streams, features, attrs_start, data, events, owners, failure };
+        let (data, failure, lost_in_buffers) = (start..start, None, vec![0; events.len()]);
+        let mut writer = Self { file, streams, features, attrs_start, data, events, lost_in_buffers, owners, failure };
         // perf takes a file without any record for a broken one.
         let mut first = writer.records();
         first.end_round();
@@ -108,7 +117,7 @@ impl Writer {
 
     /// Halves the records until they fit. Samples are dropped first, since they mean nothing without the mappings and names.
     fn salvage(&mut self, bytes: &[u8]) {
-        let mut kept: Vec<_> = each_record(bytes).filter(|record| record.kind != records::FINISHED_ROUND).collect();
+        let mut kept: Vec<_> = each_record(bytes).filter(|record| record.kind != kind::FINISHED_ROUND).collect();
         kept.sort_by_key(|record| record.kind == sys::PERF_RECORD_SAMPLE);
         loop {
             kept.truncate(kept.len() / 2);
@@ -134,8 +143,8 @@ impl Writer {
             sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_LOST_SAMPLES => record.word(record.body.len() / 8 - 1)?,
             _ => return None,
         };
-        let &(stream, event) = self.owners.get(&id)?;
-        let (attr, event) = (&self.streams[stream].attr, self.events.get_mut(event)?);
+        let &(stream, position) = self.owners.get(&id)?;
+        let (attr, event) = (&self.streams[stream].attr, self.events.get_mut(position)?);
         match record.kind {
             sys::PERF_RECORD_SAMPLE => {
                 let period =
@@ -143,7 +152,10 @@ impl Writer {
                 event.total += crate::Cost { samples: 1, period };
             }
             sys::PERF_RECORD_THROTTLE => event.throttled += 1,
-            sys::PERF_RECORD_LOST => event.lost += record.word(1)?,
+            sys::PERF_RECORD_LOST => {
+                event.lost += record.word(1)?;
+                self.lost_in_buffers[position] += record.word(1)?;
+            }
             _ => event.lost += record.word(0)?,
         }
         Some(())
@@ -155,7 +167,8 @@ impl Writer {
         let mut records = self.records();
         losses.filter(|&(_, lost)| lost > 0).for_each(|(id, lost)| records.lost(id, lost));
         if !records.bytes.0.is_empty() && !self.has_failed() {
-            self.events.iter_mut().for_each(|event| event.lost = 0);
+            // What the PMU itself dropped is in no total, so it stays.
+            self.events.iter_mut().zip(&self.lost_in_buffers).for_each(|(event, lost)| event.lost -= lost);
             self.append(&mut records);
         }
     }
@@ -164,7 +177,7 @@ impl Writer {
         let attr_size = u64::from(self.streams[0].attr.size) + SECTION_SIZE;
         let attrs = [self.attrs_start, attr_size * self.streams.len() as u64];
         let mut header = Bytes::default();
-        header.bytes(b"PERFILE2").words(&[HEADER_SIZE, attr_size]).words(&attrs);
+        header.bytes(MAGIC).words(&[FILE_HEADER_SIZE, attr_size]).words(&attrs);
         header.words(&[self.data.start, self.data.end - self.data.start, mark, 0, self.features.mask(), 0, 0, 0]);
         self.file.write_all_at(&header.0, 0)
     }

@@ -6,8 +6,8 @@ use object::{Object, ReadCache};
 use pmcount::perf::bindings as sys;
 
 use super::Bytes;
+use crate::perf::format::kind::FINISHED_ROUND;
 
-pub(super) const FINISHED_ROUND: u32 = 68;
 const LONGEST_BUILD_ID: usize = 20;
 const KERNEL_PROCESS: u32 = u32::MAX;
 const LONGEST_PATH: usize = libc::PATH_MAX as usize - 1;

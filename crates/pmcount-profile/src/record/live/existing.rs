@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use pmcount::event::folder_names;
 use pmcount::perf::threads_of;
 
+use crate::perf::format::KERNEL_NAME;
 use crate::record::Subject;
 use crate::record::file::{Map, Records, build_id};
 use crate::symbols::open_regular;
@@ -78,7 +79,7 @@ fn describe_kernel(records: &mut Records) {
     });
     let Some((start, name)) = anchor.filter(|&(address, _)| address != 0) else {
         // Addresses are hidden from this user, so the kernel is all of the upper half.
-        return records.kernel_map(1 << 63, (1 << 63) - 1, 0, "[kernel.kallsyms]_text");
+        return records.kernel_map(1 << 63, (1 << 63) - 1, 0, &format!("{KERNEL_NAME}_text"));
     };
     let listing = fs::read_to_string("/proc/modules").unwrap_or_default();
     let mut modules: Vec<_> = listing.lines().filter_map(module).collect();
@@ -88,7 +89,7 @@ fn describe_kernel(records: &mut Records) {
         let starts = modules.iter().map(|module| module.0).chain([MODULE_AREA]);
         starts.filter(|&next| next > from).min().map_or(u64::MAX, |next| next - from)
     };
-    records.kernel_map(start, room(start).min(LARGEST_KERNEL), start, &format!("[kernel.kallsyms]{name}"));
+    records.kernel_map(start, room(start).min(LARGEST_KERNEL), start, &format!("{KERNEL_NAME}{name}"));
     for &(address, size, name) in &modules {
         records.kernel_map(address, size.min(room(address)), 0, &format!("[{name}]"));
     }

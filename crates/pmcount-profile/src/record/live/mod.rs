@@ -32,6 +32,20 @@ const BUFFER_FOR_STACK_COPIES: usize = 4 << 20;
 const LONGEST_PAUSE_MS: i32 = 500;
 
 /// Events that are open and ready to be recorded.
+///
+/// ```
+/// use pmcount_profile::record::{Rate, Sampler, Settings, Subject};
+///
+/// let settings = Settings { rate: Rate::Period(1), ..Settings::default() };
+/// let sampler = Sampler::open(&pmcount::event::parse("page-faults:u")?, settings, &Subject::Command)?;
+/// if sampler.is_empty() {
+///     return Ok(eprintln!("skipped: {:?}", sampler.absent));
+/// }
+/// assert!(!sampler.samples_kernel());
+/// let (status, written) = sampler.record(tempfile::tempfile()?, |_| std::process::Command::new("true").status())?;
+/// assert!(status?.success() && written.events[0].total.samples > 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Sampler {
     subject: Subject,
     streams: Vec<Stream>,
@@ -44,6 +58,27 @@ pub struct Sampler {
 }
 
 /// How a recording is going.
+///
+/// ```
+/// use pmcount_profile::record::{Sampler, Settings, Subject};
+///
+/// let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn()?;
+/// let subject = Subject::Processes(vec![child.id()]);
+/// let sampler = Sampler::open(&pmcount::event::parse("cpu-clock:u")?, Settings::default(), &subject)?;
+/// if sampler.is_empty() {
+///     return Ok(eprintln!("skipped: {:?}", sampler.absent));
+/// }
+/// let (status, _) = sampler.record(tempfile::tempfile()?, |progress| {
+///     assert!(!progress.is_over());
+///     let status = child.wait();
+///     while !progress.is_over() {
+///         std::thread::yield_now();
+///     }
+///     status
+/// })?;
+/// assert!(status?.success());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Default)]
 pub struct Progress(AtomicBool);
 
@@ -166,6 +201,11 @@ impl Sampler {
         Ok(())
     }
 
+    /// Whether samples in the kernel are taken.
+    pub fn samples_kernel(&self) -> bool {
+        self.streams.iter().any(|stream| stream.attr.exclude_kernel() == 0)
+    }
+
     /// Whether no event could be opened.
     pub fn is_empty(&self) -> bool {
         self.opened.is_empty()
@@ -176,24 +216,28 @@ impl Sampler {
         if self.is_empty() {
             return Err(io::Error::other("no event is open"));
         }
-        let samples_kernel = self.streams.iter().any(|stream| stream.attr.exclude_kernel() == 0);
+        let samples_kernel = self.samples_kernel();
         let mut writer = Writer::new(file, std::mem::take(&mut self.streams))?;
         let (progress, (stopped, stop)) = (Progress::default(), io::pipe()?);
         if self.subject != Subject::Command {
             self.switch(ioctls::ENABLE);
         }
         let result = std::thread::scope(|scope| {
-            scope.spawn(|| {
-                // Read after sampling has begun, so that no mapping falls between the two.
-                let mut records = writer.records();
-                existing::describe(&self.subject, samples_kernel, &mut records);
-                writer.append(&mut records);
-                self.copy_until(&stopped, &mut writer);
-                progress.0.store(true, Relaxed);
-            });
+            std::thread::Builder::new()
+                .spawn_scoped(scope, || {
+                    // Read after sampling has begun, so that no mapping falls between the two.
+                    let mut records = writer.records();
+                    existing::describe(&self.subject, samples_kernel, &mut records);
+                    writer.append(&mut records);
+                    self.copy_until(&stopped, &mut writer);
+                    progress.0.store(true, Relaxed);
+                })
+                .map_err(|error| {
+                    io::Error::other(format!("cannot start the recorder's thread ({error}); see `ulimit -u`"))
+                })?;
             let _stop_when_dropped = stop;
-            work(&progress)
-        });
+            io::Result::Ok(work(&progress))
+        })?;
         writer.append_losses(self.opened.iter().filter_map(lost));
         Ok((result, writer.finish()))
     }

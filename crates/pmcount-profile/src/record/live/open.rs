@@ -7,6 +7,7 @@ use pmcount::event::{Encoding, Event, Reach, TYPE_SOFTWARE, TYPE_TRACEPOINT, rea
 use pmcount::perf::{self, Descriptor, Target, bindings as sys, perf_event_attr};
 use pmcount::{Absence, Mode};
 
+use crate::perf::format::ARM64_LINK_REGISTER;
 use crate::record::file::{Stream, fields};
 use crate::record::{Rate, Settings, Stacks};
 
@@ -192,10 +193,14 @@ fn set_stacks(attr: &mut perf_event_attr, stacks: Stacks) {
     // Recent kernels want the right to sample them for their frames, even in samples of user code.
     attr.set_exclude_callchain_kernel(attr.exclude_kernel());
     if let Stacks::Unwind(bytes) = stacks {
-        attr.sample_type |= fields::USER_STATE;
+        attr.sample_type |= fields::USER_REGISTERS | fields::USER_STACK;
         attr.sample_regs_user = USER_REGISTERS;
         attr.sample_stack_user = bytes.min(Stacks::LARGEST_COPY).next_multiple_of(8);
         attr.set_exclude_callchain_user(1);
+    } else if stacks == Stacks::FramePointers && cfg!(target_arch = "aarch64") {
+        // A function that calls nothing makes no frame, so only this register has its caller.
+        attr.sample_type |= fields::USER_REGISTERS;
+        attr.sample_regs_user = 1 << ARM64_LINK_REGISTER;
     }
 }
 

@@ -73,6 +73,24 @@ fn threads(data: &[u8]) -> Option<HashMap<u32, Thread>> {
 /// Takes a recording of a command's `context-switches`, with [`switches`](crate::record::Settings::switches) and
 /// either a frequency or a period of 1. Multiplies each sample's period by the nanoseconds until its thread ran
 /// again, or by 0 if the thread was preempted and so waited for nothing but a CPU.
+///
+/// ```
+/// use pmcount_profile::record::{Rate, Sampler, Settings, Subject, weigh_by_waiting};
+/// use pmcount_profile::{Options, Profile};
+///
+/// let settings = Settings { rate: Rate::Period(1), switches: true, ..Settings::default() };
+/// let sampler = Sampler::open(&pmcount::event::parse("context-switches:k")?, settings, &Subject::Command)?;
+/// if sampler.is_empty() {
+///     return Ok(eprintln!("skipped: {:?}", sampler.absent));
+/// }
+/// let file = tempfile::NamedTempFile::new()?;
+/// sampler.record(file.reopen()?, |_| std::process::Command::new("sleep").arg("0.05").status())?.0?;
+/// let mut bytes = std::fs::read(&file)?;
+/// weigh_by_waiting(&mut bytes).unwrap();
+/// let nanoseconds = Profile::from_bytes(&bytes, &Options::default())?.events[0].total.period;
+/// assert!(nanoseconds > 1_000_000);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn weigh_by_waiting(recording: &mut [u8]) -> Option<()> {
     let header = |index: usize| recording.as_chunks().0.get(index).map(|word| u64::from_ne_bytes(*word) as usize);
     let (start, size) = (header(DATA_START_WORD)?, header(DATA_SIZE_WORD)?);

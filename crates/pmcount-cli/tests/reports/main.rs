@@ -1,7 +1,8 @@
 //! `report` and `annotate` as a user runs them, on a made-up recording of a real program.
 #![cfg(target_os = "linux")]
 
-#[path = "../../pmcount-profile/tests/reading/recording.rs"]
+mod limits;
+#[path = "../../../pmcount-profile/tests/reading/recording.rs"]
 #[allow(dead_code, reason = "shared with the library's tests")]
 mod recording;
 

@@ -1,0 +1,68 @@
+//! Gives each place in a module its function, and each function its name.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use crate::profile::Location;
+use crate::symbols::Module;
+use crate::{Function, FunctionId, Profile, UNKNOWN, parallel};
+
+/// So many names take a few milliseconds to demangle.
+const NAMES_FOR_A_THREAD: usize = 2000;
+
+impl Profile {
+    /// Turns each `(module, offset)` that the stacks name into a location.
+    pub(crate) fn locate(&mut self, places: &[(u32, u64)]) {
+        self.host.kernel.has_samples_in_modules =
+            places.iter().any(|&(index, _)| self.modules[index as usize].is_kernel_module());
+        // In order of address, symbols and debug information stay in the cache. The kernel comes last, since its symbols
+        // may still be on their way.
+        let is_kernel: Vec<_> = self.modules.iter().map(Module::is_kernel).collect();
+        let key = |(&(index, offset), at): (&(u32, u64), u32)| (is_kernel[index as usize], index, offset, at);
+        let mut order: Vec<_> = places.iter().zip(0..).map(key).collect();
+        order.sort_unstable();
+        let mut renumbered = vec![0; places.len()];
+        order.iter().zip(0..).for_each(|(&(.., at), number)| renumbered[at as usize] = number);
+        self.stacks.iter_mut().for_each(|link| link.item = renumbered[link.item as usize]);
+
+        self.locations.reserve_exact(places.len());
+        for places in order.chunk_by(|a, b| a.1 == b.1) {
+            let first = self.functions.len();
+            self.add_locations(places[0].1, places.iter().map(|&(_, _, offset, _)| offset));
+            self.name_functions(places[0].1, first);
+        }
+    }
+
+    fn add_locations(&mut self, index: u32, offsets: impl Iterator<Item = u64>) {
+        let (module, unknown, mut known) =
+            (&self.modules[index as usize], Rc::<str>::from(UNKNOWN), HashMap::default());
+        for offset in offsets {
+            let address = module.address_of(offset, &self.host);
+            let range = address.and_then(|address| module.function_range(address, &self.host)).unwrap_or(0..0);
+            let function = *known.entry(range.clone()).or_insert_with(|| {
+                self.functions.push(Function {
+                    name: unknown.clone(),
+                    library: module.name.clone(),
+                    range,
+                    module: index,
+                });
+                FunctionId(self.functions.len() as u32 - 1)
+            });
+            self.locations.push(Location { function, address: address.unwrap_or(offset), frames: OnceCell::new() });
+        }
+    }
+
+    /// Names the functions from `first` on. Demangling is most of the work of a flat report on a large program.
+    fn name_functions(&mut self, index: u32, first: usize) {
+        let module = &self.modules[index as usize];
+        let functions: Vec<_> = self.functions[first..].iter_mut().filter(|it| !it.range.is_empty()).collect();
+        let aliases = |function: &&mut Function| module.binary(&self.host)?.aliases(function.range.start);
+        let aliases: Vec<_> = functions.iter().map(aliases).collect();
+        let names = parallel::map(&aliases, aliases.len() / NAMES_FOR_A_THREAD, |aliases| aliases.as_ref()?.best());
+        for (function, name) in functions.into_iter().zip(names) {
+            function.name = name.map_or_else(|| module.function_name(&function.range, &self.host), Rc::from);
+        }
+    }
+}
