@@ -9,10 +9,10 @@ use super::context::Context;
 use super::process::Process;
 use super::signal::{self, AltStack, Fault};
 use super::syscall::ExecArguments;
-use super::translate::{Emulated, Exit, Obstacle, Reg, Translator};
+use super::translate::{Emulated, Entry, Exit, Obstacle, Reg, Target, Translator, Weights};
 use super::world::Seat;
 use super::{Engine, complain, repeatable, scatter, switch, sys};
-use crate::model::Kind;
+use crate::model::{CounterSet, Kind};
 
 /// The context's `exit` when a signal handler has made translated code leave: at a fault of the guest's, or at the
 /// counter of a block because the thread was wanted.
@@ -33,6 +33,20 @@ pub struct Thread {
     /// What the loader left to be written, by address, at the first system call.
     pub late_words: Vec<(u64, u64)>,
     pub has_ended: bool,
+}
+
+/// An exit that can be linked, and where it was headed.
+#[derive(Clone, Copy)]
+struct Departure {
+    exit: Exit,
+    target: Target,
+}
+
+/// What keeps a thread from going straight on.
+enum Detour {
+    Stop,
+    Signal,
+    Obstacle(Obstacle),
 }
 
 impl Thread {
@@ -79,35 +93,43 @@ impl Thread {
     }
 
     /// Runs until the engine is next needed, and gives the exit if it is one to link.
-    fn step(&mut self, from: Option<Exit>) -> Option<Exit> {
-        let world = &self.engine.world;
-        if world.is_stopping() {
-            world.leave(&self.seat);
-            self.resume();
-            return None;
-        }
-        if self.context().attention.load(SeqCst) != 0 {
-            self.deliver_caught();
-            return None;
-        }
-        let mut translator = self.engine.translator();
-        let reached = translator.reach(self.pc, from, world.is_alone());
-        drop(translator);
-        match reached {
+    fn step(&mut self, from: Option<Departure>) -> Option<Departure> {
+        match self.find_entry(from) {
             Ok(entry) => {
                 if let Some(site) = entry.surprise {
                     self.seat.meter().record(self.context(), Kind::Surprise.record(site, 0));
                 }
                 self.run_from(entry.address)
             }
-            Err(obstacle) => {
-                self.face(obstacle);
+            Err(detour) => {
+                self.seat.meter().pay(from.map_or(Weights::NONE, |from| from.target.owed));
+                match detour {
+                    Detour::Stop => {
+                        self.engine.world.leave(&self.seat);
+                        self.resume();
+                    }
+                    Detour::Signal => self.deliver_caught(),
+                    Detour::Obstacle(obstacle) => self.face(obstacle),
+                }
                 None
             }
         }
     }
 
-    fn run_from(&mut self, mut address: u64) -> Option<Exit> {
+    fn find_entry(&self, from: Option<Departure>) -> Result<Entry, Detour> {
+        let world = &self.engine.world;
+        if world.is_stopping() {
+            return Err(Detour::Stop);
+        }
+        if self.context().attention.load(SeqCst) != 0 {
+            return Err(Detour::Signal);
+        }
+        let target = from.map_or(Target::from_afar(self.pc), |from| from.target);
+        let mut translator = self.engine.translator();
+        translator.reach(target, from.map(|from| from.exit), world.is_alone()).map_err(Detour::Obstacle)
+    }
+
+    fn run_from(&mut self, mut address: u64) -> Option<Departure> {
         loop {
             // SAFETY: the context is installed, and translations last while the thread is running.
             unsafe { switch::run(self.context(), address) };
@@ -133,8 +155,9 @@ impl Thread {
                     return None;
                 }
                 exit => {
-                    self.pc = translator.destination(exit).map_or(self.context().target.get(), |target| target.address);
-                    return Some(exit);
+                    let target = translator.destination(exit).unwrap_or(Target::from_afar(self.context().target.get()));
+                    self.pc = target.address;
+                    return Some(Departure { exit, target });
                 }
             }
         }
@@ -187,6 +210,7 @@ impl Thread {
             context.flags.set(with_saved_flags(context.flags.get(), context.saved_flags.get()));
         }
         self.correct(stop.miscounted, stop.correction);
+        self.seat.meter().pay(stop.owed);
         self.pc = stop.pc;
         // A signal that came first is delivered first, and the fault comes again.
         if !at_poll && self.context().attention.load(SeqCst) == 0 {
@@ -219,6 +243,8 @@ impl Thread {
             let seats = stopped.seats();
             for seat in &seats {
                 seat.attribute();
+                // The classes are about to be numbered anew.
+                seat.counts(CounterSet::EXACT);
                 seat.forget_translations();
             }
             self.engine.translator().cache.clear();

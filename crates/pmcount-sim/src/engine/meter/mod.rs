@@ -13,7 +13,7 @@ pub use trace::allow_workers;
 use super::context::{Context, ContextPages};
 use super::ledger::Ledger;
 use super::sys::SysResult;
-use super::translate::{Cache, exact_counts};
+use super::translate::{Cache, ClassTotals, Weights};
 use crate::Attribution;
 use crate::handoff::Settings;
 use crate::ledger::Word;
@@ -22,6 +22,7 @@ use crate::model::{CounterSet, Counts};
 pub struct Meter {
     /// Gone once the thread has ended.
     trace: Option<trace::Trace>,
+    classes: ClassTotals,
     /// What the counters of blocks and the trace do not show: blocks that ran in part, and an ended thread's misses.
     extra: Counts,
     /// What the ledger has been told.
@@ -34,6 +35,7 @@ impl Meter {
     pub fn new(settings: &Settings, context: &Context) -> SysResult<Self> {
         Ok(Self {
             trace: Some(trace::Trace::new(settings, context)?),
+            classes: ClassTotals::default(),
             extra: Counts::default(),
             settled: Counts::default(),
             is_settled: true,
@@ -43,7 +45,7 @@ impl Meter {
 
     /// The counts so far. Those that are not `wanted` may be wrong.
     pub fn counts(&mut self, context: &ContextPages, wanted: CounterSet) -> Counts {
-        let mut counts = exact_counts(context.class_counts(), wanted);
+        let mut counts = self.classes.update(context.class_counts());
         counts += self.extra;
         if let Some(trace) = self.trace.as_mut().filter(|_| !wanted.is_exact()) {
             counts += trace.drain(context).misses();
@@ -61,6 +63,11 @@ impl Meter {
     /// If `address` is just past the trace's buffer, starts another and gives the old one's end.
     pub fn replace_full_buffer(&mut self, context: &Context, address: u64) -> Option<u64> {
         self.trace.as_mut()?.replace_full_buffer(context, address)
+    }
+
+    /// Counts what translated code has run and left for a later block to count.
+    pub fn pay(&mut self, owed: Weights) {
+        self.extra += owed.times(1);
     }
 
     /// Adds `runs` to the counts of instructions whose block was left early.

@@ -278,6 +278,16 @@ impl Assembler {
         }
     }
 
+    /// Whether the next instruction can name `address` relative to `rip`.
+    pub fn reaches(&self, address: u64) -> bool {
+        address.abs_diff(self.at) < (1 << 31) - CACHE_LINE
+    }
+
+    /// A constant that may be near.
+    pub fn address(&mut self, to: Reg, value: u64) {
+        if self.reaches(value) { self.lea(to, Operand::Near(value)) } else { self.constant(to, value) }
+    }
+
     #[inline]
     pub fn lea(&mut self, to: Reg, of: impl Into<Operand>) {
         self.encode(Width::Qword, &[0x8d], to.0, of, &[]);
@@ -379,11 +389,6 @@ impl Assembler {
         self.encode(Width::Dword, &[0xff], 6, from, &[]);
     }
 
-    pub fn push_constant(&mut self, value: i32) {
-        self.byte(0x68);
-        self.bytes(&value.to_le_bytes());
-    }
-
     pub fn pop(&mut self, to: Mem) {
         self.encode(Width::Dword, &[0x8f], 0, to, &[]);
     }
@@ -417,6 +422,12 @@ impl Assembler {
     /// Jumps without using the flags.
     pub fn jump_unless_rcx_is_zero(&mut self, target: u64) {
         self.bytes(&[0xe3, JUMP_SIZE as u8]);
+        self.jump(target);
+    }
+
+    /// The same with `loop`, which reaches only the jump that the following `nop` hides in its operand.
+    pub fn jump_unless_rcx_is_one(&mut self, target: u64) {
+        self.bytes(&[0xe2, 3, 0x0f, 0x1f, 0x84]);
         self.jump(target);
     }
 

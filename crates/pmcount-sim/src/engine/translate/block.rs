@@ -3,10 +3,11 @@
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 
 use super::assembler::{Condition, JUMP_SIZE, Mem, Reg, Width::*};
-use super::cache::{Block, Cache, Exit, Point, Site};
+use super::cache::{Block, Cache, Exit, Point, Site, Target};
+use super::classes::Weights;
 use super::decode::{Ending, GuestBlock, Step};
 use super::flags;
-use super::loans::{Loans, Needs};
+use super::loans::{Loans, Needs, RESERVED};
 use crate::engine::context::{BLOCK_COUNTS, CLASS_COUNTS};
 use crate::engine::meter::PathRecord;
 
@@ -17,30 +18,40 @@ pub struct BlockWriter<'a> {
     pub guest: &'a GuestBlock,
     pub loans: Loans,
     pub index: u32,
+    pub owed_after: Weights,
     entry: u64,
 }
 
 impl<'a> BlockWriter<'a> {
     /// Gives the translation's address. After a call, the caller must write what follows the return.
     pub fn write(cache: &'a mut Cache, guest: &'a GuestBlock) -> u64 {
-        cache.hot.keep_patchable(&[(0, JUMP_SIZE)]);
+        if guest.changeable {
+            cache.hot.keep_patchable(&[(0, JUMP_SIZE)]);
+        }
         let (entry, index) = (cache.hot.at, cache.blocks.len() as u32);
-        let loans = Loans::between_blocks(cache.plan.traces());
-        let mut writer = Self { cache, guest, loans, index, entry };
+        let Target { line_fetched, owed, returned, .. } = guest.target;
+        let loans = Loans::on_entry(cache.plan.traces(), returned);
+        let mut writer = Self { cache, guest, loans, index, owed_after: Weights::NONE, entry };
         let before_poll = writer.place_for_counter();
         writer.cache.add(Block {
             start: guest.start,
-            line_fetched: guest.line_fetched,
+            line_fetched,
             entry: writer.cache.offset(entry),
             first_site: writer.next_site(),
             mapping: guest.mapping,
             next_in_page: 0,
+            next_version: 0,
+            owed,
+            owed_after: Weights::NONE,
+            returned,
             poll: loans,
             before_poll: before_poll as u8,
             instructions: guest.steps.len() as u8,
             length: (guest.end - guest.start) as u8,
             discarded: false,
         });
+        writer.owed_after = writer.weights_to_pass_on();
+        writer.cache.blocks[index as usize].owed_after = writer.owed_after;
         if guest.changeable {
             writer.check_bytes();
         }
@@ -81,6 +92,35 @@ impl<'a> BlockWriter<'a> {
         }
     }
 
+    /// Once the guest has used a reserved register, it keeps it until a call or a return, so that loops swap none.
+    pub fn returned_after(&self) -> u16 {
+        let stays_near = matches!(self.guest.ending, Ending::FallThrough | Ending::Jump | Ending::Conditional);
+        let used = self.guest.target.returned | self.guest.steps[0].needs.later & RESERVED;
+        if stays_near && !self.cache.plan.traces() { used } else { 0 }
+    }
+
+    /// A block needs no increment if it leaves what it owes, and its own weights, to its successors. But each amount
+    /// needs a translation of its own, so where paths join, the block pays the difference to the one that exists.
+    fn weights_to_pass_on(&self) -> Weights {
+        let [next, target] = [self.guest.end, self.guest.last().instruction.near_branch_target()];
+        let (first, second) = match self.guest.ending {
+            _ if !self.cache.plan.defers_counts() => return Weights::NONE,
+            Ending::FallThrough => (next, None),
+            Ending::Jump => (target, None),
+            Ending::Conditional => (target, Some(next)),
+            _ => return Weights::NONE,
+        };
+        let returned = self.returned_after();
+        let expected = |address| {
+            self.cache.versions(address).filter(move |block| block.returned == returned).map(|block| block.owed)
+        };
+        let (first, second) = (expected(first), second.map(expected).into_iter().flatten());
+        let everything = self.guest.target.owed + self.guest.weights;
+        let suits_both = first.clone().find(|&owed| second.clone().any(|other| other == owed));
+        let suits_one = || first.chain(second).min_by_key(|&owed| owed != everything);
+        suits_both.or_else(suits_one).unwrap_or(if everything.can_be_owed() { everything } else { Weights::NONE })
+    }
+
     /// The counter may be bumped anywhere in the block, so it goes where the flags cost least.
     fn place_for_counter(&self) -> usize {
         let steps = &self.guest.steps;
@@ -95,10 +135,14 @@ impl<'a> BlockWriter<'a> {
         if !self.lines_to_fetch().is_empty() || !step.accesses.is_empty() {
             self.free_flags(step.live_flags, step.needs);
         }
+        let paid = self.guest.target.owed + self.guest.weights - self.owed_after;
+        if paid == Weights::NONE {
+            return;
+        }
         let keeps_flags = !self.loans.flags && step.live_flags & !flags::CARRY != 0;
         let scratch = keeps_flags.then(|| self.loans.scratch(&mut self.cache.hot, step.needs));
         self.cache.blocks[self.index as usize].poll = self.loans;
-        let class = CLASS_COUNTS + 8 * u64::from(self.cache.classes.of(self.guest.weights, self.index));
+        let class = CLASS_COUNTS + 8 * u64::from(self.cache.classes.of(paid, self.index));
         let block = self.cache.plan.block_counts.then_some(BLOCK_COUNTS + 8 * u64::from(self.index));
         for counter in [class].into_iter().chain(block).map(|offset| Mem::slot(offset as i32)) {
             let code = &mut self.cache.hot;

@@ -39,11 +39,15 @@ pub struct Target {
     pub address: u64,
     /// Whether it is reached from the same line of code, whose fetch need not be traced again.
     pub line_fetched: bool,
+    /// What has run on the way there and is not yet counted.
+    pub owed: Weights,
+    /// The reserved registers that the guest has. It has none when tracing.
+    pub returned: u16,
 }
 
 impl Target {
     pub fn from_afar(address: u64) -> Self {
-        Self { address, line_fetched: false }
+        Self { address, line_fetched: false, owed: Weights::NONE, returned: 0 }
     }
 }
 
@@ -54,6 +58,8 @@ pub enum Exit {
     Lookup,
     /// The jump that ends at the offset `end` does not yet lead to the translation of `target`.
     Jump { end: u32, target: Target },
+    /// The same for a call.
+    Call { end: u32, target: Target },
     /// The same, where the jump has replaced the start of a discarded block.
     Forward { end: u32, target: Target },
     /// The same for one way of a conditional branch.
@@ -109,6 +115,12 @@ pub struct Block {
     pub first_site: u32,
     pub mapping: u32,
     pub next_in_page: u32,
+    /// An older translation of the same address.
+    pub next_version: u32,
+    /// What is not yet counted when it is entered, and when it is left.
+    pub owed: Weights,
+    pub owed_after: Weights,
+    pub returned: u16,
     /// What is borrowed where its counter is bumped, and how many of its instructions come before that.
     pub poll: Loans,
     pub before_poll: u8,
@@ -120,7 +132,7 @@ pub struct Block {
 
 impl Block {
     pub fn target(&self) -> Target {
-        Target { address: self.start, line_fetched: self.line_fetched }
+        Target { address: self.start, line_fetched: self.line_fetched, owed: self.owed, returned: self.returned }
     }
 
     pub fn sites(&self) -> Range<u32> {
@@ -143,6 +155,8 @@ pub struct Stop {
     /// The instructions whose count is wrong, and what to add to each.
     pub miscounted: Range<u32>,
     pub correction: i64,
+    /// What is missing besides.
+    pub owed: Weights,
 }
 
 pub struct Cache {
@@ -153,7 +167,6 @@ pub struct Cache {
     pub(super) side: Assembler,
     /// Slow paths and exits.
     pub(super) cold: Assembler,
-    pub(super) constants: Assembler,
     pub routines: Routines,
     pub blocks: Vec<Block>,
     pub sites: Vec<Site>,
@@ -161,11 +174,14 @@ pub struct Cache {
     pub scatters: Vec<Scatter>,
     pub(super) forks: Vec<Fork>,
     pub(super) classes: Classes,
-    by_start: FxHashMap<Target, u32>,
+    /// The newest block that starts at each address.
+    by_start: FxHashMap<u64, u32>,
     /// The newest block that starts in each page.
     by_page: BTreeMap<u64, u32>,
     /// The starts of discarded blocks that lead to the live block at each address.
     pub(super) forwarders: FxHashMap<Target, Vec<u64>>,
+    /// Where calls enter blocks, by their entries.
+    pub(super) prologues: FxHashMap<u32, u32>,
     pub memory: Pages,
     table: Pages,
     capacity: u64,
@@ -173,7 +189,7 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(plan: Plan, capacity: u64) -> SysResult<Self> {
-        let memory = Pages::zeroed(CODE_CACHE.start, 4 * AREA_SIZE, READ_WRITE | libc::PROT_EXEC)?;
+        let memory = Pages::zeroed(CODE_CACHE.start, 3 * AREA_SIZE, READ_WRITE | libc::PROT_EXEC)?;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
         let table = Pages::map(TABLE_HINT, TABLE_SIZE, READ_WRITE, flags | libc::MAP_32BIT, -1)?;
         for area in 0..3 {
@@ -184,7 +200,6 @@ impl Cache {
             hot: Assembler { at: 0 },
             side: Assembler { at: 0 },
             cold: Assembler { at: 0 },
-            constants: Assembler { at: 0 },
             routines: Routines::new(&mut Assembler { at: memory.start }, plan, table.start),
             blocks: Vec::new(),
             sites: Vec::new(),
@@ -195,6 +210,7 @@ impl Cache {
             by_start: FxHashMap::default(),
             by_page: BTreeMap::new(),
             forwarders: FxHashMap::default(),
+            prologues: FxHashMap::default(),
             memory,
             table,
             capacity: capacity.min(AREA_SIZE - HUGE_PAGE - MARGIN),
@@ -209,16 +225,17 @@ impl Cache {
 
     /// Forgets every translation. No thread may be in one, nor hold an address or a site of one.
     pub fn clear(&mut self) {
-        [self.hot, self.side, self.cold, self.constants] =
-            [0, 1, 2, 3].map(|area| Assembler { at: self.area_start(area) });
+        [self.hot, self.side, self.cold] = [0, 1, 2].map(|area| Assembler { at: self.area_start(area) });
         self.blocks.clear();
         self.sites.clear();
         self.exits = vec![Exit::Lookup];
         self.scatters.clear();
         self.forks.clear();
+        self.classes = Classes::default();
         self.by_start.clear();
         self.by_page.clear();
         self.forwarders.clear();
+        self.prologues.clear();
         self.routines.forget_lazy_ones();
         // SAFETY: the table is ours, and no thread is using it.
         unsafe { std::slice::from_raw_parts_mut(self.table.start as *mut u64, 1 << 16) }.fill(self.routines.missed);
@@ -226,7 +243,8 @@ impl Cache {
 
     pub fn is_full(&self) -> bool {
         let mut areas = [&self.hot, &self.side, &self.cold].into_iter().zip(0..);
-        areas.any(|(code, area)| code.at - self.area_start(area) > self.capacity) || self.blocks.len() + 64 > MAX_BLOCKS
+        areas.any(|(code, area)| code.at - self.area_start(area) > self.capacity)
+            || self.classes.room().min(MAX_BLOCKS - self.blocks.len()) < 128
     }
 
     /// Whether the guest would damage the cache by mapping or unmapping `range`.
@@ -246,15 +264,39 @@ impl Cache {
         self.table.start + 8 * (target & 0xffff)
     }
 
-    /// The translation of the block at `start`.
-    pub(super) fn find(&self, start: Target) -> Option<u64> {
-        self.by_start.get(&start).map(|&offset| self.address(offset))
+    /// The live translations of the block at `address`, from the newest.
+    pub(super) fn versions(&self, address: u64) -> impl Iterator<Item = &Block> + Clone {
+        let newest = self.by_start.get(&address).and_then(|&index| self.blocks.get(index as usize));
+        std::iter::successors(newest, |block| self.blocks.get(block.next_version as usize))
+    }
+
+    pub(super) fn find(&self, target: Target) -> Option<u64> {
+        self.versions(target.address).find(|block| block.target() == target).map(|block| self.address(block.entry))
     }
 
     pub(super) fn add(&mut self, mut block: Block) {
-        block.next_in_page = self.by_page.insert(block.start / PAGE, self.blocks.len() as u32).unwrap_or(NO_BLOCK);
-        self.by_start.insert(block.target(), block.entry);
+        let index = self.blocks.len() as u32;
+        block.next_in_page = self.by_page.insert(block.start / PAGE, index).unwrap_or(NO_BLOCK);
+        block.next_version = self.by_start.insert(block.start, index).unwrap_or(NO_BLOCK);
         self.blocks.push(block);
+    }
+
+    /// Removes the jump that ends the newest block, but leaves that long enough to be discarded.
+    pub(super) fn take_back_jump(&mut self) {
+        self.hot.at -= JUMP_SIZE;
+        let entry = self.address(self.blocks.last().expect("a jump belongs to a block").entry);
+        self.hot.nop((entry + JUMP_SIZE).saturating_sub(self.hot.at));
+    }
+
+    /// Takes a block out of the versions of its address.
+    fn unlist(&mut self, index: u32) {
+        let Block { start, next_version: older, .. } = self.blocks[index as usize];
+        let mut link = self.by_start.get_mut(&start).expect("a live block is listed");
+        while *link != index {
+            let newer = *link as usize;
+            link = &mut self.blocks[newer].next_version;
+        }
+        *link = older;
     }
 
     /// Code that leaves for the engine, from the state between blocks.
@@ -263,6 +305,14 @@ impl Cache {
         self.cold.store_dword(Mem::slot(slot!(exit)), self.exits.len() as u32);
         self.cold.jump(self.routines.leave);
         self.exits.push(exit);
+        stub
+    }
+
+    /// The same, from the state in which the translation of `target` is entered.
+    pub(super) fn exit_towards(&mut self, target: Target, exit: Exit) -> u64 {
+        let (stub, tracing) = (self.cold.at, self.plan.traces());
+        Loans::on_entry(tracing, target.returned).become_as(&mut self.cold, Loans::between_blocks(tracing));
+        self.exit_stub(exit);
         stub
     }
 
@@ -307,10 +357,11 @@ impl Cache {
             return;
         }
         let (target, entry) = (block.target(), block.entry);
-        self.by_start.remove(&target);
+        self.unlist(index);
+        self.prologues.remove(&entry);
         // Older versions are cut loose too. Left to lead here, they would form an ever longer chain.
         for at in self.forwarders.remove(&target).unwrap_or_default().into_iter().chain([self.address(entry)]) {
-            let stub = self.exit_stub(Exit::Forward { end: self.offset(at + JUMP_SIZE), target });
+            let stub = self.exit_towards(target, Exit::Forward { end: self.offset(at + JUMP_SIZE), target });
             assembler::overwrite_with_jump(at, stub);
         }
     }
@@ -343,7 +394,8 @@ impl Cache {
         };
         let counted = !at_poll && done >= block.before_poll.into();
         let next = first + done as u32;
-        let (miscounted, correction) = if counted { (next..end, -1) } else { (first..next, 1) };
-        Some(Stop { pc: block.locate(&sites[done]).address, loans, miscounted, correction })
+        let (miscounted, correction, owed) =
+            if counted { (next..end, -1, block.owed_after) } else { (first..next, 1, block.owed) };
+        Some(Stop { pc: block.locate(&sites[done]).address, loans, miscounted, correction, owed })
     }
 }

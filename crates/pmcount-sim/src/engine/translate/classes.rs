@@ -1,34 +1,37 @@
-//! Blocks with the same numbers of instructions, branches, loads and stores share a counter.
+//! Increments that stand for the same numbers of instructions, branches, loads and stores share a counter.
 //!
-//! One increment a block then gives all four counts, and a total is a sum over some hundred classes, however large
-//! the program is.
+//! One increment then gives all four counts, and a total is a sum over some thousand classes, however large the
+//! program is.
 
 use std::cell::Cell;
-use std::ops::AddAssign;
+use std::ops::{Add, Sub};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Counter, CounterSet, Counts};
+use crate::model::{Counter, Counts};
 
-const MAX_INSTRUCTIONS: u8 = 32;
+const MAX_INSTRUCTIONS: i8 = 32;
 /// A block ends once it has this many loads or stores. One instruction adds at most 32, which `enter` can.
-const MAX_ACCESSES: u8 = 24;
+const MAX_ACCESSES: i8 = 24;
 
 /// Short blocks are all alike and follow each other closely. With one counter, each increment would wait for the last.
-const SHORT_BLOCK: u8 = 4;
+const SHORT_BLOCK: i8 = 4;
 const SHORT_BLOCK_COUNTERS: u32 = 4;
 
-pub const MAX_CLASSES: usize = (MAX_INSTRUCTIONS as usize + SHORT_BLOCK as usize * SHORT_BLOCK_COUNTERS as usize)
-    * 2
-    * (MAX_ACCESSES as usize + 32).pow(2);
+/// With this and a block of its own, no weight passes what a byte holds.
+const MAX_OWED: i8 = 63;
+
+pub const MAX_CLASSES: usize = 1 << 18;
 
 /// How much one run adds to each exact counter.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Weights([u8; 4]);
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Weights([i8; 4]);
 
 impl Weights {
-    pub fn of_instruction(is_branch: bool, loads: u8, stores: u8) -> Self {
+    pub const NONE: Self = Self([0; 4]);
+
+    pub fn of_instruction(is_branch: bool, loads: i8, stores: i8) -> Self {
         let mut weights = [0; 4];
         weights[Counter::Instructions as usize] = 1;
         weights[Counter::Branches as usize] = is_branch.into();
@@ -42,19 +45,33 @@ impl Weights {
             || self.0[Counter::Loads as usize].max(self.0[Counter::Stores as usize]) >= MAX_ACCESSES
     }
 
+    pub fn can_be_owed(self) -> bool {
+        self.0.iter().all(|&weight| weight <= MAX_OWED)
+    }
+
     /// The counts of `runs` runs. The arithmetic wraps, so that runs can be taken back.
     pub fn times(self, runs: u64) -> Counts {
-        Counts(std::array::from_fn(|index| self.0.get(index).map_or(0, |&weight| runs.wrapping_mul(weight.into()))))
+        Counts(std::array::from_fn(|index| self.0.get(index).map_or(0, |&weight| runs.wrapping_mul(weight as u64))))
     }
 }
 
-impl AddAssign for Weights {
-    fn add_assign(&mut self, other: Self) {
-        self.0 = std::array::from_fn(|index| self.0[index] + other.0[index]);
+impl Add for Weights {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] + other.0[index]))
     }
 }
 
-// These only grow, and are read without the translator's lock.
+impl Sub for Weights {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] - other.0[index]))
+    }
+}
+
+// These are read without the translator's lock. They only grow until the code cache is emptied.
 static WEIGHTS: [AtomicU32; MAX_CLASSES] = [const { AtomicU32::new(0) }; MAX_CLASSES];
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
@@ -64,23 +81,47 @@ pub struct Classes(FxHashMap<(u32, u32), u32>);
 
 impl Classes {
     pub fn of(&mut self, weights: Weights, block: u32) -> u32 {
-        let is_short = weights.0[Counter::Instructions as usize] <= SHORT_BLOCK;
-        let (packed, next) = (u32::from_le_bytes(weights.0), self.0.len());
+        let is_short = (1..=SHORT_BLOCK).contains(&weights.0[Counter::Instructions as usize]);
+        let (packed, next) = (u32::from_le_bytes(weights.0.map(i8::cast_unsigned)), self.0.len());
         *self.0.entry((packed, if is_short { block % SHORT_BLOCK_COUNTERS } else { 0 })).or_insert_with(|| {
             WEIGHTS[next].store(packed, Ordering::Relaxed);
             IN_USE.store(next + 1, Ordering::Release);
             next as u32
         })
     }
+
+    pub fn room(&self) -> usize {
+        MAX_CLASSES - self.0.len()
+    }
 }
 
-/// The exact counters among `wanted`, from the runs of each class.
-pub fn exact_counts(runs: &[Cell<u64>], wanted: CounterSet) -> Counts {
-    let weights = &WEIGHTS[..IN_USE.load(Ordering::Acquire)];
-    let mut counts = Counts::default();
-    for counter in CounterSet::EXACT.iter().filter(|&counter| wanted.contains(counter)) {
-        let weight = |packed: &AtomicU32| u64::from((packed.load(Ordering::Relaxed) >> (8 * counter as u32)) as u8);
-        counts[counter] = weights.iter().zip(runs).map(|(packed, runs)| weight(packed) * runs.get()).sum();
+/// One thread's exact counts, kept up to date from the runs of each class.
+#[derive(Default)]
+pub struct ClassTotals {
+    counts: Counts,
+    seen: Vec<[u64; Self::GROUP]>,
+}
+
+impl ClassTotals {
+    /// Few classes run between two reads, so they are compared this many at a time.
+    const GROUP: usize = 16;
+
+    /// Must be called before the classes are numbered anew.
+    pub fn update(&mut self, runs: &[Cell<u64>]) -> Counts {
+        let groups = IN_USE.load(Ordering::Acquire).div_ceil(Self::GROUP);
+        self.seen.resize(groups.max(self.seen.len()), [0; Self::GROUP]);
+        let weights = WEIGHTS.as_chunks::<{ Self::GROUP }>().0;
+        for ((runs, seen), weights) in runs.as_chunks::<{ Self::GROUP }>().0.iter().zip(&mut self.seen).zip(weights) {
+            if runs.iter().zip(&*seen).fold(0, |differences, (now, before)| differences | now.get() ^ before) == 0 {
+                continue;
+            }
+            for ((now, before), packed) in
+                runs.iter().zip(seen).zip(weights).filter(|((now, before), _)| now.get() != **before)
+            {
+                let weights = Weights(packed.load(Ordering::Relaxed).to_le_bytes().map(u8::cast_signed));
+                self.counts += weights.times(now.get() - std::mem::replace(before, now.get()));
+            }
+        }
+        self.counts
     }
-    counts
 }

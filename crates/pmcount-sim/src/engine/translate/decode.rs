@@ -82,7 +82,7 @@ pub struct Step {
 pub struct GuestBlock {
     pub start: u64,
     pub end: u64,
-    pub line_fetched: bool,
+    pub target: Target,
     pub bytes: [u8; MAX_BLOCK_BYTES],
     pub steps: Vec<Step>,
     pub accesses: Accesses,
@@ -103,7 +103,7 @@ impl GuestBlock {
         Self {
             start: 0,
             end: 0,
-            line_fetched: false,
+            target: Target::from_afar(0),
             bytes: [0; MAX_BLOCK_BYTES],
             steps: Vec::new(),
             accesses: Accesses::default(),
@@ -128,7 +128,7 @@ impl GuestBlock {
     }
 
     pub fn read(&mut self, space: &Space, target: Target) -> Result<(), Obstacle> {
-        let Target { address: start, line_fetched } = target;
+        let start = target.address;
         let not_code = |address| Obstacle::NotCode { address, mapped: space.region(address).is_some() };
         let code_at = |address| space.region(address).filter(|(_, region)| region.is_executable());
         let (range, region) = code_at(start).ok_or_else(|| not_code(start))?;
@@ -137,7 +137,7 @@ impl GuestBlock {
         let wanted = (next.as_ref().map_or(range.end, |(next, _)| next.end).min(limit) - start) as usize;
         let available = guest::read_some(start, &mut self.bytes[..wanted]);
 
-        (self.start, self.line_fetched, self.mapping) = (start, line_fetched, region.mapping);
+        (self.start, self.target, self.mapping) = (start, target, region.mapping);
         self.changeable =
             space.is_all_writable || region.is_changeable() || next.is_some_and(|(_, next)| next.is_changeable());
         match self.decode(space, available) {
@@ -189,7 +189,7 @@ impl GuestBlock {
                 live_flags: 0,
                 accesses: first_access..self.accesses.all().len(),
             });
-            self.weights += weights;
+            self.weights = self.weights + weights;
             self.ending = ending;
             let ends = ending != Ending::FallThrough || instruction.flow_control() != FlowControl::Next;
             if ends || self.weights.is_full() || self.changeable && may_write_code(info) {
@@ -306,7 +306,7 @@ pub fn writes(access: OpAccess) -> bool {
 
 fn weights_of(instruction: &Instruction, info: &InstructionInfo, ending: Ending) -> Weights {
     let operands = if is_hint(instruction) { &[] } else { info.used_memory() };
-    let count = |kind: fn(OpAccess) -> bool| operands.iter().filter(|operand| kind(operand.access())).count() as u8;
+    let count = |kind: fn(OpAccess) -> bool| operands.iter().filter(|operand| kind(operand.access())).count() as i8;
     let is_branch = !matches!(ending, Ending::FallThrough | Ending::Transaction | Ending::Emulated(_));
     Weights::of_instruction(is_branch, count(reads), count(writes))
 }

@@ -1,7 +1,7 @@
 //! Translates the instruction that ends a block.
 //!
 //! The guest's stack only ever holds guest addresses, so unwinding, `longjmp` and stack scanning just work. Yet calls
-//! and returns stay real calls and returns, which the CPU predicts: a call moves the address that it pushed to a
+//! and returns stay real calls and returns, which the CPU predicts: a call notes the address that it pushes in a
 //! small table, and a return takes it from there and checks at the other end that it was the right one.
 
 use iced_x86::{Instruction, OpKind, Register};
@@ -11,7 +11,7 @@ use super::assembler::{Assembler, BRANCH_SIZE, Condition, JUMP_SIZE, Mem, Operan
 use super::block::BlockWriter;
 use super::cache::{Cache, Exit, Fork, Target};
 use super::decode::Ending;
-use super::loans::{Loans, TARGET};
+use super::loans::{Loans, TARGET, TRACE};
 use super::routines;
 use crate::engine::context::slot;
 use crate::engine::meter::PathRecord;
@@ -28,23 +28,45 @@ impl Cache {
         let destination = self.find(target).unwrap_or_else(|| {
             area(self).keep_patchable(&[(1, 4)]);
             let end = area(self).at + JUMP_SIZE;
-            self.exit_stub(Exit::Jump { end: self.offset(end), target })
+            self.exit_towards(target, Exit::Jump { end: self.offset(end), target })
         });
         area(self).jump(destination);
     }
+
+    /// Where calls enter the block whose translation is at `entry`.
+    pub(super) fn prologue_of(&mut self, entry: u64) -> u64 {
+        let (key, new) = (self.offset(entry), self.offset(self.side.at));
+        let prologue = *self.prologues.entry(key).or_insert_with(|| {
+            write_prologue(&mut self.side);
+            self.side.jump(entry);
+            new
+        });
+        self.address(prologue)
+    }
+}
+
+pub fn write_prologue(code: &mut Assembler) -> u64 {
+    let start = code.at;
+    code.store(Qword, Mem::at(Reg::RSP, 0), TARGET);
+    start
+}
+
+/// Where a call notes the real address that it pushes.
+fn return_entry(return_address: u64) -> Mem {
+    Mem::slot(slot!(returns) + 8 * i32::from(return_address as u8))
 }
 
 impl BlockWriter<'_> {
     pub fn end(&mut self) {
         let (step, ending) = (self.guest.last(), self.guest.ending);
         let (instruction, site) = (&step.instruction, self.next_site());
-        let state = match ending {
-            Ending::IndirectJump | Ending::IndirectCall | Ending::Return => Loans::during_lookup,
-            _ => Loans::between_blocks,
-        };
+        let mut state = Loans::on_entry(self.cache.plan.traces(), self.returned_after());
+        if matches!(ending, Ending::IndirectJump | Ending::IndirectCall | Ending::Return) {
+            state.registers |= self.spare().bit();
+        }
         self.loans.flags &=
             self.guest.live_flags_after | if ending == Ending::FallThrough { 0 } else { step.live_flags } != 0;
-        self.loans.become_as(&mut self.cache.hot, state(self.cache.plan.traces()));
+        self.loans.become_as(&mut self.cache.hot, state);
         if ending != Ending::FallThrough {
             self.mark(step);
         }
@@ -54,18 +76,15 @@ impl BlockWriter<'_> {
             Ending::Jump => self.cache.jump_to(HOT, target),
             Ending::Conditional => self.fork(instruction, site),
             Ending::Loop => self.short_fork(site),
-            Ending::Call => {
-                self.call(site);
-                self.cache.jump_to(SIDE, target);
-            }
+            Ending::Call => self.call(target, site),
             Ending::IndirectJump => {
                 self.load_target(instruction, site);
+                routines::write_lookup_start(&mut self.cache.hot, self.cache.plan);
                 self.cache.routines.write_lookup(&mut self.cache.hot);
             }
             Ending::IndirectCall => {
                 self.load_target(instruction, site);
-                self.call(site);
-                self.cache.routines.write_lookup(&mut self.cache.side);
+                self.call_indirectly(site);
             }
             Ending::Return => self.ret(instruction, site),
             Ending::Transaction => {
@@ -80,12 +99,21 @@ impl BlockWriter<'_> {
         }
     }
 
+    /// The register that an indirect branch may use beside `TARGET`, up to the last instruction that can fault.
+    fn spare(&self) -> Reg {
+        if self.cache.plan.traces() { Reg::RCX } else { TRACE }
+    }
+
     /// The next instruction, and where the last one jumps to if that is known.
     fn successors(&self) -> [Target; 2] {
         // Not only when fetches are traced: the blocks must be the same whichever models run.
         let last_line = self.cache.plan.traces().then_some((self.guest.end - 1) / LINE);
-        [self.guest.end, self.guest.last().instruction.near_branch_target()]
-            .map(|address| Target { address, line_fetched: last_line == Some(address / LINE) })
+        [self.guest.end, self.guest.last().instruction.near_branch_target()].map(|address| Target {
+            address,
+            line_fetched: last_line == Some(address / LINE),
+            owed: self.owed_after,
+            returned: self.returned_after(),
+        })
     }
 
     fn fork(&mut self, instruction: &Instruction, site: u32) {
@@ -101,8 +129,9 @@ impl BlockWriter<'_> {
             let (at, key) = (cache.offset(cache.hot.at), branch_key(instruction.ip()));
             cache.forks.push(Fork { targets, at, site, key, condition, inverted: false, seen: [false; 2] });
         }
-        let [fallen, taken] = [false, true]
-            .map(|taken| known[usize::from(taken)].unwrap_or_else(|| cache.exit_stub(Exit::Fork { index, taken })));
+        let [fallen, taken] = [false, true].map(|taken| {
+            known[usize::from(taken)].unwrap_or_else(|| cache.exit_towards(targets[0], Exit::Fork { index, taken }))
+        });
         cache.hot.branch(condition, taken);
         cache.hot.jump(fallen);
     }
@@ -126,7 +155,7 @@ impl BlockWriter<'_> {
     }
 
     fn load_target(&mut self, instruction: &Instruction, site: u32) {
-        let (code, loans) = (&mut self.cache.hot, self.loans);
+        let (spare, code, loans) = (self.spare(), &mut self.cache.hot, self.loans);
         let segment = if instruction.memory_segment() == Register::FS { Segment::Fs } else { Segment::None };
         let mut guest_value = |register, spare| {
             let register = Reg::of(register)?;
@@ -138,14 +167,21 @@ impl BlockWriter<'_> {
         let source: Operand = if instruction.op0_kind() == OpKind::Register {
             guest_value(instruction.op0_register(), TARGET).expect("the operand is a general register").into()
         } else if instruction.is_ip_rel_memory_operand() {
-            code.constant(TARGET, instruction.ip_rel_memory_address());
-            Mem { segment, ..Mem::at(TARGET, 0) }.into()
+            let pointer = instruction.ip_rel_memory_address();
+            if segment == Segment::None && code.reaches(pointer) {
+                Operand::Near(pointer)
+            } else if let Ok(displacement) = i32::try_from(pointer) {
+                Mem { segment, displacement, ..Mem::default() }.into()
+            } else {
+                code.constant(TARGET, pointer);
+                Mem { segment, ..Mem::at(TARGET, 0) }.into()
+            }
         } else {
             let (base, index) = (instruction.memory_base(), instruction.memory_index());
             Mem {
                 segment,
                 base: guest_value(base, TARGET),
-                index: guest_value(index, Reg::RCX),
+                index: guest_value(index, spare),
                 scale_log2: instruction.memory_index_scale().trailing_zeros() as u8,
                 narrow: base.is_gpr32() || index.is_gpr32(),
                 displacement: instruction.memory_displacement32() as i32,
@@ -158,25 +194,44 @@ impl BlockWriter<'_> {
         }
     }
 
-    /// Leaves the side area ready for the jump to the callee, and the hot one for what follows the return.
-    fn call(&mut self, site: u32) {
-        let return_address = self.guest.end;
+    fn record_call(&mut self, site: u32) {
         if self.cache.plan.branches {
-            self.record_constant(Kind::Call.tag(site), return_address as u32);
+            self.record_constant(Kind::Call.tag(site), self.guest.end as u32);
         }
         if self.cache.plan.call_paths {
             self.record_register(PathRecord::Call.tag(site), Reg::RSP);
         }
-        let cache = &mut *self.cache;
+    }
+
+    /// The callee's prologue puts the guest's return address, which `TARGET` holds, in place of the real one.
+    fn call(&mut self, target: Target, site: u32) {
+        self.record_call(site);
+        let (cache, return_address) = (&mut *self.cache, self.guest.end);
+        cache.hot.lea(TARGET, Operand::Near(cache.hot.at));
+        let pad_pointer = cache.hot.at;
+        cache.hot.store(Qword, return_entry(return_address), TARGET);
+        cache.hot.address(TARGET, return_address);
+        let prologue = cache.find(target).map(|entry| cache.prologue_of(entry)).unwrap_or_else(|| {
+            cache.hot.keep_patchable(&[(1, 4)]);
+            let stub = write_prologue(&mut cache.cold);
+            cache.exit_stub(Exit::Call { end: cache.offset(cache.hot.at + JUMP_SIZE), target });
+            stub
+        });
+        cache.hot.call(prologue);
+        cache.hot.land(pad_pointer);
+        routines::write_landing_pad(&mut cache.hot, cache.plan, return_address, cache.routines.lookup);
+    }
+
+    fn call_indirectly(&mut self, site: u32) {
+        self.record_call(site);
+        let (spare, cache, return_address) = (self.spare(), &mut *self.cache, self.guest.end);
         cache.hot.call(cache.side.at);
         routines::write_landing_pad(&mut cache.hot, cache.plan, return_address, cache.routines.lookup);
-        cache.side.pop(Mem::slot(slot!(returns) + 8 * i32::from(return_address as u8)));
-        if let Ok(small) = i32::try_from(return_address) {
-            cache.side.push_constant(small);
-        } else {
-            cache.side.push(Operand::Near(cache.constants.at));
-            cache.constants.bytes(&return_address.to_le_bytes());
-        }
+        cache.side.pop(return_entry(return_address));
+        cache.side.address(spare, return_address);
+        cache.side.push(spare);
+        routines::write_lookup_start(&mut cache.side, cache.plan);
+        cache.routines.write_lookup(&mut cache.side);
     }
 
     fn ret(&mut self, instruction: &Instruction, site: u32) {
@@ -187,10 +242,11 @@ impl BlockWriter<'_> {
         if self.cache.plan.call_paths {
             self.record_register(PathRecord::Return.tag(site), Reg::RSP);
         }
-        let code = &mut self.cache.hot;
-        code.low_byte(Reg::RCX, TARGET);
-        code.load(Qword, Reg::RCX, Mem::slot(slot!(returns)).element(Reg::RCX));
-        code.store(Qword, Mem::at(Reg::RSP, 0), Reg::RCX);
+        let (spare, code) = (self.spare(), &mut self.cache.hot);
+        code.low_byte(spare, TARGET);
+        code.load(Qword, spare, Mem::slot(slot!(returns)).element(spare));
+        code.store(Qword, Mem::at(Reg::RSP, 0), spare);
+        routines::write_lookup_start(code, self.cache.plan);
         code.ret(if instruction.op_count() == 0 { 0 } else { instruction.immediate16() });
     }
 }

@@ -5,7 +5,7 @@ use super::assembler::{self, Assembler, BRANCH_SIZE, JUMP_SIZE, Mem};
 use super::block::BlockWriter;
 use super::cache::{Exit, Target};
 use super::decode::{Ending, Obstacle};
-use super::ending::{HOT, SIDE};
+use super::ending::{HOT, SIDE, write_prologue};
 use super::loans::TRACE;
 use super::{probe, routines};
 use crate::model::Kind;
@@ -24,23 +24,22 @@ impl Translator {
     /// Where an exit was headed, unless only the thread knows.
     pub fn destination(&self, exit: Exit) -> Option<Target> {
         match exit {
-            Exit::Jump { target, .. } | Exit::Forward { target, .. } => Some(target),
+            Exit::Jump { target, .. } | Exit::Call { target, .. } | Exit::Forward { target, .. } => Some(target),
             Exit::Fork { index, taken } => Some(self.cache.forks[index as usize].targets[usize::from(taken)]),
             Exit::Stale { block } => Some(self.cache.blocks[block as usize].target()),
             Exit::Lookup | Exit::Emulate { .. } | Exit::Scatter { .. } => None,
         }
     }
 
-    /// The translation of the block at `pc`, linked to the exit that led there. A thread that is `alone` knows that
+    /// The translation of `target`, linked to the exit that led there. A thread that is `alone` knows that
     /// no other is in translated code, and may rewrite more than a jump's target.
-    pub fn reach(&mut self, pc: u64, from: Option<Exit>, alone: bool) -> Result<Entry, Obstacle> {
+    pub fn reach(&mut self, target: Target, from: Option<Exit>, alone: bool) -> Result<Entry, Obstacle> {
         if self.cache.is_full() {
             return Err(Obstacle::Full);
         }
         if let Some(Exit::Stale { block }) = from {
             self.cache.discard(block);
         }
-        let target = from.and_then(|exit| self.destination(exit)).unwrap_or(Target::from_afar(pc));
         let known = self.cache.find(target);
         if known.is_none() {
             self.block.read(&self.space, target)?;
@@ -49,8 +48,9 @@ impl Translator {
         let tail = (alone && known.is_none()).then_some(self.cache.hot.at);
         let mut surprise = None;
         let address = match from {
-            Some(Exit::Lookup) => self.add_landing_pad(pc, known),
+            Some(Exit::Lookup) => self.add_landing_pad(target.address, known),
             Some(Exit::Jump { end, .. }) => self.link(self.cache.address(end), known, tail),
+            Some(Exit::Call { end, .. }) => self.link_call(self.cache.address(end), known),
             Some(Exit::Forward { end, .. }) => {
                 let end = self.cache.address(end);
                 self.cache.forwarders.entry(target).or_default().push(end - JUMP_SIZE);
@@ -82,11 +82,22 @@ impl Translator {
 
     fn link(&mut self, end: u64, known: Option<u64>, tail: Option<u64>) -> u64 {
         if tail == Some(end) {
-            self.cache.hot.at -= JUMP_SIZE;
+            self.cache.take_back_jump();
             return self.write_block();
         }
         let address = known.unwrap_or_else(|| self.write_block());
         assembler::retarget(end, address);
+        address
+    }
+
+    fn link_call(&mut self, end: u64, known: Option<u64>) -> u64 {
+        let address = known.unwrap_or_else(|| {
+            let prologue = write_prologue(&mut self.cache.hot);
+            let entry = self.write_block();
+            self.cache.prologues.insert(self.cache.offset(entry), self.cache.offset(prologue));
+            entry
+        });
+        assembler::retarget(end, self.cache.prologue_of(address));
         address
     }
 

@@ -3,10 +3,13 @@
 use super::assembler::{Assembler, Mem, Reg, Width::*};
 use crate::engine::context::slot;
 
-/// Holds the trace pointer between blocks.
+/// Holds the trace pointer between blocks. With no trace it holds `rcx` during an indirect branch.
 pub const TRACE: Reg = Reg::R10;
-/// Holds the guest's target during an indirect branch. When tracing it is always borrowed between blocks.
+/// Holds the guest's target during an indirect branch.
 pub const TARGET: Reg = Reg::R11;
+/// These stay borrowed until the guest uses them. Saving and restoring them for each return would chain all returns
+/// through memory, at seven cycles each.
+pub const RESERVED: u16 = TRACE.bit() | TARGET.bit();
 
 /// Those that compilers use least come first. `rax` is never lent, since saving the flags needs it.
 const LENDERS: [u8; 14] = [11, 10, 9, 8, 15, 14, 13, 12, 1, 6, 7, 2, 3, 5];
@@ -32,16 +35,16 @@ pub struct Needs {
 }
 
 impl Loans {
-    /// The state between blocks.
+    pub const NONE: Self = Self { registers: 0, trace: None, flags: false };
+
+    /// The usual state between blocks.
     pub fn between_blocks(tracing: bool) -> Self {
-        let registers = if tracing { TRACE.bit() | TARGET.bit() } else { 0 };
-        Self { registers, trace: tracing.then_some(TRACE), flags: false }
+        Self::on_entry(tracing, 0)
     }
 
-    /// The state while an indirect branch looks for its target.
-    pub fn during_lookup(tracing: bool) -> Self {
-        let between = Self::between_blocks(tracing);
-        Self { registers: between.registers | TARGET.bit() | Reg::RCX.bit(), ..between }
+    /// The state in which a translation is entered, if the guest has some of the reserved registers.
+    pub fn on_entry(tracing: bool, returned: u16) -> Self {
+        Self { registers: RESERVED & !returned, trace: tracing.then_some(TRACE), flags: false }
     }
 
     pub fn has(&self, register: Reg) -> bool {

@@ -17,16 +17,18 @@ mod routines;
 mod tracer;
 
 pub use assembler::Reg;
-pub use cache::{Cache, Exit, MAX_BLOCKS};
-pub use classes::{MAX_CLASSES, exact_counts};
+pub use cache::{Cache, Exit, MAX_BLOCKS, Target};
+pub use classes::{ClassTotals, MAX_CLASSES, Weights};
 pub use decode::{Emulated, Obstacle};
 pub use filter::{DataFilter, FetchFilter};
+pub use link::Entry;
 
 use super::space::Space;
 use super::sys::SysResult;
 use crate::Attribution;
 use crate::handoff::Settings;
 use crate::model::FilterDepths;
+use crate::model::Vectors;
 
 /// What translated code does beside running the guest and counting.
 #[derive(Clone, Copy)]
@@ -38,6 +40,8 @@ pub struct Plan {
     pub block_counts: bool,
     pub call_paths: bool,
     pub fixes_processor: bool,
+    /// Whether `loop` is as fast as any branch, as it is on AMD's processors alone.
+    pub has_fast_loop: bool,
 }
 
 impl Plan {
@@ -50,7 +54,13 @@ impl Plan {
             block_counts: settings.attribution == Attribution::Instruction,
             call_paths: settings.attribution == Attribution::CallPath,
             fixes_processor: settings.repeatable,
+            has_fast_loop: settings.vectors != Vectors::Scalar && is_x86_feature_detected!("sse4a"),
         }
+    }
+
+    /// Whether a block may leave its weights to a later block's increment.
+    pub fn defers_counts(self) -> bool {
+        !self.block_counts && !self.traces()
     }
 
     pub fn traces(self) -> bool {

@@ -73,7 +73,7 @@ impl BlockWriter<'_> {
 
     /// The lines of the block's code that must be traced.
     pub fn lines_to_fetch(&self) -> Range<u64> {
-        let first = self.guest.start / LINE + u64::from(self.guest.line_fetched);
+        let first = self.guest.start / LINE + u64::from(self.guest.target.line_fetched);
         first..if self.cache.plan.fetches { self.guest.end.div_ceil(LINE) } else { first }
     }
 

@@ -37,14 +37,14 @@ impl Routines {
 
         let missed = code.at;
         code.store(Qword, Mem::slot(slot!(target)), TARGET);
-        Loans::during_lookup(plan.traces()).become_as(code, between_blocks);
+        write_lookup_end(code, plan);
         code.store_dword(Mem::slot(slot!(exit)), 0);
 
         let leave = code.at;
         if plan.traces() {
             code.store(Qword, Mem::slot(slot!(trace)), TRACE);
         }
-        { between_blocks }.become_as(code, Loans::between_blocks(false));
+        { between_blocks }.become_as(code, Loans::NONE);
         code.jump_through(Operand::Near(leave_pointer));
 
         let table = Mem { displacement: table as i32, ..Mem::default() };
@@ -73,15 +73,35 @@ impl Routines {
     }
 }
 
+/// A lookup needs `rcx`, the one register that can be tested without the flags. The guest's is kept in `TRACE` from here
+/// on, unless that holds a trace pointer: then it has been borrowed.
+pub fn write_lookup_start(code: &mut Assembler, plan: Plan) {
+    if !plan.traces() {
+        code.copy(TRACE, Reg::RCX);
+    }
+}
+
+fn write_lookup_end(code: &mut Assembler, plan: Plan) {
+    let parked: Operand = if plan.traces() { Mem::home_of(Reg::RCX).into() } else { TRACE.into() };
+    code.load(Qword, Reg::RCX, parked);
+}
+
 /// Goes on if an indirect branch is headed for `target`, and otherwise to `next`. The flags are kept.
 pub fn write_landing_pad(code: &mut Assembler, plan: Plan, target: u64, next: u64) {
-    match i32::try_from(target) {
-        Ok(small) => code.lea(Reg::RCX, Mem::at(TARGET, -small)),
+    // With `loop`, a match takes no branch.
+    let uses_loop = plan.has_fast_loop;
+    let addend = u64::from(uses_loop).wrapping_sub(target);
+    match i32::try_from(addend as i64) {
+        Ok(small) => code.lea(Reg::RCX, Mem::at(TARGET, small)),
         Err(_) => {
-            code.constant(Reg::RCX, target.wrapping_neg());
+            code.constant(Reg::RCX, addend);
             code.lea(Reg::RCX, Mem::sum(Reg::RCX, TARGET));
         }
     }
-    code.jump_unless_rcx_is_zero(next);
-    Loans::during_lookup(plan.traces()).become_as(code, Loans::between_blocks(plan.traces()));
+    if uses_loop {
+        code.jump_unless_rcx_is_one(next)
+    } else {
+        code.jump_unless_rcx_is_zero(next)
+    }
+    write_lookup_end(code, plan);
 }

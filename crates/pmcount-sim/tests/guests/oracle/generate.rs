@@ -32,7 +32,7 @@ const PLAIN: &[&str] = &[
     "call F", "lea A, [rip + F]; call A", "lea A, [rip + F]; push A; call [rsp]; pop A", "call 1f; 1: pop A",
     "lea A, [rip + 1f]; jmp A; ud2; 1:", "lea A, [rip + 1f]; mov [rip + target], A; jmp [rip + target]; ud2; 1:",
     "lea A, [rip + 1f]; push A; ret; 1:", "push A; call 1f; jmp 2f; 1: ret 8; 2:",
-    "mov eax, 24; syscall; and r11d, 0x8d5",
+    "mov eax, 102; syscall; and r11d, 0x8d5",
 ];
 #[rustfmt::skip]
 const AVX2: &[&str] = &[
@@ -70,6 +70,31 @@ struct Generator {
 
 /// The program for a seed. One that is `low` must be linked in the first 2 GiB.
 pub fn program(seed: u64, low: bool) -> String {
+    framed(seed, low, "push 3", "")
+}
+
+/// What a signal adds to the counts of [`interrupted_program`]: instructions, branches, loads and stores.
+pub const SIGNAL_COUNTS: [u64; 4] = [4, 1, 2, 1];
+
+/// A longer run, with a signal every so many microseconds. Its last line is a dot for each, up to 65,535.
+pub fn interrupted_program(seed: u64, microseconds: u32) -> String {
+    let set_timer = |timer| format!("mov eax, 38; xor edi, edi; lea rsi, [rip + {timer}]; xor edx, edx; syscall\n");
+    let (start, stop) = (set_timer("ticking"), set_timer("stopped"));
+    let before = format!(
+        "pushfq; mov eax, 13; mov edi, 14; lea rsi, [rip + action]; xor edx, edx; mov r10d, 8; syscall\n{start}popfq; push 4000"
+    );
+    let after =
+        format!("{stop}mov eax, 1; mov edi, 1; lea rsi, [rip + dots]; movzx edx, word ptr [rip + signals]; syscall\n");
+    framed(seed, true, &before, &after)
+        + &format!(
+            "action: .quad handler, 0x04000000, restorer, 0\nticking: .quad 0, {microseconds}, 0, {microseconds}\n\
+             stopped: .skip 32\nsignals: .quad 1\ndots: .byte 10; .fill 65535, 1, 46\n\
+             .text\nhandler: inc qword ptr [rip + signals]; ret\nrestorer: mov eax, 15; syscall\n"
+        )
+}
+
+/// `before` ends by pushing the number of rounds, and `after` follows the output.
+fn framed(seed: u64, low: bool, before: &str, after: &str) -> String {
     let mut templates = PLAIN.to_vec();
     for (more, present) in [
         (AVX2, is_x86_feature_detected!("avx2") && is_x86_feature_detected!("adx")),
@@ -91,13 +116,14 @@ pub fn program(seed: u64, low: bool) -> String {
     for [register, ..] in REGISTERS {
         writeln!(text, "movabs {register}, {}", generator.rng.i64(..)).unwrap();
     }
-    writeln!(text, "push 3; again: {} dec qword ptr [rsp]; jnz again", generator.sequence(400, 2)).unwrap();
+    writeln!(text, "{before}; again: {} dec qword ptr [rsp]; jnz again", generator.sequence(400, 2)).unwrap();
     text += "lea rsp, [rip + data]; pushfq\n";
     for [register, ..] in REGISTERS {
         writeln!(text, "push {register}").unwrap();
     }
-    text += "mov eax, 1; mov edi, 1; mov rsi, rsp; mov edx, 128 + 1024; syscall; mov eax, 60; xor edi, edi; syscall\n";
-    text += ".data\ntarget: .quad 0\n.balign 64\n.skip 8192\nstack: .skip 128\ndata:\n";
+    text += "mov eax, 1; mov edi, 1; mov rsi, rsp; mov edx, 128 + 1024; syscall\n";
+    writeln!(text, "{after}mov eax, 60; xor edi, edi; syscall").unwrap();
+    text += ".data\ntarget: .quad 0\n.balign 64\n.skip 32768\nstack: .skip 128\ndata:\n";
     for _ in 0..128 {
         writeln!(text, ".quad {}", generator.rng.i64(..)).unwrap();
     }

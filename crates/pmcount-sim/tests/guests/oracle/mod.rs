@@ -11,8 +11,9 @@ use crate::support::{Guest, build, simulation};
 fn assert_exact(name: &str, guest: &Guest) {
     let (expected, native) = (step::count(guest.command()), guest.native());
     assert!(native.status.success(), "{name} fails natively: {native:?}");
-    for counters in [CounterSet::EXACT, CounterSet::ALL] {
-        let (seen, outcome) = guest.simulated(simulation(counters));
+    let flushing = simulation(CounterSet::EXACT).code_cache(5_000);
+    for simulation in [simulation(CounterSet::EXACT), simulation(CounterSet::ALL), flushing] {
+        let (seen, outcome) = guest.simulated(simulation);
         assert_eq!(seen, native, "{name}");
         let values = |counts: pmcount_sim::model::Counts| {
             CounterSet::EXACT.iter().map(move |counter| (counter, counts[counter]))
@@ -35,6 +36,28 @@ fn assert_generated_exact(seeds: std::ops::Range<u64>) {
 #[test]
 fn generated_programs() {
     assert_generated_exact(0..8);
+}
+
+/// A signal stops translated code wherever it is, with registers borrowed and counts owed.
+#[test]
+fn signals_add_only_their_handlers() {
+    let folder = tempfile::tempdir().unwrap();
+    for seed in 0..4 {
+        let [calm, interrupted] = [0, 100].map(|microseconds| {
+            let source = folder.path().join("interrupted.s");
+            std::fs::write(&source, generate::interrupted_program(seed, microseconds)).unwrap();
+            let (seen, outcome) =
+                build(&source, &["-nostdlib", "-static"]).guest(&[]).simulated(simulation(CounterSet::EXACT));
+            let (state, dots) = seen.output.rsplit_once('\n').unwrap();
+            assert!(seen.status.success() && dots.is_empty() == (microseconds == 0), "{seen:?}");
+            let counts = CounterSet::EXACT.iter().zip(generate::SIGNAL_COUNTS);
+            (
+                state.to_owned(),
+                Vec::from_iter(counts.map(|(counter, each)| outcome.totals[counter] - each * dots.len() as u64)),
+            )
+        });
+        assert_eq!(calm, interrupted, "seed {seed}");
+    }
 }
 
 #[test]
