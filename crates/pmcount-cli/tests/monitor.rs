@@ -127,6 +127,14 @@ fn metrics_are_given_for_a_command_and_its_regions() {
 }
 
 #[test]
+fn a_result_that_powershell_saved_is_merged_too() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = "\u{feff}\r\n{\"format\": 1, \"regions\": []}";
+    fs::write(&file, text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    assert_eq!(json(pmcount().args(["report", "--json", "-i"]).arg(file.path()))["ranks"], 1);
+}
+
+#[test]
 fn ranks_keep_their_own_results_and_report_merges_them() {
     let mut program = guest(|| (0..=pmcount::report::rank().unwrap()).for_each(|_| touch_pages()));
     let folder = tempfile::tempdir().unwrap();

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 /// Whether `path` is a file of JSON, and so no recording.
 pub fn is_result(path: &Path) -> bool {
     let mut start = Vec::new();
-    let is_read = path.is_file() && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok();
-    is_read && start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start().starts_with(b"{")
+    let is_read = path.is_file() && File::open(path).and_then(|file| file.take(1024).read_to_end(&mut start)).is_ok();
+    is_read && encoding_rs::UTF_8.decode(&start).0.trim_start().starts_with('{')
 }
 
 /// What `stat --json` and `PMCOUNT_OUTPUT` both write.
