@@ -27,7 +27,11 @@ fn work_on(cpu: usize) {
 fn each_cpu_has_its_own_counts_ipc_and_frequency() {
     let mut machine = Machine::with(&Settings::default(), "r8", "frequency,ipc").unwrap();
     let before = machine.state();
-    (0..3).for_each(|_| work_on(0));
+    // The kernel's ticks tell the busy time well enough only from 200 ms on.
+    let start = std::time::Instant::now();
+    while start.elapsed().as_millis() < 400 {
+        (0..3).for_each(|_| work_on(0));
+    }
     let activity = machine.since(&before);
     eprintln!("{activity}");
     let (busy, idle) = activity.cpus.split_first().unwrap();

@@ -280,6 +280,9 @@ impl std::error::Error for Absence {}
 /// ```
 /// use pmcount::{Absence, Count, Mode, Source, Status};
 ///
+/// let energy = Count::new("energy", Source::Hardware, Mode::All).with_unit("J").with_value(2.5);
+/// assert_eq!((energy.text().as_str(), energy.weakened(Status::Estimated).status), ("2.50 J", Status::Estimated));
+///
 /// let instructions = Count::new("instructions", Source::Hardware, Mode::User).with_value(1_234_567);
 /// assert_eq!((instructions.whole(), instructions.real()), (Some(1_234_567), Some(1_234_567.0)));
 /// assert_eq!((instructions.text(), instructions.short_text()), ("1,234,567".into(), "1.23M".into()));

@@ -39,6 +39,9 @@ impl SharedMemory {
         };
         // Growing a file past `ulimit -f` would raise SIGXFSZ.
         let size = size.min(usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX) >> 16 << 16);
+        if size == 0 {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "File too large; raise `ulimit -f`"));
+        }
         file.set_len(size as u64)?;
         // SAFETY: the request takes its argument by value.
         unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, SEALS) };
