@@ -30,33 +30,29 @@ pub fn complain(message: &str) {
     let _ = writeln!(std::io::stderr(), "pmcount: {message}");
 }
 
-/// A limit on the process's memory, as the reason for giving up.
-pub struct MemoryLimit {
-    option: char,
-    bytes: u64,
-}
+/// The engine could not get memory. It is shown with the likeliest cause and its cure.
+pub struct Shortage;
 
-impl MemoryLimit {
-    /// The tighter of the two, if any is set.
-    pub fn in_force() -> Option<Self> {
-        let limits = [('v', libc::RLIMIT_AS), ('d', libc::RLIMIT_DATA)]
-            .map(|(option, resource)| Self { option, bytes: sys::limit(resource as i32) });
-        limits.into_iter().filter(|limit| limit.bytes != libc::RLIM_INFINITY).min_by_key(|limit| limit.bytes)
-    }
-
-    /// The limit, if it leaves the engine no room.
-    pub fn reached() -> Option<Self> {
-        Self::in_force().filter(|_| Pages::zeroed(0, ROOM_TO_WORK, READ_WRITE).is_err())
+impl Shortage {
+    /// Whether there is one now.
+    pub fn found() -> Option<Self> {
+        Pages::zeroed(0, ROOM_TO_WORK, READ_WRITE).err().map(|_| Self)
     }
 }
 
-impl Display for MemoryLimit {
+impl Display for Shortage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { option, bytes } = self;
-        write!(
-            f,
-            "memory is limited to {} MiB, and the simulator adds 600 MiB or more to the program's; raise `ulimit -{option}`",
-            bytes >> 20
-        )
+        let limits = [('v', libc::RLIMIT_AS), ('d', libc::RLIMIT_DATA)];
+        let [first, second] = limits.map(|(option, resource)| (sys::limit(resource as i32), option));
+        match first.min(second) {
+            (libc::RLIM_INFINITY, _) => f.write_str(
+                "the kernel gives it no more memory or mappings; use fewer threads, or raise vm.max_map_count",
+            ),
+            (bytes, option) => write!(
+                f,
+                "memory is limited to {} MiB, and the simulator adds about 600 MiB to the program's; raise `ulimit -{option}`",
+                bytes >> 20
+            ),
+        }
     }
 }

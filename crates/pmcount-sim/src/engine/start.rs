@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::failure::{MemoryLimit, give_up};
+use super::failure::{Shortage, give_up};
 use super::ledger::Ledger;
 use super::load::{self, Invocation, Program, Resolved};
 use super::process::Process;
@@ -98,6 +99,16 @@ fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {
     Ok((handoff, ledger, Invocation { path, arguments: arguments.collect(), environment }))
 }
 
+fn fail_to_start(ledger: &Ledger, program: &Path, error: io::Error) -> ! {
+    match error.kind() {
+        _ if pmcount::perf::is_simulated() => {
+            give_up(ledger, program, "simulations do not nest; leave out one of the two")
+        }
+        io::ErrorKind::OutOfMemory => give_up(ledger, program, Shortage),
+        _ => give_up(ledger, program, error),
+    }
+}
+
 fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
     let (settings, is_root) = (handoff.settings, handoff.is_root());
     let (executable, comm) = (program.executable(), program.comm());
@@ -116,10 +127,7 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
         let start = load::load(&mut translator.space, program, settings.repeatable)?;
         Ok((translator, start))
     };
-    let (mut translator, start) = prepare().unwrap_or_else(|error| match MemoryLimit::in_force() {
-        Some(limit) if error.kind() == io::ErrorKind::OutOfMemory => give_up(&ledger, &executable, limit),
-        _ => give_up(&ledger, &executable, error),
-    });
+    let (mut translator, start) = prepare().unwrap_or_else(|error| fail_to_start(&ledger, &executable, error));
     // Linux runs no program that is open for writing, so whoever built these has finished.
     translator.space.trusted_files.retain(|&file| !ledger.may_be_written(file));
     if let Some(descriptor) = handoff.borrowed {
@@ -128,6 +136,11 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
     }
     ledger.add(Word::Processes, is_root.into());
     meter::allow_workers();
+    #[cfg(target_env = "gnu")]
+    if sys::limit(libc::RLIMIT_AS as i32) != libc::RLIM_INFINITY {
+        // SAFETY: this only keeps each thread from reserving 64 MiB for a heap of its own.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
 
     let code = translator.cache.memory.start..translator.cache.memory.start + translator.cache.memory.length;
     let (translator, world) = (Mutex::new(translator), World::default());
@@ -136,10 +149,8 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
         &*Box::leak(Box::new(Engine { settings, ledger, written_files_seen, executable, translator, code, world }));
     let process = Process::new(signal::Actions::take_over(), comm, handoff.seed);
     let process = Process { spare_ledger: handoff.spare_ledger.unwrap_or(-1).into(), ..process };
-    let seat = Seat::new(engine, Arc::new(process)).unwrap_or_else(|errno| match MemoryLimit::reached() {
-        Some(limit) => engine.give_up(limit),
-        None => engine.give_up(io::Error::from(errno)),
-    });
+    let seat = Seat::new(engine, Arc::new(process))
+        .unwrap_or_else(|errno| fail_to_start(&engine.ledger, &engine.executable, errno.into()));
     seat.context.set(Reg::RSP, start.stack.stack_pointer);
     seat.context.blocked.store(handoff.blocked.unwrap_or(0), std::sync::atomic::Ordering::Relaxed);
     Thread { late_words: start.stack.late_words, ..Thread::new(seat, start.entry) }.run();

@@ -1,7 +1,7 @@
 //! Raw system calls. They leave `errno` alone, so they work with the guest's thread pointer and in signal handlers.
 
 use std::arch::asm;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
@@ -182,6 +182,31 @@ pub fn limit(resource: i32) -> u64 {
     // SAFETY: only `limits` is written.
     let _ = unsafe { syscall(libc::SYS_getrlimit, [resource as u64, address_of_mut(&mut limits)]) };
     limits[0]
+}
+
+/// Starts a detached thread. The standard library's would also map a signal stack, which the engine replaces, and
+/// panic if it cannot.
+pub fn spawn<F: FnOnce() + Send + 'static>(stack_size: usize, work: F) -> io::Result<()> {
+    extern "C" fn start<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` has given up the box.
+        (unsafe { Box::from_raw(work.cast::<F>()) })();
+        std::ptr::null_mut()
+    }
+    let work = Box::into_raw(Box::new(work));
+    // SAFETY: the attributes are initialised before their use, and the box is the thread's only if that starts.
+    unsafe {
+        let (mut attributes, mut thread) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, stack_size);
+        libc::pthread_attr_setdetachstate(&mut attributes, libc::PTHREAD_CREATE_DETACHED);
+        let error = libc::pthread_create(&mut thread, &attributes, start::<F>, work.cast());
+        libc::pthread_attr_destroy(&mut attributes);
+        if error != 0 {
+            drop(Box::from_raw(work));
+            return Err(io::Error::from_raw_os_error(error));
+        }
+    }
+    Ok(())
 }
 
 /// Ends the process at once, running nothing of the host's.

@@ -59,6 +59,13 @@ fn a_limit_on_memory_is_named_when_it_is_reached() {
 }
 
 #[test]
+fn simulations_do_not_nest() {
+    let inner = ["--exact", "behaviour::a_pipeline_keeps_its_environment"];
+    let (seen, _) = Guest::new(std::env::current_exe().unwrap(), &inner).simulated(simulation(CounterSet::EXACT));
+    assert!(seen.output.contains("do not nest"), "{seen:?}");
+}
+
+#[test]
 fn any_temporary_folder_will_do() {
     let odd = tempfile::TempDir::with_prefix(OsStr::from_bytes(b"caf\xe9 \"\n")).unwrap();
     for folder in [odd.path(), "/proc".as_ref(), "/no/such/folder".as_ref()] {

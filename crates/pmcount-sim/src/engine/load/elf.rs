@@ -89,7 +89,9 @@ impl Elf {
         let length = loads().map(|load| load.p_vaddr + load.p_memsz).max().unwrap_or(0).next_multiple_of(PAGE) - low;
         let alignment = loads().map(|load| load.p_align).filter(|align| align.is_power_of_two()).fold(PAGE, u64::max);
         let start = match self.header.e_type {
-            libc::ET_DYN => space.free_place(length, alignment, zone).ok_or(Errno(libc::ENOMEM))?,
+            libc::ET_DYN => space
+                .free_place(length, alignment, zone)
+                .ok_or_else(|| io::Error::other("its segments span terabytes"))?,
             _ => low,
         };
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;

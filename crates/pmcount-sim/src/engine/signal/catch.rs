@@ -7,7 +7,7 @@ use libc::{REG_CR2, REG_ERR, REG_RAX, REG_RCX, REG_RIP, REG_TRAPNO};
 use super::frame::UserContext;
 use super::{FAULTS, SignalInfo, bit, deliverable};
 use crate::engine::context::{Context, Interrupt, Trap};
-use crate::engine::failure::MemoryLimit;
+use crate::engine::failure::Shortage;
 use crate::engine::switch::{self, NOT_STARTED, RESTART};
 use crate::engine::thread::{FAULTED, POLLED};
 use crate::engine::world::Seat;
@@ -39,9 +39,9 @@ fn catch(seat: &Seat, info: &SignalInfo, interrupted: &mut UserContext) {
     // Rust aborts when an allocation fails, and a stack that cannot grow faults.
     if is_in_engine
         && matches!(info.number, libc::SIGABRT | libc::SIGSEGV)
-        && let Some(limit) = MemoryLimit::reached()
+        && let Some(shortage) = Shortage::found()
     {
-        seat.engine.give_up(limit);
+        seat.engine.give_up(shortage);
     }
     // A crash handler may send itself a fault's own information again.
     let was_sent = info.code <= 0 || is_in_guest_call;

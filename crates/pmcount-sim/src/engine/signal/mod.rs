@@ -139,8 +139,8 @@ pub fn spawn_host_thread(work: impl FnOnce() + Send + 'static) -> io::Result<()>
     /// With its first thread, glibc takes over this signal, which the guest's own copy of it needs.
     const SIGSETXID: i32 = 33;
     let (mask, action) = (block_all(), actions::real(SIGSETXID));
-    let spawned = std::thread::Builder::new().stack_size(HOST_STACK_SIZE).spawn(work);
+    let spawned = sys::spawn(HOST_STACK_SIZE, work);
     actions::set_real(SIGSETXID, action);
     change_real_mask(libc::SIG_SETMASK, mask);
-    spawned.map(drop)
+    spawned
 }
