@@ -83,6 +83,7 @@ fn become_embedded() -> io::Result<()> {
 }
 
 fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {
+    inherited::drop_file_capabilities()?;
     let text = |text: OsString| CString::new(text.into_vec()).expect("the kernel passes C strings");
     let mut arguments = std::env::args_os().skip(2).map(text);
     let mut next = || arguments.next().ok_or_else(|| io::Error::other("an argument is missing"));

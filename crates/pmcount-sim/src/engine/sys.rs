@@ -138,6 +138,12 @@ pub fn duplicate(descriptor: i32, command: i32, lowest: u64) -> SysResult<OwnedF
     }
 }
 
+/// Whether the effective user and group are the real ones.
+pub fn has_one_identity() -> bool {
+    // SAFETY: these only ask.
+    unsafe { (libc::getuid(), libc::getgid()) == (libc::geteuid(), libc::getegid()) }
+}
+
 pub fn survives_exec(descriptor: i32) -> bool {
     // SAFETY: this only asks.
     unsafe { syscall(libc::SYS_fcntl, [descriptor as u64, libc::F_GETFD as u64]) == Ok(0) }

@@ -128,6 +128,25 @@ fn another_users_programs_are_counted_or_run_natively() {
 }
 
 #[test]
+#[ignore = "needs root, setcap and setpriv"]
+fn another_users_program_does_not_get_the_engines_capabilities() {
+    // SAFETY: this only asks.
+    if unsafe { libc::geteuid() } != 0 {
+        return eprintln!("skipped: only root can grant capabilities");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let engine = folder.path().join("engine");
+    let grant = "install $0 $1 && /sbin/setcap cap_net_bind_service+ep $1";
+    let files = [env!("CARGO_BIN_EXE_pmcount-sim-engine"), engine.to_str().unwrap()];
+    if !Guest::new("/bin/sh", &["-c", grant, files[0], files[1]]).native().status.success() {
+        return eprintln!("skipped: this file system keeps no capabilities");
+    }
+    let guest = Guest::new("/usr/bin/setpriv", &["--reuid", "65534", "grep", "CapEff", "/proc/self/status"]);
+    let (seen, outcome) = guest.simulated(simulation(CounterSet::EXACT).engine(engine));
+    assert_eq!((seen, outcome.gap), (guest.native(), None));
+}
+
+#[test]
 fn what_cannot_be_followed_stops_with_a_message_and_no_counts() {
     let program = build("limits.c", &[]);
     for case in program.cases() {

@@ -82,6 +82,7 @@ pub fn build(space: &mut Space, invocation: &Invocation, layout: &Layout, repeat
             libc::AT_EXECFN => name,
             libc::AT_PLATFORM => platform,
             libc::AT_RANDOM => random,
+            libc::AT_SECURE => (!sys::has_one_identity()).into(),
             _ => host_value,
         };
         auxiliary.extend([key, value]);

@@ -157,15 +157,12 @@ impl Thread {
 
 /// The answer to a request for anything but a thread of this process on any CPU.
 fn refusal_of(thread: i32, cpu: i32) -> Errno {
+    // SAFETY: signal 0 only asks.
+    let exists =
+        || matches!(unsafe { sys::syscall(libc::SYS_tkill, [thread as u64, 0]) }, Ok(_) | Err(Errno(libc::EPERM)));
     match (thread, cpu) {
         (-1, -1) | (_, ..-1) => INVALID,
-        // SAFETY: signal 0 only asks.
-        (..-1 | 1.., _)
-            if unsafe { sys::syscall(libc::SYS_tkill, [thread as u64, 0]) }
-                .is_err_and(|errno| errno.0 != libc::EPERM) =>
-        {
-            Errno(libc::ESRCH)
-        }
+        (..-1 | 1.., _) if !exists() => Errno(libc::ESRCH),
         _ => Errno(libc::EACCES),
     }
 }

@@ -20,12 +20,6 @@ pub fn spare_ledger(ledger: &Ledger, file: &File) -> Option<i32> {
     sys::duplicate(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, lowest).ok().map(IntoRawFd::into_raw_fd)
 }
 
-/// Otherwise `exec` closes `/proc/self` to the next engine.
-fn has_one_identity() -> bool {
-    // SAFETY: these only ask.
-    unsafe { (libc::getuid(), libc::getgid()) == (libc::geteuid(), libc::getegid()) }
-}
-
 /// Whether the next engine, which has lost this one's capabilities, can load `program`.
 fn is_open_to_next_engine(program: &CStr) -> bool {
     // SAFETY: the path is a C string.
@@ -55,7 +49,8 @@ impl Thread {
         let ledger = &self.engine.ledger;
         let file = Ledger::open(ledger.path());
         let descriptor = match &file {
-            _ if !has_one_identity() => return None,
+            // `exec` would close `/proc/self` to the next engine.
+            _ if !sys::has_one_identity() => return None,
             Ok(file) if ledger.is_reachable() || is_open_to_next_engine(program) => file.as_raw_fd(),
             Err(error) if error.kind() == ErrorKind::PermissionDenied && is_open_to_next_engine(program) => {
                 self.spare_ledger()?
