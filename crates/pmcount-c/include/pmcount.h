@@ -9,6 +9,7 @@
  * C99 or C++11 and later. With PMCOUNT_DISABLE defined everything compiles to nothing, and needs no library.
  * A function that fails gives a status other than PMCOUNT_OK, or NULL; pmcount_error_message says why.
  * Every function accepts NULL. What a function returns through `const` belongs to the object that it came from.
+ * Each section names programs that show all of it in use. They are in crates/pmcount-c/examples.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0
  */
@@ -50,7 +51,7 @@ extern "C" {
 #pragma warning(disable : 4100)
 #endif
 
-/* ---- Errors ---- */
+/* ---- Errors (errors.c) ---- */
 
 typedef enum pmcount_status {
     PMCOUNT_OK = 0,
@@ -73,7 +74,7 @@ PMCOUNT_API void pmcount_clear_error(void) PMCOUNT_OR_NOTHING_
 
 PMCOUNT_API const char *pmcount_version(void) PMCOUNT_OR_("disabled")
 
-/* ---- Regions ---- */
+/* ---- Regions (regions.c, settings.c) ---- */
 
 /* The macros at the end of this file are faster with a literal name. Begin and end may be in different functions,
  * but are on one thread. A name is copied. */
@@ -101,7 +102,7 @@ PMCOUNT_API void pmcount_set_sampling(uint32_t period) PMCOUNT_OR_NOTHING_
 /* Past so many names made at run time, new ones count as "(other)". The default is 100,000. */
 PMCOUNT_API void pmcount_set_max_names(size_t names) PMCOUNT_OR_NOTHING_
 
-/* ---- Counts ---- */
+/* ---- Counts (counters.c) ---- */
 
 /* One event's result. What was not counted has no value and a reason; its 0 means nothing. */
 typedef struct pmcount_count {
@@ -135,7 +136,7 @@ PMCOUNT_API const char *pmcount_counts_json(const pmcount_counts *counts) PMCOUN
 /* Whether all have arrived, after waiting at most so long. */
 PMCOUNT_API int pmcount_counts_wait(const pmcount_counts *counts, uint32_t milliseconds) PMCOUNT_OR_(1)
 
-/* ---- Explicit counters ---- */
+/* ---- Explicit counters (counters.c) ---- */
 
 /* Events to be read around any piece of code. Only the thread that opened them may use or close them. */
 typedef struct pmcount_counters pmcount_counters;
@@ -150,7 +151,7 @@ PMCOUNT_API pmcount_status pmcount_counters_begin(pmcount_counters *counters) PM
 PMCOUNT_API pmcount_status pmcount_counters_end(pmcount_counters *counters, pmcount_counts *counts)
     PMCOUNT_OR_(PMCOUNT_ERROR_DISABLED)
 
-/* ---- Reports ---- */
+/* ---- Reports (reports.c) ---- */
 
 /* One region's totals over all calls and threads. */
 typedef struct pmcount_region {
@@ -191,7 +192,7 @@ PMCOUNT_API const pmcount_region *pmcount_report_at(const pmcount_report *report
 PMCOUNT_API const pmcount_region *pmcount_report_find(const pmcount_report *report, const char *name)
     PMCOUNT_OR_(PMCOUNT_NULL_)
 
-/* ---- Single calls ---- */
+/* ---- Single calls (slow_frame.c) ---- */
 
 typedef struct pmcount_call {
     const char *name;
@@ -222,7 +223,7 @@ PMCOUNT_API void pmcount_set_tag(uint64_t tag) PMCOUNT_OR_NOTHING_
 PMCOUNT_API void pmcount_set_thread_tag(uint64_t tag) PMCOUNT_OR_NOTHING_
 PMCOUNT_API void pmcount_clear_thread_tag(void) PMCOUNT_OR_NOTHING_
 
-/* ---- The clock and the machine ---- */
+/* ---- The clock and the machine (machine.c) ---- */
 
 /* Ticks are time, not cycles. A fenced read waits for the instructions before it and holds up those after it. */
 PMCOUNT_API uint64_t pmcount_ticks(void) PMCOUNT_OR_(0)
@@ -244,7 +245,7 @@ PMCOUNT_API const pmcount_counts *pmcount_machine_sample(pmcount_machine *machin
 PMCOUNT_API const pmcount_counts *pmcount_machine_cpu(pmcount_machine *machine, size_t index, uint32_t *cpu)
     PMCOUNT_OR_(PMCOUNT_NULL_)
 
-/* ---- Benchmarks ---- */
+/* ---- Benchmarks (bench.c) ---- */
 
 /* Zeros mean the defaults. */
 typedef struct pmcount_bench_options {
@@ -270,7 +271,7 @@ static inline void pmcount_keep(const void *memory) {
 #endif
 }
 
-/* ---- The macros ---- */
+/* ---- The macros (regions.c, scopes.cpp, disabled.c) ---- */
 
 /* One use of a macro. Its argument's source text tells the library whether the name can ever change. */
 typedef struct pmcount_site {
@@ -278,9 +279,13 @@ typedef struct pmcount_site {
     const void *literal;
 } pmcount_site;
 
+/* A begin gives a token, or 0 for NULL. Either that or the name ends the call. */
 PMCOUNT_API uint64_t pmcount_begin_at(pmcount_site *site, const char *name) PMCOUNT_OR_(0)
 PMCOUNT_API pmcount_status pmcount_end_at(pmcount_site *site, const char *name) PMCOUNT_OR_(PMCOUNT_OK)
 PMCOUNT_API pmcount_status pmcount_end_token(uint64_t token) PMCOUNT_OR_(PMCOUNT_OK)
+/* For a name that is a part of a longer text. */
+PMCOUNT_API uint64_t pmcount_begin_view(const char *name, size_t length) PMCOUNT_OR_(0)
+PMCOUNT_API pmcount_status pmcount_end_view(const char *name, size_t length) PMCOUNT_OR_(PMCOUNT_OK)
 
 /* Prints the regions so far as tables. */
 static inline pmcount_status pmcount_print_report(FILE *stream) {
@@ -313,15 +318,35 @@ static inline pmcount_status pmcount_print_report(FILE *stream) {
 
 namespace pmcount {
 
-/* A name is a C string, or anything with c_str(). */
-inline const char *name_of(const char *name) noexcept { return name; }
-template <class Text> auto name_of(const Text &name) -> decltype(name.c_str()) { return name.c_str(); }
+#ifdef PMCOUNT_DISABLE
+inline namespace disabled {
+#endif
 
-#ifndef PMCOUNT_DISABLE
+/* A name is a C string, anything with c_str(), or else anything with data() and size(), such as a string_view. */
+namespace detail {
+struct View {
+    const char *start;
+    size_t length;
+};
+inline const char *text(const char *name, int) noexcept { return name; }
+template <class Text> auto text(const Text &name, int) -> decltype(name.c_str()) { return name.c_str(); }
+template <class Text> auto text(const Text &name, long) -> decltype(View{name.data(), name.size()}) {
+    return {name.data(), name.size()};
+}
+
+inline uint64_t begin_at(pmcount_site *site, const char *name) noexcept { return pmcount_begin_at(site, name); }
+inline uint64_t begin_at(pmcount_site *, View name) noexcept { return pmcount_begin_view(name.start, name.length); }
+inline void end_at(pmcount_site *site, const char *name) noexcept { pmcount_end_at(site, name); }
+inline void end_at(pmcount_site *, View name) noexcept { pmcount_end_view(name.start, name.length); }
+} // namespace detail
+
 /* A region that ends with its scope, also by an exception. */
 class Scope {
   public:
     explicit Scope(const char *name, pmcount_site *site = nullptr) noexcept : token_(pmcount_begin_at(site, name)) {}
+    template <class Text, class = decltype(detail::text(*static_cast<const Text *>(nullptr), 0))>
+    explicit Scope(const Text &name, pmcount_site *site = nullptr)
+        : token_(detail::begin_at(site, detail::text(name, 0))) {}
     ~Scope() { pmcount_end_token(token_); }
     Scope(const Scope &) = delete;
     Scope &operator=(const Scope &) = delete;
@@ -329,20 +354,16 @@ class Scope {
   private:
     uint64_t token_;
 };
-#else
-inline namespace disabled {
-struct Scope {
-    explicit Scope(const char *, pmcount_site * = nullptr) noexcept {}
-};
+
+#ifdef PMCOUNT_DISABLE
 } // namespace disabled
 #endif
-
 } // namespace pmcount
 
-#define PMCOUNT_NAME_(name) ::pmcount::name_of(name)
-#define PMCOUNT_GUARD_(guard, site, name) const ::pmcount::Scope guard(PMCOUNT_NAME_(name), &site)
+#define PMCOUNT_CALL_(function, site, name) ::pmcount::detail::function(site, ::pmcount::detail::text(name, 0))
+#define PMCOUNT_GUARD_(guard, site, name) const ::pmcount::Scope guard(name, &site)
 #else
-#define PMCOUNT_NAME_(name) (name)
+#define PMCOUNT_CALL_(function, site, name) pmcount_##function(site, name)
 #if defined(__GNUC__)
 static inline void pmcount_end_scope_(const uint64_t *token) { pmcount_end_token(*token); }
 #define PMCOUNT_GUARD_(guard, site, name) \
@@ -352,22 +373,22 @@ static inline void pmcount_end_scope_(const uint64_t *token) { pmcount_end_token
 
 #ifdef PMCOUNT_DISABLE
 /* The name is checked, and not evaluated. */
-#define PMCOUNT_BEGIN(name) ((void)(0 ? PMCOUNT_NAME_(name) : ""))
+#define PMCOUNT_BEGIN(name) ((void)(0 ? PMCOUNT_CALL_(begin_at, PMCOUNT_NULL_, name) : 0))
 #define PMCOUNT_END(name) PMCOUNT_BEGIN(name)
 #define PMCOUNT_SCOPE(name) PMCOUNT_BEGIN(name)
 #else
 #define PMCOUNT_AT_(function, name)                                \
     do {                                                           \
         static pmcount_site pmcount_here = {#name, PMCOUNT_NULL_}; \
-        function(&pmcount_here, PMCOUNT_NAME_(name));              \
+        PMCOUNT_CALL_(function, &pmcount_here, name);              \
     } while (0)
 #define PMCOUNT_SCOPE_(number, name)                                                   \
     static pmcount_site PMCOUNT_JOIN_(pmcount_here_, number) = {#name, PMCOUNT_NULL_}; \
     PMCOUNT_GUARD_(PMCOUNT_JOIN_(pmcount_scope_, number), PMCOUNT_JOIN_(pmcount_here_, number), name)
 
 /* Statements that begin and end a region. A mistake shows in pmcount_error and in the report. */
-#define PMCOUNT_BEGIN(name) PMCOUNT_AT_(pmcount_begin_at, name)
-#define PMCOUNT_END(name) PMCOUNT_AT_(pmcount_end_at, name)
+#define PMCOUNT_BEGIN(name) PMCOUNT_AT_(begin_at, name)
+#define PMCOUNT_END(name) PMCOUNT_AT_(end_at, name)
 #ifdef PMCOUNT_GUARD_
 /* A declaration that makes the rest of the scope a region: in C++, and in C under gcc and clang. */
 #define PMCOUNT_SCOPE(name) PMCOUNT_SCOPE_(PMCOUNT_UNIQUE_, name)

@@ -62,7 +62,7 @@ extern "C" fn pmcount_bench(
         let options = options.map(Options::translated).transpose()?.unwrap_or_default();
         let benchmark =
             measure(&name, &events, options, run).map_err(|error| Failure(Status::Argument, error.to_string()))?;
-        let (table, json) = (benchmark.to_string(), serde_json::to_string_pretty(&Document::new(&benchmark)));
+        let (table, json) = (benchmark.to_string(), Document::new(&benchmark).to_pretty());
         Ok(Some(Box::new(Counts::within([benchmark.counts, benchmark.throughput].concat(), table, json))))
     })
 }

@@ -90,11 +90,9 @@ unsafe extern "C" fn pmcount_counters_end(counters: *const Bound<Counters>, coun
         let Counters { open, template, .. } = unsafe { Bound::enter(counters, "counters") }?;
         let unmatched = || Failure(Status::Unmatched, "no span is open; call pmcount_counters_begin first".into());
         let counts = required(counts, "counts")?;
-        let ended = open.pop().ok_or_else(unmatched)?.end();
-        *counts = Counts::of_span(match template {
-            Some(template) => template.apply(ended),
-            None => ended,
-        });
+        let mut ended = open.pop().ok_or_else(unmatched)?.end();
+        template.inspect(|template| template.apply(&mut ended));
+        counts.set_span(ended);
         Ok(())
     })
 }

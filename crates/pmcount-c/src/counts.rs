@@ -46,9 +46,13 @@ pub struct Counts {
 }
 
 impl Counts {
-    #[inline]
-    pub fn of_span(span: pmcount::Counts) -> Self {
-        Self { span: Some(span), ..Self::default() }
+    /// Replaces what it held. One that was only ever asked for numbers has nothing to free.
+    #[inline(always)]
+    pub fn set_span(&mut self, span: pmcount::Counts) {
+        if self.list.get().is_some() || self.table.get().is_some() || self.json.get().is_some() {
+            *self = Self::default();
+        }
+        self.span = Some(span);
     }
 
     pub fn of(list: Vec<Count>) -> Self {
@@ -153,8 +157,8 @@ extern "C" fn pmcount_counts_json(counts: Option<&Counts>) -> *const c_char {
     text(|| {
         let counts = required(counts, "counts")?;
         let json = || match &counts.span {
-            Some(span) => serde_json::to_string_pretty(&Document::new(span)),
-            None => serde_json::to_string_pretty(&Document::new(serde_json::json!({ "counts": counts.list() }))),
+            Some(span) => Document::new(span).to_pretty(),
+            None => Document::new(serde_json::json!({ "counts": counts.list() })).to_pretty(),
         };
         Ok(counts.json.get_or_init(|| c_string(json().unwrap_or_default())))
     })

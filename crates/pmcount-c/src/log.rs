@@ -44,7 +44,7 @@ impl Reader {
         self.name.clear();
         self.name.extend(call.name.as_bytes());
         self.name.push(0);
-        self.counts = Counts::of_span(call.counts);
+        self.counts.set_span(call.counts);
         self.view.insert(CallView {
             name: self.name.as_ptr().cast(),
             thread: call.thread,

@@ -41,7 +41,7 @@ unsafe extern "C" fn pmcount_machine_sample(machine: *const Bound<Machine>) -> *
         let Machine { machine, sampled, whole, cpus } = unsafe { Bound::enter(machine, "machine") }?;
         let earlier = std::mem::replace(sampled, machine.state());
         let activity = machine.between(&earlier, sampled);
-        let (table, json) = (activity.to_string(), serde_json::to_string_pretty(&Document::new(&activity)));
+        let (table, json) = (activity.to_string(), Document::new(&activity).to_pretty());
         *whole = Counts::within(activity.counts, table, json);
         *cpus = activity.cpus.into_iter().map(|cpu| (cpu.cpu, Counts::of(cpu.counts))).collect();
         Ok(&raw const *whole)

@@ -1,16 +1,16 @@
 //! Regions and their settings.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 
-use pmcount::foreign::{self, Host, Misfit, Problem, Site};
+use pmcount::foreign::{self, Host, Misfit, Problem, Site, Text as Name};
 use pmcount::text::printable;
 
 use crate::boundary::{Failure, Status, Text, install_tables, status, value};
 
 static HOST: Host = Host { prepare: install_tables, complain };
 
-fn complain(problem: Problem, name: Option<&CStr>) -> c_int {
-    let region = name.map_or("a scope".into(), |name| format!("'{}'", printable(&name.to_string_lossy())));
+fn complain(problem: Problem, name: Option<&[u8]>) -> c_int {
+    let region = name.map_or("a scope".into(), |name| format!("'{}'", printable(&String::from_utf8_lossy(name))));
     let failure = match problem {
         Problem::NoName => Failure::null("name"),
         Problem::Misfit(Misfit::Unmatched) => Failure(
@@ -27,13 +27,25 @@ fn complain(problem: Problem, name: Option<&CStr>) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pmcount_begin_at(site: Option<&Site>, name: *const c_char) -> u64 {
     // SAFETY: the header's macros pass a name with its own site.
-    unsafe { foreign::begin(site, name, &HOST) }
+    unsafe { foreign::begin(site, Name::terminated(name), &HOST) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pmcount_end_at(site: Option<&Site>, name: *const c_char) -> c_int {
     // SAFETY: as above.
-    unsafe { foreign::end(site, name, &HOST) }
+    unsafe { foreign::end(site, Name::terminated(name), &HOST) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmcount_begin_view(name: *const c_char, length: usize) -> u64 {
+    // SAFETY: the header demands so many bytes.
+    unsafe { foreign::begin(None, Name::counted(name, length), &HOST) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmcount_end_view(name: *const c_char, length: usize) -> c_int {
+    // SAFETY: as above.
+    unsafe { foreign::end(None, Name::counted(name, length), &HOST) }
 }
 
 #[unsafe(no_mangle)]
@@ -48,7 +60,7 @@ fn begun(token: u64) -> Status {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pmcount_begin(name: *const c_char) -> Status {
     // SAFETY: the header demands a C string or null.
-    begun(unsafe { foreign::begin(None, name, &HOST) })
+    begun(unsafe { foreign::begin(None, Name::terminated(name), &HOST) })
 }
 
 #[unsafe(no_mangle)]
@@ -60,7 +72,7 @@ unsafe extern "C" fn pmcount_resume(name: *const c_char) -> Status {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pmcount_end(name: *const c_char) -> c_int {
     // SAFETY: as above.
-    unsafe { foreign::end(None, name, &HOST) }
+    unsafe { foreign::end(None, Name::terminated(name), &HOST) }
 }
 
 #[unsafe(no_mangle)]

@@ -24,26 +24,29 @@ struct RegionView {
 }
 
 impl RegionView {
-    fn of(region: &RegionReport, depth: usize, parent: *const Self) -> Self {
-        let RegionReport { calls, open_calls, unfinished_calls, .. } = *region;
+    fn of(region: RegionReport, depth: usize, parent: *const Self) -> Self {
+        let RegionReport { calls, open_calls, unfinished_calls, .. } = region;
         let durations = region.durations.zip(region.get("time")).map(|(spread, time)| {
             let named = [("min", spread.min), ("median", spread.median), ("p99", spread.p99), ("max", spread.max)];
             named.map(|(name, duration)| Count { event: name.into(), ..time.clone().with_value(duration) }).to_vec()
         });
-        let lists =
-            [&region.counts, &region.self_counts, &region.per_call, &region.ratios, &durations.unwrap_or_default()]
-                .map(|list| Box::new(Counts::of(list.clone())));
-        let owned_name = c_string(&region.name);
+        let lists = [region.counts, region.self_counts, region.per_call, region.ratios, durations.unwrap_or_default()]
+            .map(|list| Box::new(Counts::of(list)));
+        let owned_name = c_string(region.name);
         Self { name: owned_name.as_ptr(), parent, depth, calls, open_calls, unfinished_calls, lists, owned_name }
     }
 
-    fn all(regions: &[RegionReport]) -> Vec<Self> {
+    fn all(regions: Vec<RegionReport>) -> Vec<Self> {
         // With room for all from the start, no parent moves.
-        let (mut views, mut path) = (Vec::<Self>::with_capacity(RegionReport::walk(regions).count()), Vec::new());
-        for (depth, region) in RegionReport::walk(regions) {
-            path.truncate(depth);
-            let parent = path.last().map_or(null(), |&index| views.as_ptr().wrapping_add(index));
-            path.push(views.len());
+        let mut views = Vec::<Self>::with_capacity(RegionReport::walk(&regions).count());
+        let mut path = vec![(null(), regions.into_iter())];
+        while let Some((parent, siblings)) = path.last_mut() {
+            let (parent, Some(mut region)) = (*parent, siblings.next()) else {
+                path.pop();
+                continue;
+            };
+            let (depth, children) = (path.len() - 1, std::mem::take(&mut region.children));
+            path.push((views.as_ptr().wrapping_add(views.len()), children.into_iter()));
             views.push(Self::of(region, depth, parent));
         }
         views
@@ -74,12 +77,12 @@ impl Report {
     }
 
     fn tree(&self) -> &[RegionView] {
-        self.tree.get_or_init(|| RegionView::all(&self.report.regions()))
+        self.tree.get_or_init(|| RegionView::all(self.report.regions()))
     }
 
     fn flat(&self) -> &[RegionView] {
         self.flat.get_or_init(|| {
-            let mut views = RegionView::all(&self.report.flat());
+            let mut views = RegionView::all(self.report.flat());
             views.sort_by(|one, other| one.owned_name.cmp(&other.owned_name));
             views
         })

@@ -8,6 +8,22 @@ use syn::{Expr, ItemFn, LitStr, ReturnType, Stmt, parse_macro_input, parse_quote
 /// Makes each call of a function a region: `#[pmcount::measure]`, or `#[pmcount::measure("Parser::new")]` for another
 /// name than the function's. An `async fn` counts only while it is polled, and so does the `async` block that a
 /// function ends in, as under `#[async_trait]`.
+///
+/// ```
+/// #[pmcount::measure]
+/// fn tokens(text: &str) -> usize {
+///     text.split(',').count()
+/// }
+///
+/// #[pmcount::measure("Parser::run")]
+/// fn run() -> usize {
+///     tokens("a,b") + tokens("c")
+/// }
+///
+/// run();
+/// let parser = &pmcount::report().regions()[0];
+/// assert_eq!((&*parser.name, parser.child("tokens").unwrap().calls), ("Parser::run", 2));
+/// ```
 #[proc_macro_attribute]
 pub fn measure(name: TokenStream, item: TokenStream) -> TokenStream {
     let mut function = parse_macro_input!(item as ItemFn);

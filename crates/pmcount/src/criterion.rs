@@ -24,6 +24,11 @@ use ::criterion::measurement::{Measurement, ValueFormatter};
 use crate::{Count, Counters, Source, Span, Status};
 
 /// Why an event cannot be a measurement. It shows as its message also through `unwrap`.
+///
+/// ```
+/// let refusal = pmcount::criterion::Event::open("time,page-faults").unwrap_err();
+/// assert!(refusal.to_string().contains("one event at a time"));
+/// ```
 pub struct Unusable(String);
 
 impl fmt::Display for Unusable {
@@ -41,6 +46,18 @@ impl fmt::Debug for Unusable {
 impl std::error::Error for Unusable {}
 
 /// A measurement of one event. Its counters stay open until the process ends.
+///
+/// ```
+/// use criterion::measurement::Measurement;
+/// use pmcount::criterion::Event;
+///
+/// for event in [Event::open("time")?, Event::open_process("time")?] {
+///     let start = event.start();
+///     std::thread::sleep(std::time::Duration::from_millis(1));
+///     assert!(event.to_f64(&event.end(start)) > 990_000.0);
+/// }
+/// # Ok::<(), pmcount::criterion::Unusable>(())
+/// ```
 #[derive(Debug)]
 pub struct Event {
     counters: &'static Counters,

@@ -70,24 +70,6 @@ impl Reading {
         }
     }
 
-    /// Undoes [`plus`](Self::plus).
-    #[inline]
-    pub fn minus(self, part: Self) -> Self {
-        Self {
-            value: self.value.wrapping_sub(part.value),
-            enabled: self.enabled.wrapping_sub(part.enabled),
-            running: self.running.wrapping_sub(part.running),
-        }
-    }
-
-    /// As [`since`](Self::since), for readings from which an estimate of overhead has been taken: it may be a little
-    /// too large.
-    #[inline]
-    pub fn difference_from(self, earlier: Self) -> Self {
-        let difference = self.minus(earlier);
-        Self { value: (difference.value as i64).max(0) as u64, ..difference }
-    }
-
     /// This difference without `overhead` events of the measuring code, if it is sure to hold them.
     #[inline]
     pub fn less(self, overhead: u64) -> Self {

@@ -114,7 +114,7 @@ fn a_pair_of_reads_costs_at_most_75_instructions() {
         })
     });
     eprintln!("a Counters pair costs {pair} instructions, and a default region {region}");
-    assert!(pair <= 75);
+    assert!(pair <= 75 && region <= 470);
 }
 
 #[test]
@@ -140,6 +140,12 @@ fn regions_leave_out_their_own_instructions_and_their_childrens() {
         assert_reads(outer.children[0].get("instructions"), 1_000_000, 1000 * 3);
         assert_reads(find_count(&outer.self_counts, "instructions"), 50_000, 1000 * 6);
         assert_reads(find_count(&support::region("slow paths").self_counts, "instructions"), 0, 150);
+        let _open = Region::begin("outer");
+        for _ in 0..10 {
+            region!("inner");
+            run_instructions(100_000);
+        }
+        assert_eq!(support::region("outer").self_counts[4..], outer.self_counts[4..]);
         assert!(find_count(&outer.ratios, "ipc").is_some() && find_count(&outer.overhead, "cycles").is_some());
     });
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use pmcount::{CallLog, Error, Region, RegionReport, Status, UnnamedRegion, region};
+use pmcount::{CallLog, Error, Region, RegionReport, UnnamedRegion, region};
 use serde_json::Value;
 use support::{alone, alone_with, guest, shape};
 
@@ -71,9 +71,9 @@ fn sampled_totals_are_scaled_to_all_calls_also_where_work_has_a_rhythm() {
         assert!((850..1150).contains(&outer.measured_calls.unwrap()));
         assert!((3000..5000).contains(&inner.value("page-faults").unwrap()), "{inner:?}");
         assert!((7000..9000).contains(&outer.value("page-faults").unwrap()), "{outer:?}");
-        assert!(outer.counts.iter().chain(&outer.self_counts).all(|count| count.status == Status::Scaled));
+        assert!(outer.counts.iter().chain(&outer.self_counts).all(|count| count.status == pmcount::Status::Scaled));
         let rare = support::region("rare");
-        assert_eq!((rare.calls, rare.value("time"), rare.counts[0].status), (1, None, Status::NotCounted));
+        assert_eq!((rare.calls, rare.value("time"), rare.counts[0].status), (1, None, pmcount::Status::NotCounted));
     });
 }
 

@@ -193,6 +193,59 @@ fn calls_that_are_open_or_crossed_give_no_number() {
 }
 
 #[test]
+fn a_self_count_leaves_out_the_children_of_calls_that_have_not_ended() {
+    let frame = |children| {
+        let frame = Region::begin("frame");
+        (0..children).for_each(|_| leaf());
+        frame
+    };
+    let own = |report: pmcount::Report| report.regions().remove(0).self_counts;
+    alone_with(&[("PMCOUNT_EVENTS", "task-clock,page-faults,minor-faults")], || {
+        (0..3).for_each(|_| frame(2).end());
+        let (before, open) = (own(pmcount::report()), frame(100_000));
+        let meanwhile = pmcount::report();
+        for (then, now) in before.iter().zip(own(meanwhile.clone())) {
+            let gap = then.whole().zip(now.whole()).map(|(then, now)| then.abs_diff(now));
+            assert!(then.status == now.status && gap <= Some(2), "{then:?} became {now:?}");
+        }
+        open.end();
+        let (all, last) = (own(pmcount::report()), own(pmcount::report().since(&meanwhile)));
+        assert!(all[0].whole().unwrap().abs_diff(before[0].whole().unwrap() + last[0].whole().unwrap()) <= 4);
+    });
+}
+
+#[test]
+fn a_sampled_self_count_is_absent_while_one_of_few_calls_is_open() {
+    alone(|| {
+        let call = |children| (Region::begin("frame"), (0..children).for_each(|_| leaf())).0;
+        call(1).end();
+        let open = call(0);
+        pmcount::set_sampling(2);
+        (0..1000).for_each(|_| leaf());
+        assert_eq!(support::region("frame").self_counts[0].status, Status::NotCounted);
+        open.end();
+    });
+}
+
+#[test]
+fn calls_after_a_begin_without_its_end_leave_the_mean_alone() {
+    alone(|| {
+        let outer = Region::begin("outer");
+        (0..4).for_each(|_| leaf());
+        let before = support::region("outer").children.remove(0);
+        std::mem::forget(Region::begin("leaf"));
+        (0..1000).for_each(|_| leaf());
+        let open = support::region("outer").children.remove(0);
+        outer.end();
+        for after in [open, support::region("outer").children.remove(0)] {
+            assert_eq!((after.calls, after.uncounted_calls), (4, 1000));
+            assert_eq!(after.per_call[0].value, before.per_call[0].value);
+        }
+        assert!(pmcount::report().to_string().contains("4 +1 unfinished +1,000 uncounted"));
+    });
+}
+
+#[test]
 fn reports_taken_meanwhile_subtract_to_the_whole() {
     alone(|| {
         let stop = AtomicBool::new(false);
@@ -249,7 +302,9 @@ fn a_thread_switches_events_and_partial_totals_say_so() {
     alone(|| {
         for events in ["task-clock", "wait-time", "task-clock"] {
             pmcount::set_thread_events(events).unwrap();
-            leaf();
+            let (_leaf, start) = (Region::begin("leaf"), Instant::now());
+            // CPU time may come in ticks of the scheduler there.
+            while cfg!(windows) && start.elapsed() < Duration::from_millis(100) {}
         }
         let leaf = support::region("leaf");
         let statuses = ["time", "task-clock", "wait-time"].map(|event| leaf.get(event).unwrap().status);

@@ -1,6 +1,5 @@
 //! Durations in buckets a sixteenth of a power of two wide, so that a bucket's middle is within 3% of all in it.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -41,41 +40,58 @@ impl Bucket {
     }
 }
 
-/// How many calls fell in each bucket that has any.
+/// How many calls fell in each bucket that has any, in their order.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Histogram(BTreeMap<Bucket, u64>);
+pub(crate) struct Histogram(Vec<(Bucket, u64)>);
 
 impl Histogram {
     pub fn read(node: &Node, arena: &Arena) -> Self {
-        let blocks = node.octaves.iter().map(|block| arena.slice::<AtomicU64>(block.load(Acquire), Bucket::PER_OCTAVE));
-        let buckets = blocks.enumerate().flat_map(|(octave, block)| {
-            let steps = block.unwrap_or_default().iter().enumerate();
-            steps.map(move |(step, calls)| (Bucket::at(octave, step), calls.load(Relaxed)))
-        });
-        Self(buckets.filter(|&(_, calls)| calls > 0).collect())
+        let mut buckets = Vec::new();
+        for (octave, block) in node.octaves.iter().map(|block| block.load(Acquire)).enumerate() {
+            if block != 0 {
+                let steps = arena.slice::<AtomicU64>(block, Bucket::PER_OCTAVE).unwrap_or_default().iter().enumerate();
+                let filled = steps.map(|(step, calls)| (Bucket::at(octave, step), calls.load(Relaxed)));
+                buckets.extend(filled.filter(|&(_, calls)| calls > 0));
+            }
+        }
+        Self(buckets)
+    }
+
+    /// At least so many bytes of the arena hold it.
+    pub fn size(&self) -> usize {
+        self.0.len() * size_of::<u64>()
+    }
+
+    fn place(&self, bucket: Bucket) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&bucket, |&(known, _)| known)
     }
 
     pub fn add(&mut self, bucket: Bucket, calls: u64) {
-        let total = self.0.entry(bucket).or_default();
-        *total = total.saturating_add(calls);
+        match self.place(bucket) {
+            Ok(place) => self.0[place].1 = self.0[place].1.saturating_add(calls),
+            Err(place) => self.0.insert(place, (bucket, calls)),
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(&bucket, &calls)| self.add(bucket, calls));
+        if self.0.is_empty() {
+            return self.0.clone_from(&other.0);
+        }
+        other.0.iter().for_each(|&(bucket, calls)| self.add(bucket, calls));
     }
 
     pub fn subtract(&mut self, earlier: &Self) {
-        self.0.retain(|bucket, calls| {
-            *calls = calls.saturating_sub(earlier.0.get(bucket).copied().unwrap_or(0));
+        self.0.retain_mut(|(bucket, calls)| {
+            *calls = calls.saturating_sub(earlier.place(*bucket).map_or(0, |place| earlier.0[place].1));
             *calls > 0
         });
     }
 
     /// The ticks that `share` of the calls stayed within.
     pub fn quantile(&self, share: f64) -> Option<f64> {
-        let rank = (self.0.values().map(|&calls| calls as f64).sum::<f64>() * share).ceil();
+        let rank = (self.0.iter().map(|&(_, calls)| calls as f64).sum::<f64>() * share).ceil();
         let mut passed = 0.0;
-        self.0.iter().find_map(|(bucket, &calls)| {
+        self.0.iter().find_map(|&(bucket, calls)| {
             passed += calls as f64;
             (passed >= rank).then(|| bucket.middle())
         })

@@ -1,6 +1,7 @@
 //! Where region totals live: one stretch of memory without pointers, each part of which is written by one thread
 //! and may be read by anyone at any time. Under `stat` it is shared, and outlives a crash.
 
+mod cell;
 mod histogram;
 mod parts;
 mod sequence;
@@ -10,8 +11,9 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
+pub(crate) use cell::{CounterCell, CounterTotals};
 pub(crate) use histogram::{Bucket, Histogram};
-pub(crate) use parts::{CounterCell, Extras, Node, Record, RecordInfo, Text, add};
+pub(crate) use parts::{Extras, Node, Record, RecordInfo, Text, add};
 pub use shared::Collector;
 
 use crate::os;
@@ -21,7 +23,7 @@ pub(crate) type Offset = u32;
 
 /// Changes whenever the layout of any part does, so that a program and a `stat` of different ages never misread
 /// each other.
-const VERSION: u64 = u64::from_le_bytes(*b"pmcount1");
+const VERSION: u64 = u64::from_le_bytes(*b"pmcount2");
 const SIZE: usize = if usize::BITS == 64 { 1 << 30 } else { 1 << 26 };
 /// Parts start on cache lines. Pages are at most this large.
 const ALIGNMENT: usize = 64;
@@ -86,7 +88,11 @@ fn affordable_size() -> usize {
 impl Arena {
     /// One for this process alone.
     pub fn private() -> Option<Self> {
-        let size = affordable_size();
+        Self::private_of(affordable_size())
+    }
+
+    pub fn private_of(size: usize) -> Option<Self> {
+        let size = size.next_multiple_of(LARGEST_PAGE);
         Some(Self::at(os::reserve(size)?, size, None)?.initialised())
     }
 
@@ -130,6 +136,11 @@ impl Arena {
 
     pub fn identity(&self) -> u64 {
         self.header().identity.load(Relaxed)
+    }
+
+    /// The bytes that have been handed out.
+    pub fn used(&self) -> usize {
+        self.header().used.load(Acquire).min(self.size as u64) as usize
     }
 
     /// `count` parts at `offset`. A program may scribble on shared memory, so an offset is never trusted.

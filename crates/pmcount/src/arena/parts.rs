@@ -6,12 +6,18 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use super::sequence::Sequence;
 use super::{Arena, Offset, Part};
 use crate::probe::Tallies;
-use crate::reading::{Reading, Unreadable};
 
 /// Adds to a word that only the calling thread writes, which needs no locked instruction.
 #[inline(always)]
 pub(crate) fn add(word: &AtomicU64, amount: u64) {
     word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
+}
+
+/// Moves what one such word holds to another.
+#[inline(always)]
+pub(super) fn pour(from: &AtomicU64, to: &AtomicU64) {
+    add(to, from.load(Relaxed));
+    from.store(0, Relaxed);
 }
 
 /// A string somewhere in the arena.
@@ -30,9 +36,12 @@ impl Text {
         self.length.store(length as u32, Relaxed);
     }
 
+    pub fn length(&self) -> Option<usize> {
+        Some(self.length.load(Relaxed) as usize).filter(|&length| length <= Self::LONGEST)
+    }
+
     pub fn read(&self, arena: &Arena) -> Option<String> {
-        let length = Some(self.length.load(Relaxed) as usize).filter(|&length| length <= Self::LONGEST)?;
-        let bytes = arena.slice::<AtomicU8>(self.offset.load(Relaxed), length)?;
+        let bytes = arena.slice::<AtomicU8>(self.offset.load(Relaxed), self.length()?)?;
         String::from_utf8(bytes.iter().map(|byte| byte.load(Relaxed)).collect()).ok()
     }
 }
@@ -64,7 +73,8 @@ pub(crate) struct RecordInfo {
     pub name: String,
 }
 
-/// One region at one place in one thread's tree. The fast path touches only the first cache line and the histogram.
+/// One region at one place in one thread's tree. The fast path touches only the first two cache lines and the
+/// histogram.
 #[repr(C, align(64))]
 pub(crate) struct Node {
     /// One update for each finished call.
@@ -81,13 +91,23 @@ pub(crate) struct Node {
     pub parent: AtomicU32,
     pub depth: AtomicU32,
 
-    pub older: AtomicU32,
-    /// A [`CounterCell`] for each counter.
+    /// The part of `ticks` that was spent in calls of its children, and the same for the open call. The children's own
+    /// totals cannot tell: they include what ended inside a call that is still open.
+    pub inside: AtomicU64,
+    open_inside: AtomicU64,
+    /// Recursive calls inside the open call. They count when it ends, since that brings their cost.
+    pub open_folds: AtomicU64,
+    /// A [`CounterCell`](super::CounterCell) for each counter.
     pub cells: AtomicU32,
-    pub name: Text,
-    pub extras: Extras<AtomicU64>,
+    /// Its place among the nodes of its tree, from 1.
+    pub number: AtomicU32,
     /// For each power of two of duration, its block of the histogram.
     pub octaves: [AtomicU32; 64],
+    /// Those of the `open_folds` that only went on with an earlier call.
+    pub open_resumptions: AtomicU64,
+    pub older: AtomicU32,
+    pub name: Text,
+    pub extras: Extras<AtomicU64>,
 }
 
 /// What few calls add to a node.
@@ -96,10 +116,16 @@ pub(crate) struct Node {
 pub(crate) struct Extras<T> {
     /// [`Tallies`], apart from the ticks.
     pub tallies: [T; Tallies::WORDS],
+    /// The part of them that was in calls of its children.
+    pub tallies_inside: [T; Tallies::WORDS],
     pub switched_calls: T,
     pub migrated_calls: T,
-    /// Recursive calls, whose cost lies within an open call of this node.
+    /// Recursive calls, whose cost lies within a finished call of this node.
     pub folded_calls: T,
+    /// Recursive calls inside one that was never finished.
+    pub stranded_calls: T,
+    /// Children that got their name too late to have a place of their own. Its parts inside still include them.
+    pub dissolved_children: T,
     /// Calls that were still open when a region around them ended.
     pub unfinished_calls: T,
     /// Calls that sampling passed over. They are in no other figure.
@@ -113,9 +139,15 @@ pub(crate) struct Extras<T> {
 }
 
 impl<T> Extras<T> {
+    #[inline(always)]
     pub fn zip<U, V>(&self, other: &Extras<U>, join: impl Fn(&T, &U) -> V) -> Extras<V> {
         Extras {
             tallies: std::array::from_fn(|index| join(&self.tallies[index], &other.tallies[index])),
+            tallies_inside: std::array::from_fn(|index| {
+                join(&self.tallies_inside[index], &other.tallies_inside[index])
+            }),
+            stranded_calls: join(&self.stranded_calls, &other.stranded_calls),
+            dissolved_children: join(&self.dissolved_children, &other.dissolved_children),
             switched_calls: join(&self.switched_calls, &other.switched_calls),
             migrated_calls: join(&self.migrated_calls, &other.migrated_calls),
             folded_calls: join(&self.folded_calls, &other.folded_calls),
@@ -130,49 +162,92 @@ impl<T> Extras<T> {
 }
 
 impl Node {
+    /// The `latest` of a node that has been cleared. Its bucket stands for no call.
+    pub const NO_DURATION: u64 = 1 << 61;
+
     pub fn calls(&self) -> u64 {
         self.sequence.updates()
     }
 
     /// Adds a call. What `also` adds becomes visible together with it.
     #[inline(always)]
-    pub fn add_call(&self, duration: u64, also: impl FnOnce()) {
-        self.sequence.update(1, || {
-            add(&self.ticks, duration);
-            self.latest.store(duration, Relaxed);
-            if duration < self.shortest.load(Relaxed) {
-                self.shortest.store(duration, Relaxed);
-            }
-            if duration > self.longest.load(Relaxed) {
-                self.longest.store(duration, Relaxed);
-            }
-            also();
-            self.start.store(0, Relaxed);
-        });
+    pub fn add_call<T>(&self, duration: u64, parent: &Self, also: impl FnOnce() -> T) -> T {
+        add(&parent.open_inside, duration);
+        self.sequence.update(
+            1,
+            #[inline(always)]
+            || {
+                add(&self.ticks, duration);
+                pour(&self.open_inside, &self.inside);
+                self.settle_folds();
+                self.latest.store(duration, Relaxed);
+                if duration < self.shortest.load(Relaxed) {
+                    self.shortest.store(duration, Relaxed);
+                }
+                if duration > self.longest.load(Relaxed) {
+                    self.longest.store(duration, Relaxed);
+                }
+                self.start.store(0, Relaxed);
+                also()
+            },
+        )
     }
 
-    /// Adds all calls of `other`, apart from their histogram. What `also` adds becomes visible together with them.
+    /// Counts a call that sampling passed over.
+    #[inline]
+    pub fn add_skipped_call(&self, parent: &Self) {
+        pour(&self.open_inside, &parent.open_inside);
+        add(&self.extras.skipped_calls, 1);
+        self.settle_folds();
+    }
+
+    /// Gives up the open call. Its own cost stays in `parent`.
+    pub fn abandon_call(&self, parent: &Self) {
+        pour(&self.open_inside, &parent.open_inside);
+        pour(&self.open_folds, &self.extras.stranded_calls);
+        add(&self.extras.unfinished_calls, 1);
+        self.open_resumptions.store(0, Relaxed);
+        self.start.store(0, Relaxed);
+    }
+
+    #[inline(always)]
+    fn settle_folds(&self) {
+        if self.open_folds.load(Relaxed) != 0 {
+            pour(&self.open_folds, &self.extras.folded_calls);
+            pour(&self.open_resumptions, &self.extras.resumptions);
+        }
+    }
+
+    /// Takes all calls from `other`, which no reader sees, apart from their histogram. What `also` adds becomes
+    /// visible together with them.
+    #[inline]
     pub fn absorb(&self, other: &Self, also: impl FnOnce()) {
         self.sequence.update(other.calls(), || {
             if other.calls() > 0 {
                 add(&self.ticks, other.ticks.load(Relaxed));
+                add(&self.inside, other.inside.load(Relaxed));
                 self.latest.store(other.latest.load(Relaxed), Relaxed);
                 self.shortest.store(self.shortest.load(Relaxed).min(other.shortest.load(Relaxed)), Relaxed);
                 self.longest.store(self.longest.load(Relaxed).max(other.longest.load(Relaxed)), Relaxed);
             }
-            self.extras.zip(&other.extras, |total, more| add(total, more.load(Relaxed)));
+            self.extras.zip(&other.extras, |total, more| (more.load(Relaxed) != 0).then(|| pour(more, total)));
+            self.settle_folds();
             also();
         });
+        other.clear_durations();
     }
 
     /// Forgets the calls of a node that no reader sees.
     pub fn clear(&self) {
-        self.sequence.reset();
-        [&self.ticks, &self.longest].iter().for_each(|word| word.store(0, Relaxed));
-        self.shortest.store(u64::MAX, Relaxed);
-        // No histogram has a block for this, so the fast path will not take it for a call's duration.
-        self.latest.store(1 << 61, Relaxed);
+        self.clear_durations();
         self.extras.zip(&self.extras, |word, _| word.store(0, Relaxed));
+    }
+
+    fn clear_durations(&self) {
+        self.sequence.reset();
+        [&self.ticks, &self.inside, &self.longest].iter().for_each(|word| word.store(0, Relaxed));
+        self.shortest.store(u64::MAX, Relaxed);
+        self.latest.store(Self::NO_DURATION, Relaxed);
     }
 
     /// The finished calls, and what `read` saw of just those calls. A writer that died or lost its CPU halfway is
@@ -188,77 +263,7 @@ impl Node {
     }
 }
 
-/// One counter's total for one node.
-#[repr(C)]
-pub(crate) struct CounterCell {
-    value: AtomicU64,
-    enabled: AtomicU64,
-    running: AtomicU64,
-    lost_calls: AtomicU64,
-    cause: AtomicU64,
-}
-
-impl CounterCell {
-    #[inline(always)]
-    pub fn add(&self, call: Result<Reading, Unreadable>) {
-        match call {
-            Ok(reading) => {
-                add(&self.value, reading.value);
-                add(&self.enabled, reading.enabled);
-                add(&self.running, reading.running);
-            }
-            Err(cause) => {
-                add(&self.lost_calls, 1);
-                self.cause.store(cause as u64, Relaxed);
-            }
-        }
-    }
-
-    /// Adds `calls` whose counts arrived late, from any thread. Their number is kept as the running time.
-    #[cfg(windows)]
-    pub fn add_late(&self, counted: Result<u64, Unreadable>, calls: u64) {
-        match counted {
-            Ok(value) => _ = self.value.fetch_add(value, Relaxed),
-            Err(cause) if calls > 0 => {
-                self.cause.store(cause as u64, Relaxed);
-                self.lost_calls.fetch_add(calls, Relaxed);
-            }
-            Err(_) => {}
-        }
-        self.running.fetch_add(calls, std::sync::atomic::Ordering::Release);
-    }
-
-    /// The calls that [`add_late`](Self::add_late) has been told of.
-    #[cfg(windows)]
-    pub fn late_calls(&self) -> u64 {
-        self.running.load(std::sync::atomic::Ordering::Acquire)
-    }
-
-    pub fn absorb(&self, other: &Self) {
-        let (reading, lost_calls, cause) = other.read();
-        self.add(Ok(reading));
-        if lost_calls > 0 {
-            add(&self.lost_calls, lost_calls);
-            self.cause.store(cause as u64, Relaxed);
-        }
-    }
-
-    pub fn clear(&self) {
-        [&self.value, &self.enabled, &self.running, &self.lost_calls].iter().for_each(|word| word.store(0, Relaxed));
-    }
-
-    /// The total of the calls that were read, the number of those that were not, and the latest reason.
-    pub fn read(&self) -> (Reading, u64, Unreadable) {
-        let [value, enabled, running, lost_calls, cause] =
-            [&self.value, &self.enabled, &self.running, &self.lost_calls, &self.cause].map(|word| word.load(Relaxed));
-        let cause = Unreadable::ALL.into_iter().find(|&known| known as u64 == cause).unwrap_or(Unreadable::Closed);
-        (Reading { value, enabled, running }, lost_calls, cause)
-    }
-}
-
 // SAFETY: each consists of atomics alone.
 unsafe impl Part for Record {}
 // SAFETY: as above.
 unsafe impl Part for Node {}
-// SAFETY: as above.
-unsafe impl Part for CounterCell {}

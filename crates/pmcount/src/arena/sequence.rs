@@ -22,12 +22,13 @@ impl Sequence {
 
     /// Makes `updates` updates at once. Only one thread may call it. The stores of `write` may be relaxed.
     #[inline(always)]
-    pub fn update(&self, updates: u64, write: impl FnOnce()) {
+    pub fn update<T>(&self, updates: u64, write: impl FnOnce() -> T) -> T {
         let sequence = self.0.load(Relaxed);
         self.0.store(sequence + 1, Relaxed);
         fence(Release);
-        write();
+        let result = write();
         self.0.store(sequence + 2 * updates, Release);
+        result
     }
 
     /// The finished updates and what `read` saw, and whether it saw just those updates.

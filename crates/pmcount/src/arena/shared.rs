@@ -9,10 +9,19 @@ use crate::os::SharedMemory;
 
 /// Gathers the regions of other processes, however they end.
 ///
-/// ```no_run
-/// let collector = pmcount::Collector::new()?;
-/// std::process::Command::new("./app").env(pmcount::Collector::VARIABLE, collector.address()).status()?;
-/// println!("{}", collector.report());
+/// ```standalone_crate
+/// # if cfg!(feature = "disable-regions") { return Ok(()); }
+/// # if cfg!(not(any(target_os = "linux", windows))) { return Ok(()); }
+/// use pmcount::Collector;
+///
+/// // This program runs itself as the child.
+/// if std::env::var_os(Collector::VARIABLE).is_some() {
+///     pmcount::Region::begin("work").end();
+///     std::process::exit(1);
+/// }
+/// let collector = Collector::new()?;
+/// std::process::Command::new(std::env::current_exe()?).env(Collector::VARIABLE, collector.address()).status()?;
+/// assert_eq!(collector.report().regions()[0].name, "work");
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct Collector {

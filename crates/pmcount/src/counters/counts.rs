@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::ser::SerializeStruct;
+
 use super::{DIRECT, Readings};
 use crate::once::OnceList;
 use crate::probe::late::Pending;
@@ -37,6 +39,8 @@ const PACKED_WORDS: usize = 9;
 /// Small, since every span's result is moved at least once.
 pub(super) enum Differences {
     Direct([u64; DIRECT]),
+    /// Ticks in which the thread had no fault and no switch, of events that need no counter.
+    Undisturbed(u64),
     /// The first words of the tallies, then each counter's value.
     Packed {
         tally_words: u8,
@@ -54,30 +58,38 @@ pub(super) struct General {
     pub pending: Option<Pending>,
 }
 
-impl General {
-    #[inline]
-    pub fn packed(self) -> Differences {
-        let tallies = Tallies { moves: 0, ..self.tallies }.words();
-        let tally_words = tallies.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1);
-        let plain = self.readings.iter().all(|reading| reading.is_ok_and(|reading| reading.enabled == 0));
-        let complete = self.time_lost.is_none() && self.accounting_lost.is_none() && self.pending.is_none();
-        if !plain || !complete || tally_words + self.readings.len() > PACKED_WORDS {
-            return Differences::Unusual(Box::new(self));
-        }
-        let mut words = [0; PACKED_WORDS];
-        words[..Tallies::WORDS].copy_from_slice(&tallies);
-        words[tally_words..]
-            .iter_mut()
-            .zip(self.readings.iter().flatten())
-            .for_each(|(word, reading)| *word = reading.value);
-        Differences::Packed { tally_words: tally_words as u8, words }
-    }
-}
-
 impl Differences {
+    /// `lost` says why the time, and why the rest of the tallies, mean nothing.
+    #[inline(always)]
+    pub fn of(
+        tallies: Tallies,
+        lost: [Option<Unreadable>; 2],
+        readings: impl Iterator<Item = Result<Reading, Unreadable>> + Clone,
+        pending: Option<Pending>,
+    ) -> Self {
+        let own_words = Tallies { moves: 0, ..tallies }.words();
+        let tally_words = own_words.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1);
+        let mut words = [0; PACKED_WORDS];
+        words[..Tallies::WORDS].copy_from_slice(&own_words);
+        let mut room = words[tally_words..].iter_mut();
+        let fits = readings.clone().all(|reading| match (reading, room.next()) {
+            (Ok(Reading { value, enabled: 0, .. }), Some(word)) => {
+                *word = value;
+                true
+            }
+            _ => false,
+        });
+        if fits && lost == [None; 2] && pending.is_none() {
+            return Self::Packed { tally_words: tally_words as u8, words };
+        }
+        let [time_lost, accounting_lost] = lost;
+        Self::Unusual(Box::new(General { tallies, time_lost, accounting_lost, readings: readings.collect(), pending }))
+    }
+
     fn tallies(&self) -> Tallies {
         match self {
             Self::Direct(_) => Tallies::default(),
+            &Self::Undisturbed(ticks) => Tallies { ticks, ..Tallies::default() },
             &Self::Packed { tally_words, words } => {
                 Tallies::from_words(std::array::from_fn(
                     |index| if index < tally_words.into() { words[index] } else { 0 },
@@ -90,6 +102,7 @@ impl Differences {
     fn reading(&self, counter: usize) -> Result<Reading, Unreadable> {
         match self {
             Self::Direct(values) => Ok(Reading::of(values[counter])),
+            Self::Undisturbed(_) => Err(Unreadable::Closed),
             &Self::Packed { tally_words, words } => Ok(Reading::of(words[usize::from(tally_words) + counter])),
             Self::Unusual(general) => general.readings[counter],
         }
@@ -103,6 +116,19 @@ impl Differences {
 /// The counts of one span. It can be sent to another thread and outlives its [`Counters`](super::Counters).
 ///
 /// `{}` shows a table and `{:#}` adds colour.
+///
+/// ```
+/// let counts = pmcount::Counters::open("time,cycles")?.begin().end();
+/// assert!(counts.wait(std::time::Duration::from_secs(10)) && counts.is_ready());
+/// assert!(counts.value("time").is_some() && counts.get("branches").is_none());
+/// assert_eq!(counts.scope(), pmcount::Scope::Thread);
+///
+/// // Each event has a number, or the reason why not.
+/// for count in counts.all() {
+///     assert_ne!(count.value.is_some(), count.reason.is_some());
+/// }
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 pub struct Counts {
     pub(super) description: &'static Description,
     pub(super) differences: Differences,
@@ -204,6 +230,9 @@ impl fmt::Debug for Counts {
 /// `{"scope": ..., "counts": [...]}`, after waiting as [`Counts::value`] does.
 impl serde::Serialize for Counts {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::json!({ "scope": self.scope(), "counts": self.all() }).serialize(serializer)
+        let mut fields = serializer.serialize_struct("Counts", 2)?;
+        fields.serialize_field("counts", &self.all())?;
+        fields.serialize_field("scope", &self.scope())?;
+        fields.end()
     }
 }

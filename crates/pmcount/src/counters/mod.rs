@@ -7,14 +7,15 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 
 pub use counts::Counts;
-use counts::{Description, Differences, General};
+use counts::{Description, Differences};
 use smallvec::SmallVec;
 pub use template::Template;
 
+use crate::clock::Instant;
 use crate::clock::counter::fence;
 use crate::event::Event;
 use crate::probe::late::LateSpan;
-use crate::probe::system::Direct;
+use crate::probe::system::{Direct, Wire};
 use crate::probe::{Accounting, Choice, Feed, Probe, Tallies};
 use crate::reading::{Reading, Unreadable, median};
 use crate::{Count, Error, Scope};
@@ -31,6 +32,9 @@ type Readings = SmallVec<[Result<Reading, Unreadable>; 6]>;
 ///
 /// ```
 /// let counters = pmcount::Counters::open("time,page-faults,instructions")?;
+/// assert_eq!((counters.scope(), counters.events().len()), (pmcount::Scope::Thread, 3));
+/// println!("counters are read {}", if counters.reads_in_user_space() { "directly" } else { "by the kernel" });
+///
 /// let span = counters.begin();
 /// let memory = std::hint::black_box(vec![1u8; 1 << 20]);
 /// let counts = span.end();
@@ -55,12 +59,22 @@ pub struct Counters {
     direct: [Direct; DIRECT],
     description: &'static Description,
     probe: Probe,
+    /// Whether the events need the clock or the system's accounts.
+    reads_accounting: bool,
     /// The starts of open spans that need more than registers. Keeping them here keeps a span in registers too.
     starts: RefCell<Starts>,
     this_thread_only: PhantomData<*const ()>,
 }
 
 /// A stretch of code that is being counted.
+///
+/// ```
+/// let counters = pmcount::Counters::open("time")?;
+/// let whole = counters.begin();
+/// let part = counters.begin().end();
+/// assert!(part.value("time") <= whole.end().value("time"));
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 #[must_use = "a span gives its counts when it is ended"]
 pub struct Span<'a> {
     counters: &'a Counters,
@@ -83,6 +97,8 @@ struct Starts {
 #[derive(Default)]
 struct GeneralStart {
     accounting: (Tallies, Option<Unreadable>),
+    /// The tripwire and its position then, if the clock is all that changes while it stands still.
+    still: Option<(Wire, u64)>,
     readings: Readings,
     late: Option<LateSpan>,
 }
@@ -96,11 +112,28 @@ impl Counters {
 
     /// As [`open`](Self::open), for all threads of the process, as a span around a parallel loop needs. Each read
     /// makes system calls for every thread that exists now.
+    ///
+    /// ```
+    /// let counters = pmcount::Counters::open_process("task-clock")?;
+    /// let span = counters.begin();
+    /// std::thread::spawn(|| (0..1_000_000).map(std::hint::black_box).sum::<u64>()).join().unwrap();
+    /// println!("{}", span.end());
+    /// assert_eq!(counters.scope(), pmcount::Scope::Process);
+    /// # Ok::<(), pmcount::Error>(())
+    /// ```
     pub fn open_process(events: &str) -> Result<Self, Error> {
         Ok(Self::of(&crate::event::parse(events)?, Scope::Process))
     }
 
     /// Opens events that are already resolved.
+    ///
+    /// ```
+    /// let mut events = pmcount::event::parse("time,instructions")?;
+    /// events.truncate(1);
+    /// let counters = pmcount::Counters::of(&events, pmcount::Scope::Thread);
+    /// assert_eq!(counters.events().len(), 1);
+    /// # Ok::<(), pmcount::Error>(())
+    /// ```
     pub fn of(events: &[Event], scope: Scope) -> Self {
         Self::from_probe(Probe::open(events, scope, Choice::Named))
     }
@@ -111,6 +144,8 @@ impl Counters {
         let mut counters = Self {
             direct: [Direct::UNREADABLE; DIRECT],
             description: description.interned(),
+            reads_accounting: !matches!(probe.accounting, Accounting::Clock)
+                || probe.layout.feeds.contains(&Feed::Time),
             probe,
             starts: RefCell::default(),
             this_thread_only: PhantomData,
@@ -181,10 +216,6 @@ impl Counters {
         unsafe { Some([self.direct[0].read()?, self.direct[1].read()?]) }
     }
 
-    fn reads_accounting(&self) -> bool {
-        !matches!(self.probe.accounting, Accounting::Clock) || self.probe.layout.feeds.contains(&Feed::Time)
-    }
-
     /// The exact counters are read last here and first at the end, so that the code between them never varies.
     #[inline(never)]
     fn begin_general(&self) -> usize {
@@ -202,14 +233,16 @@ impl Counters {
         let mut read =
             |range: std::ops::Range<usize>| range.for_each(|index| start.readings[index] = counters[index].read());
         read(layout.exact_counters..counters.len());
-        if self.reads_accounting() {
+        if self.reads_accounting {
             start.accounting = accounting.read();
+            start.still = accounting.wire().filter(|_| start.accounting.1.is_none());
         }
         read(0..layout.exact_counters);
         start.late = late.as_ref().map(|late| late.begin());
         place
     }
 
+    #[inline(never)]
     fn end_general(&self, start: &mut GeneralStart) -> Counts {
         let Probe { counters, layout, accounting, .. } = &self.probe;
         let pending = start.late.take().map(LateSpan::end);
@@ -221,16 +254,11 @@ impl Counters {
         };
         read(0..layout.exact_counters);
         let ((now, lost_now), (then, lost_then)) =
-            (if self.reads_accounting() { accounting.read() } else { Default::default() }, start.accounting);
+            (if self.reads_accounting { accounting.read() } else { Default::default() }, start.accounting);
         read(layout.exact_counters..counters.len());
-        let general = General {
-            tallies: now.since(then),
-            time_lost: (now.ticks < then.ticks).then_some(Unreadable::Backwards),
-            accounting_lost: lost_then.or(lost_now),
-            readings: Readings::from_slice(&start.readings),
-            pending,
-        };
-        Counts { description: self.description, differences: general.packed() }
+        let lost = [(now.ticks < then.ticks).then_some(Unreadable::Backwards), lost_then.or(lost_now)];
+        let differences = Differences::of(now.since(then), lost, start.readings.iter().copied(), pending);
+        Counts { description: self.description, differences }
     }
 
     #[inline(always)]
@@ -243,7 +271,16 @@ impl Counters {
     fn end_stored(&self, place: usize) -> Counts {
         let Starts { all, free } = &mut *self.starts.borrow_mut();
         free.push(place);
-        self.end_general(&mut all[place])
+        let start = &mut all[place];
+        if let (Some((wire, position)), [], None) = (start.still, &self.probe.counters[..], &start.late) {
+            // The clock comes first, so that a switch before it cannot be missed.
+            let ticks = Instant::now().ticks().checked_sub(start.accounting.0.ticks);
+            // SAFETY: the probe keeps the tripwire alive.
+            if let Some(ticks) = ticks.filter(|_| unsafe { wire.position() } == position) {
+                return Counts { description: self.description, differences: Differences::Undisturbed(ticks) };
+            }
+        }
+        self.end_general(start)
     }
 
     /// Ends a span whose registers could be read at its start, but not at the first try now.

@@ -1,6 +1,6 @@
 //! [`Counts`] for code that reads the counters in its own way.
 
-use super::{Counts, Description, Differences, General};
+use super::{Counts, Description, Differences};
 use crate::probe::late::Pending;
 use crate::probe::{Layout, Tallies};
 use crate::reading::{Reading, Unreadable, median};
@@ -15,17 +15,15 @@ impl Template {
         Self(Description { layout: layout.clone(), direct_overhead: Vec::new(), overhead: Vec::new() }.interned())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn counts(
         self,
         tallies: Tallies,
-        [time_lost, accounting_lost]: [Option<Unreadable>; 2],
-        readings: &[Result<Reading, Unreadable>],
+        lost: [Option<Unreadable>; 2],
+        readings: impl Iterator<Item = Result<Reading, Unreadable>> + Clone,
         pending: Option<Pending>,
     ) -> Counts {
-        let general =
-            General { tallies, time_lost, accounting_lost, readings: super::Readings::from_slice(readings), pending };
-        Counts { description: self.0, differences: general.packed() }
+        Counts { description: self.0, differences: Differences::of(tallies, lost, readings, pending) }
     }
 
     /// For spans that are wrapped in more code. `empty` are some that had nothing but that code in them.
@@ -36,14 +34,15 @@ impl Template {
         let overhead = (0..description.layout.exact_counters).map(of_counter).collect();
         match empty[0].differences {
             Differences::Direct(_) => description.direct_overhead = overhead,
-            Differences::Packed { .. } | Differences::Unusual(_) => description.overhead = overhead,
+            _ => description.overhead = overhead,
         }
         Some(Self(description.interned()))
     }
 
-    /// `counts` with this overhead in place of their own.
+    /// Gives `counts` this overhead in place of their own.
     #[cfg_attr(not(feature = "foreign"), allow(dead_code))]
-    pub fn apply(self, counts: Counts) -> Counts {
-        Counts { description: self.0, ..counts }
+    #[inline]
+    pub fn apply(self, counts: &mut Counts) {
+        counts.description = self.0;
     }
 }

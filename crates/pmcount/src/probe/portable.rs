@@ -14,6 +14,10 @@ impl Counter {
         match *self {}
     }
 
+    pub fn is_pinned(&self) -> bool {
+        match *self {}
+    }
+
     pub fn is_readable_here(&self) -> bool {
         match *self {}
     }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::hot::with_recorder;
+use super::keeper::with_recorder;
 use super::recorder::Recorder;
 use super::{Region, Site};
 use crate::arena::Offset;
@@ -37,7 +37,10 @@ fn totals(recorder: &mut Recorder) -> Option<[Vec<u64>; 2]> {
     let parent = tree.find(tree.scratch_root, &PARENT)?.node;
     let of_node = |offset: Offset| {
         let node = tree.node(offset);
-        [node.ticks.load(Relaxed)].into_iter().chain(tree.cells(node).iter().map(|cell| cell.read().0.value)).collect()
+        [node.ticks.load(Relaxed)]
+            .into_iter()
+            .chain(tree.cells(node).iter().map(|cell| cell.read().total.value))
+            .collect()
     };
     Some([of_node(parent), of_node(tree.find(parent, &CHILD)?.node)])
 }
@@ -46,11 +49,11 @@ fn totals(recorder: &mut Recorder) -> Option<[Vec<u64>; 2]> {
 #[cfg(feature = "foreign")]
 #[inline(never)]
 fn foreign_batch() {
-    use super::foreign::{Host, Site, begin, end};
+    use super::foreign::{Host, Site, Text, begin, end};
     static PARENT: Site = Site::spelled(c"\"calibration\"");
     static CHILD: Site = Site::spelled(c"\"empty\"");
     static HOST: Host = Host { prepare: || (), complain: |_, _| 0 };
-    let (parent, child) = (c"calibration".as_ptr(), c"empty".as_ptr());
+    let (parent, child) = (Text::terminated(c"calibration".as_ptr()), Text::terminated(c"empty".as_ptr()));
     // SAFETY: the names are C strings, and those of their sites.
     unsafe {
         begin(Some(&PARENT), parent, &HOST);
@@ -92,7 +95,7 @@ fn skipping_overheads() -> Vec<u64> {
             |index: usize| median(trials.iter().map(|(then, (), now)| now[index].wrapping_sub(then[index])));
         (0..trials[0].0.len()).map(of_counter).collect::<Vec<_>>()
     };
-    with_recorder(|recorder| recorder.production.skip_all());
+    with_recorder(Recorder::skip_all);
     cost(batch)
         .into_iter()
         .zip(cost(|| ()))
@@ -104,24 +107,26 @@ fn skipping_overheads() -> Vec<u64> {
 pub(super) fn calibrate() {
     let has_exact = with_recorder(|recorder| {
         recorder.current = recorder.tree.scratch_root;
-        !recorder.exact.is_empty()
+        recorder.lanes.exact().next().is_some()
     });
     let own = overheads(batch);
     if has_exact == Some(true) {
         #[cfg(feature = "foreign")]
         {
             let held = overheads(foreign_batch).into_iter().skip(1);
-            with_recorder(|recorder| recorder.exact.iter_mut().zip(held).for_each(|(exact, held)| exact.held = held));
+            with_recorder(|recorder| recorder.lanes.overheads().zip(held).for_each(|(exact, held)| exact.held = held));
         }
         let skipped = skipping_overheads();
-        with_recorder(|recorder| recorder.exact.iter_mut().zip(skipped).for_each(|(exact, cost)| exact.skipped = cost));
+        with_recorder(|recorder| {
+            recorder.lanes.overheads().zip(skipped).for_each(|(exact, cost)| exact.skipped = cost)
+        });
     }
     with_recorder(|recorder| {
         recorder.current = recorder.tree.root;
         recorder.end_calibration();
         for (index, (stored, [inner, outer])) in recorder.tree.overhead().chunks(2).zip(own).enumerate() {
-            match index.checked_sub(1).and_then(|counter| recorder.exact.get_mut(counter)) {
-                Some(exact) => (exact.inner, exact.outer) = (inner, outer),
+            match index.checked_sub(1).and_then(|counter| recorder.lanes.overheads().nth(counter)) {
+                Some(exact) => exact.own = [inner, outer],
                 None => stored.iter().zip([inner, outer]).for_each(|(word, overhead)| word.store(overhead, Relaxed)),
             }
         }

@@ -46,7 +46,9 @@ pub fn set_enabled(enabled: bool) {
 /// Whether regions are on: see [`set_enabled`].
 ///
 /// ```
-/// pmcount::set_enabled(!pmcount::is_enabled());
+/// let was_enabled = pmcount::is_enabled();
+/// pmcount::set_enabled(!was_enabled);
+/// assert_ne!(pmcount::is_enabled(), was_enabled);
 /// ```
 pub fn is_enabled() -> bool {
     controls().enabled.load(Relaxed)
@@ -63,7 +65,14 @@ pub(super) fn is_known_to_be_off() -> bool {
 /// All calls are still counted. The totals are scaled up to them and have the status `scaled`.
 ///
 /// ```
-/// pmcount::set_sampling(100);
+/// # if cfg!(feature = "disable-regions") { return; }
+/// pmcount::set_sampling(10);
+/// for _ in 0..1000 {
+///     pmcount::region!("request");
+/// }
+/// let request = &pmcount::report().regions()[0];
+/// assert_eq!((request.calls, request.get("time").unwrap().status), (1000, pmcount::Status::Scaled));
+/// assert!(request.measured_calls.unwrap() < 200);
 /// ```
 pub fn set_sampling(period: u32) {
     controls().period.store(period.max(1), Relaxed);

@@ -31,11 +31,11 @@ impl Coverage {
             (joined.from, joined.charged) = (joined.from.min(earlier.from), joined.charged + earlier.charged);
         }
         if self.0.len() >= MOST_STRETCHES {
-            let (pairs, _) = self.0[..MOST_STRETCHES / 2].as_chunks();
-            let join =
-                |[first, last]: &[Stretch; 2]| Stretch { to: last.to, charged: first.charged + last.charged, ..*first };
-            let older: Vec<Stretch> = pairs.iter().map(join).collect();
-            self.0.splice(..MOST_STRETCHES / 2, older);
+            for pair in 0..MOST_STRETCHES / 4 {
+                let (first, last) = (self.0[2 * pair], self.0[2 * pair + 1]);
+                self.0[pair] = Stretch { to: last.to, charged: first.charged + last.charged, ..first };
+            }
+            self.0.drain(MOST_STRETCHES / 4..MOST_STRETCHES / 2);
         }
         if to > from {
             self.0.push(Stretch { charged: joined.charged + charge, ..joined });

@@ -5,7 +5,7 @@
 //! others have their id added.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -17,6 +17,8 @@ use crate::report::{Summary, path_for_rank, rank, redirected_stream, with_tag};
 use crate::{Document, os};
 
 const VARIABLE: &str = "PMCOUNT_OUTPUT";
+/// A report says who wrote it within so many bytes.
+const HEADING: usize = 512;
 
 /// A process that no other can be mistaken for. Elder ones sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -108,9 +110,7 @@ impl Plan {
     fn write(&self) -> io::Result<()> {
         let pid = std::process::id();
         let writer = Writer { process: Identity { pid, ..self.writer.process }, ..self.writer };
-        let text =
-            serde_json::to_string_pretty(&Document::new(Signed { writer, rank: rank(), report: report().summary() }))?
-                + "\n";
+        let text = Document::new(Signed { writer, rank: rank(), report: report().summary() }).to_pretty()? + "\n";
         let path = self.folder.join(&self.name);
         if let Some(name) = filled_in(&self.name) {
             return fs::write(self.folder.join(name), text);
@@ -135,11 +135,10 @@ impl Plan {
 
     /// Who wrote the report at `path`, if that was in this run or while this process ran.
     fn rival(&self, path: &Path) -> Option<Identity> {
-        #[derive(Deserialize)]
-        struct Signature {
-            writer: Writer,
-        }
-        let Signature { writer } = serde_json::from_reader(io::BufReader::new(File::open(path).ok()?)).ok()?;
+        let mut heading = Vec::new();
+        File::open(path).ok()?.take(HEADING as u64).read_to_end(&mut heading).ok()?;
+        let (_, writer) = heading.utf8_chunks().next()?.valid().split_once(r#""writer":"#)?;
+        let writer = Writer::deserialize(&mut serde_json::Deserializer::from_str(writer)).ok()?;
         let meanwhile = fs::metadata(path).and_then(|about| about.modified()).is_ok_and(|written| written > self.made);
         (writer.run == self.writer.run || meanwhile).then_some(writer.process)
     }

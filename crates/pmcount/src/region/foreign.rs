@@ -3,14 +3,17 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
+use std::hint::black_box;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::hot::{self, Call, Hot};
+use super::hot::{self, Hot};
+use super::keeper;
 pub use super::keyed::Misfit;
 use super::keyed::Token;
 use super::names::{self, Name};
+use super::view::Call;
 use super::{controls, process, unnamed};
 
 const UNNAMED_KEY: u64 = 1;
@@ -28,13 +31,50 @@ pub struct Site {
     literal: AtomicPtr<Name>,
 }
 
+/// A name as C gives it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Text {
+    start: *const c_char,
+    length: usize,
+}
+
+impl Text {
+    const TERMINATED: usize = usize::MAX;
+
+    /// A C string, or null.
+    #[inline(always)]
+    pub const fn terminated(start: *const c_char) -> Self {
+        Self { start, length: Self::TERMINATED }
+    }
+
+    /// So many bytes. An empty view may have no address.
+    #[inline(always)]
+    pub const fn counted(start: *const c_char, length: usize) -> Self {
+        Self { start: if length == 0 { c"".as_ptr() } else { start }, length }
+    }
+
+    /// # Safety
+    /// It is what its constructor says.
+    #[inline(always)]
+    unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
+        // SAFETY: the caller's promise.
+        (!self.start.is_null()).then(|| unsafe {
+            match self.length {
+                Self::TERMINATED => CStr::from_ptr(self.start).to_bytes(),
+                length => std::slice::from_raw_parts(self.start.cast(), length),
+            }
+        })
+    }
+}
+
 /// What the C library does for its regions.
 #[repr(C)]
 pub struct Host {
     /// Runs before a thread opens its events.
     pub prepare: fn(),
     /// Turns an error, about the region of this name, into a status.
-    pub complain: fn(Problem, Option<&CStr>) -> c_int,
+    pub complain: fn(Problem, Option<&[u8]>) -> c_int,
 }
 
 /// What can be wrong with a begin or an end.
@@ -83,7 +123,7 @@ impl Site {
         // SAFETY: the header gives each site a string literal.
         if spelling.is_null() || !is_constant(unsafe { CStr::from_ptr(spelling) }.to_bytes()) {
             self.spelling.store(null_mut(), Release);
-        } else if let Some(literal) = hot::unmeasured(|| Name::literal(name)) {
+        } else if let Some(literal) = keeper::unmeasured(|| Name::literal(name)) {
             self.literal.store(ptr::from_ref(literal).cast_mut(), Release);
         }
     }
@@ -95,54 +135,66 @@ impl Site {
         }
         names::hash(name)
     }
-
-    /// A new name gets no region inside the allocator or a signal handler, while the thread's recorder is at work.
-    #[inline]
-    fn resolve(&self, name: &[u8]) -> (u64, Option<&'static Name>) {
-        let key = self.key(name);
-        let known = Name::known_by(key, name).or_else(|| hot::unmeasured(|| Name::capped(name)));
-        if known.is_none() {
-            process::count_unrecorded();
-        }
-        (key, known)
-    }
 }
 
-/// The names that a thread last found at some addresses. One comparison is cheaper than measuring and hashing a name.
-pub(super) struct Recent([Cell<Option<&'static Name>>; 64]);
+/// Begins a call of a name that can change. A new one gets no region inside the allocator or a signal handler, while
+/// the thread's recorder is at work.
+#[inline(never)]
+fn enter_text(name: &[u8], enter: fn(&super::Site) -> Call) -> Call {
+    if controls::is_known_to_be_off() {
+        return Call::OFF;
+    }
+    let known = Name::known(name).or_else(|| keeper::unmeasured(|| Name::capped(name)));
+    // Under its hash, the next call finds it without this look-up.
+    known.map(|known| enter(&super::Site { id: known.hash.into(), name: known.text() })).unwrap_or_else(|| {
+        process::count_unrecorded();
+        Call::OFF
+    })
+}
 
-impl Recent {
+/// The text of a name that needs no more than a look-up. A site may yet turn out to be a literal's, and exact counts
+/// need the way in to be the same for every kind of name.
+///
+/// # Safety
+/// `name` is valid.
+#[inline(always)]
+unsafe fn plain_text<'a>(site: Option<&Site>, name: Text, hot: &Hot) -> Option<&'a [u8]> {
+    let is_plain = !hot.counts_exactly() && site.is_none_or(|site| site.spelling.load(Acquire).is_null());
+    // SAFETY: the caller's promise.
+    if is_plain { unsafe { name.bytes() } } else { None }
+}
+
+/// The length of the last name that a thread began by its text.
+///
+/// Reading a buffer that has just been written stalls. Hashing it at the length that the last one had, which a branch
+/// confirms, lets the processor do so while it is still measuring it.
+pub(super) struct LastLength(Cell<usize>);
+
+impl LastLength {
     pub const fn new() -> Self {
-        Self([const { Cell::new(None) }; _])
+        Self(Cell::new(0))
     }
 
     #[inline(always)]
-    fn place(&self, name: *const c_char) -> &Cell<Option<&'static Name>> {
-        &self.0
-            [((name.addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - self.0.len().ilog2())) as usize]
+    fn hash(&self, text: &[u8]) -> u64 {
+        let last = self.0.replace(text.len());
+        let guess = black_box(last);
+        // SAFETY: the guess is the text's length.
+        if last == text.len() { names::hash(unsafe { text.get_unchecked(..guess) }) } else { Self::hash_anew(text) }
     }
 
-    /// A site that may yet turn out to be a literal's finds nothing.
-    ///
-    /// # Safety
-    /// `name` is null or a C string.
-    #[inline(always)]
-    unsafe fn find(&self, site: Option<&Site>, name: *const c_char) -> Option<&'static Name> {
-        unsafe extern "C" {
-            fn strcmp(one: *const c_char, other: *const c_char) -> c_int;
-        }
-        let changes = !name.is_null() && site.is_none_or(|site| site.spelling.load(Acquire).is_null());
-        // SAFETY: both end in a NUL.
-        self.place(name).get().filter(|known| changes && unsafe { strcmp(name, known.terminated.as_ptr().cast()) } == 0)
+    #[inline(never)]
+    fn hash_anew(text: &[u8]) -> u64 {
+        names::hash(text)
     }
 }
 
 /// Begins a call, and gives the token that ends it, or 0 for a null name.
 ///
 /// # Safety
-/// `name` is null or a C string, and what the site's spelling stands for.
+/// `name` is valid, and what the site's spelling stands for.
 #[inline(never)]
-pub unsafe extern "C" fn begin(site: Option<&Site>, name: *const c_char, host: &Host) -> u64 {
+pub unsafe extern "C" fn begin(site: Option<&Site>, name: Text, host: &Host) -> u64 {
     let hot = hot::hot();
     // Exact counts need the way in to be the same for every kind of name.
     match if hot.counts_exactly() { None } else { site.and_then(Site::literal) } {
@@ -153,14 +205,14 @@ pub unsafe extern "C" fn begin(site: Option<&Site>, name: *const c_char, host: &
 }
 
 #[inline(never)]
-unsafe fn begin_by_text(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot) -> u64 {
+unsafe fn begin_by_text(site: Option<&Site>, name: Text, host: &Host, hot: &Hot) -> u64 {
     // SAFETY: the caller's promise.
-    unsafe {
-        match if hot.counts_exactly() { None } else { hot.recent.find(site, name) } {
-            Some(known) => hot.stack.begin(known.hash, || hot.enter(&known.site)).0,
-            None => begin_slowly(site, name, host, hot),
-        }
-    }
+    let Some(text) = (unsafe { plain_text(site, name, hot) }) else {
+        // SAFETY: as above.
+        return unsafe { begin_slowly(site, name, host, hot) };
+    };
+    let hash = hot.last_length.hash(text);
+    hot.stack.begin(hash, || hot.enter_by_id(hash).unwrap_or_else(|| enter_text(text, hot::enter))).0
 }
 
 /// As [`begin`], for another stretch of a call that began earlier.
@@ -170,12 +222,12 @@ unsafe fn begin_by_text(site: Option<&Site>, name: *const c_char, host: &Host, h
 #[inline]
 pub unsafe fn resume(name: *const c_char, host: &Host) -> u64 {
     // SAFETY: the caller's promise.
-    unsafe { begin(Some(&RESUMING), name, host) }
+    unsafe { begin(Some(&RESUMING), Text::terminated(name), host) }
 }
 
 #[inline(never)]
-unsafe fn begin_slowly(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot) -> u64 {
-    if name.is_null() {
+unsafe fn begin_slowly(site: Option<&Site>, name: Text, host: &Host, hot: &Hot) -> u64 {
+    if name.start.is_null() {
         (host.complain)(Problem::NoName, None);
         return 0;
     }
@@ -188,18 +240,15 @@ unsafe fn begin_slowly(site: Option<&Site>, name: *const c_char, host: &Host, ho
             Some(site) if ptr::eq(site, &RESUMING) => (&CHANGING, hot::resume),
             _ => (site.unwrap_or(&CHANGING), hot::enter),
         };
-        let recent = hot.recent.place(name);
         // SAFETY: the caller's promise.
-        let name = || unsafe { CStr::from_ptr(name) }.to_bytes();
-        let (key, known) = match site.literal() {
-            Some(literal) => (literal.hash, Some(literal)),
-            None if controls::is_known_to_be_off() && site.spelling.load(Acquire).is_null() => {
-                (names::hash(name()), None)
+        let name = || unsafe { name.bytes() }.unwrap_or_default();
+        match site.literal() {
+            Some(literal) => hot.stack.begin(literal.hash, || enter(&literal.site)).0,
+            None => {
+                let name = name();
+                hot.stack.begin(site.key(name), || enter_text(name, enter)).0
             }
-            None => site.resolve(name()),
-        };
-        recent.set(known);
-        hot.stack.begin(key, || known.map_or(Call::OFF, |known| enter(&known.site))).0
+        }
     })
 }
 
@@ -208,7 +257,7 @@ unsafe fn begin_slowly(site: Option<&Site>, name: *const c_char, host: &Host, ho
 /// # Safety
 /// As for [`begin`].
 #[inline(never)]
-pub unsafe extern "C" fn end(site: Option<&Site>, name: *const c_char, host: &Host) -> c_int {
+pub unsafe extern "C" fn end(site: Option<&Site>, name: Text, host: &Host) -> c_int {
     let hot = hot::hot();
     match if hot.counts_exactly() { None } else { site.and_then(Site::literal) } {
         Some(literal) if hot.stack.end_in_turn(hot, literal.hash) => 0,
@@ -218,11 +267,11 @@ pub unsafe extern "C" fn end(site: Option<&Site>, name: *const c_char, host: &Ho
 }
 
 #[inline(never)]
-unsafe fn end_by_text(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot, token: u64) -> c_int {
+unsafe fn end_by_text(site: Option<&Site>, name: Text, host: &Host, hot: &Hot, token: u64) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        match if hot.counts_exactly() { None } else { hot.recent.find(site, name) } {
-            Some(known) if hot.stack.end_in_turn(hot, known.hash) => 0,
+        match plain_text(site, name, hot) {
+            Some(text) if hot.stack.end_in_turn(hot, names::hash(text)) => 0,
             _ => end_slowly(site, name, host, hot, token),
         }
     }
@@ -235,22 +284,22 @@ pub extern "C" fn end_token(token: u64, host: &Host) -> c_int {
     match hot.counts_exactly() {
         false if hot.stack.end_in_turn(hot, Token(token)) => 0,
         // SAFETY: the name may be null.
-        _ => unsafe { end_by_text(None, ptr::null(), host, hot, token) },
+        _ => unsafe { end_by_text(None, Text::terminated(ptr::null()), host, hot, token) },
     }
 }
 
 /// Goes by `token` if there is no name.
 #[inline(never)]
-unsafe fn end_slowly(site: Option<&Site>, name: *const c_char, host: &Host, hot: &Hot, token: u64) -> c_int {
-    if name.addr() as u64 | token == 0 {
+unsafe fn end_slowly(site: Option<&Site>, name: Text, host: &Host, hot: &Hot, token: u64) -> c_int {
+    if name.start.addr() as u64 | token == 0 {
         return (host.complain)(Problem::NoName, None);
     }
     hot.excluding(|| {
         // SAFETY: the caller's promise.
-        let (site, name) = (site.unwrap_or(&CHANGING), || (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }));
+        let (site, name) = (site.unwrap_or(&CHANGING), || unsafe { name.bytes() });
         let ended = match site.literal() {
             Some(literal) => hot.stack.end(literal.hash, hot::leave),
-            None => match name().map(CStr::to_bytes) {
+            None => match name() {
                 Some(name) if ptr::eq(site, &UNNAMED) => {
                     hot.stack.end(UNNAMED_KEY, |call| unnamed::leave_as(call, name))
                 }
@@ -266,7 +315,7 @@ unsafe fn end_slowly(site: Option<&Site>, name: *const c_char, host: &Host, hot:
 #[inline]
 pub fn begin_unnamed(host: &Host) {
     // SAFETY: it is a C string.
-    unsafe { begin(Some(&UNNAMED), c"".as_ptr(), host) };
+    unsafe { begin(Some(&UNNAMED), Text::terminated(c"".as_ptr()), host) };
 }
 
 /// Ends the innermost call that has no name yet. Without a name it still ends, as `(unnamed)`.
@@ -276,7 +325,7 @@ pub fn begin_unnamed(host: &Host) {
 #[inline]
 pub unsafe fn end_as(name: *const c_char, host: &Host) -> c_int {
     // SAFETY: the caller's promise.
-    if name.is_null() { end_nameless(host) } else { unsafe { end(Some(&UNNAMED), name, host) } }
+    if name.is_null() { end_nameless(host) } else { unsafe { end(Some(&UNNAMED), Text::terminated(name), host) } }
 }
 
 #[cold]
@@ -292,12 +341,12 @@ impl Host {
     #[inline(always)]
     fn prepare_if_new(&self, hot: &Hot) {
         if hot.is_new() {
-            hot::unmeasured(self.prepare);
+            keeper::unmeasured(self.prepare);
         }
     }
 
     #[cold]
-    fn report(&self, misfit: Misfit, name: Option<&CStr>) -> c_int {
+    fn report(&self, misfit: Misfit, name: Option<&[u8]>) -> c_int {
         if misfit == Misfit::Unmatched {
             process::count_unmatched();
         }

@@ -11,13 +11,18 @@ use super::{ENABLED, Region, Site};
 /// are its children.
 ///
 /// ```
-/// use pmcount::InRegion;
+/// # if cfg!(feature = "disable-regions") { return; }
+/// use pmcount::{InRegion, Site};
 ///
 /// async fn serve() {
-///     async { /* ... */ }.in_region("parse").await;
+///     static PARSE: Site = Site::new("parse");
+///     async { /* ... */ }.in_region_at(&PARSE).await;
 /// }
-/// let request = serve().in_region("request");
-/// # let _ = std::pin::pin!(request).poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
+/// # let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+/// # let block_on = |future| assert!(Future::poll(std::pin::pin!(future), &mut context).is_ready());
+/// # let mut block_on = block_on;
+/// block_on(serve().in_region("request"));
+/// assert_eq!(pmcount::report().regions()[0].children[0].name, "parse");
 /// ```
 pub trait InRegion: Future + Sized {
     /// Counts it as the region `name`. That may be made at run time, and falls under [the cap](crate::set_max_names).
@@ -36,6 +41,19 @@ impl<F: Future> InRegion for F {}
 
 pin_project_lite::pin_project! {
     /// What [`InRegion::in_region`] gives.
+    ///
+    /// ```
+    /// # if cfg!(feature = "disable-regions") { return; }
+    /// use pmcount::InRegion;
+    ///
+    /// let mut waiting = std::pin::pin!(std::future::pending::<()>().in_region("wait"));
+    /// let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    /// for _ in 0..3 {
+    ///     assert!(waiting.as_mut().poll(&mut context).is_pending());
+    /// }
+    /// let wait = &pmcount::report().regions()[0];
+    /// assert_eq!((wait.calls, wait.stretches), (1, Some(3)));
+    /// ```
     #[derive(Debug)]
     #[must_use = "futures do nothing unless they are polled"]
     pub struct RegionFuture<F> {

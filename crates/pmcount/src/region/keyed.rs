@@ -5,8 +5,10 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
-use super::hot::{self, Call, Hot};
+use super::hot::{self, Hot};
+use super::keeper;
 use super::process;
+use super::view::Call;
 
 /// Calls that are open deeper than this are not recorded.
 const DEEPEST: usize = 1 << 20;
@@ -117,7 +119,7 @@ impl Stack {
             && depth < DEEPEST
             && ROOMS.try_with(|rooms| rooms.0.try_borrow_mut().is_ok()) == Ok(true)
         {
-            hot::unmeasured(|| _ = ROOMS.try_with(grow));
+            keeper::unmeasured(|| _ = ROOMS.try_with(grow));
         }
         self.room().get(depth).or_else(|| {
             process::count_unrecorded();
@@ -166,7 +168,7 @@ impl Stack {
         let open = self.room().get(..self.depth.get())?;
         let place = (0..open.len()).rfind(|&place| wanted.fits(place, open[place].get().0))?;
         for inside in open[place + 1..].iter().rev() {
-            hot::with_recorder(|recorder| recorder.abandon(inside.get().1));
+            keeper::with_recorder(|recorder| recorder.abandon(inside.get().1));
         }
         Some((place, open[place].get().1))
     }

@@ -9,8 +9,10 @@ use tracing_core::span::{Attributes, Id};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use super::hot::{self, Call};
+use super::hot;
+use super::keeper;
 use super::names::Name;
+use super::view::Call;
 use super::{ENABLED, process};
 
 const PLACES: usize = 4096;
@@ -21,10 +23,12 @@ const PLACES: usize = 4096;
 /// Regions nest as spans are entered on a thread. A span's fields are not looked at.
 ///
 /// ```
+/// # if cfg!(feature = "disable-regions") { return; }
 /// use tracing_subscriber::layer::SubscriberExt;
 ///
 /// let subscriber = tracing_subscriber::registry().with(pmcount::RegionLayer::new());
-/// # drop(tracing_core::Dispatch::new(subscriber));
+/// tracing::subscriber::with_default(subscriber, || tracing::info_span!("parse").in_scope(|| ()));
+/// assert_eq!(pmcount::report().regions()[0].name, "parse");
 /// ```
 pub struct RegionLayer {
     /// Looking a span up in the registry costs more than a region. So each has its state here, at a place that its
@@ -85,7 +89,7 @@ impl std::fmt::Debug for RegionLayer {
 
 fn name_of(attributes: &Attributes<'_>) -> *mut Name {
     let name = attributes.metadata().name().as_bytes();
-    let name = Name::known(name).or_else(|| hot::unmeasured(|| Name::literal(name)));
+    let name = Name::known(name).or_else(|| keeper::unmeasured(|| Name::literal(name)));
     name.map_or(null_mut(), |name| std::ptr::from_ref(name).cast_mut())
 }
 

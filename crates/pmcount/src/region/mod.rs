@@ -10,6 +10,7 @@ pub mod foreign;
 #[cfg(feature = "futures")]
 mod future;
 mod hot;
+mod keeper;
 #[cfg(any(feature = "foreign", feature = "tracing"))]
 mod keyed;
 #[cfg_attr(windows, path = "late_windows.rs")]
@@ -22,11 +23,14 @@ mod names;
 mod process;
 mod recorder;
 mod settings;
+mod slots;
 mod tree;
 mod unnamed;
+mod view;
 
 use std::marker::PhantomData;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use controls::{is_enabled, set_enabled, set_max_names, set_sampling};
 #[cfg(feature = "futures")]
@@ -36,11 +40,17 @@ pub use layer::RegionLayer;
 pub use log::{CallLog, LoggedCall, set_tag, set_thread_tag};
 pub use process::report;
 pub use settings::{set_events, set_fenced, set_thread_events};
-pub(crate) use tree::MOST_LAPS;
+pub(crate) use tree::{DEEPEST, MOST_LAPS};
 pub use unnamed::UnnamedRegion;
 
 /// Whether the `disable-regions` feature is off.
 const ENABLED: bool = cfg!(not(feature = "disable-regions"));
+
+/// This process's totals, once it has some.
+#[cfg(all(test, not(feature = "disable-regions")))]
+pub(crate) fn arena() -> Option<&'static crate::arena::Arena> {
+    process::existing().map(|process| process.arena)
+}
 
 /// Counts the rest of the enclosing scope as a named region.
 ///
@@ -53,7 +63,7 @@ const ENABLED: bool = cfg!(not(feature = "disable-regions"));
 ///     pmcount::region!(kind);
 /// }
 /// parse("json");
-/// println!("{}", pmcount::report());
+/// assert_eq!(pmcount::report().regions()[0].children[0].name, "json");
 /// ```
 #[cfg(not(feature = "disable-regions"))]
 #[macro_export]
@@ -70,6 +80,11 @@ macro_rules! region {
 }
 
 /// With the `disable-regions` feature: nothing. The name is checked but not evaluated.
+///
+/// ```
+/// pmcount::region!(String::from("never made"));
+/// assert!(pmcount::report().regions().is_empty());
+/// ```
 #[cfg(feature = "disable-regions")]
 #[macro_export]
 macro_rules! region {
@@ -81,30 +96,67 @@ macro_rules! region {
 }
 
 /// A place in the code where a region begins. Keeping it lets a thread find its totals without looking at the name.
+///
+/// ```
+/// # if cfg!(feature = "disable-regions") { return; }
+/// use pmcount::{Region, Site};
+///
+/// static STAGES: [Site; 2] = [Site::new("decode"), Site::new("filter")];
+/// for stage in [0, 1, 1] {
+///     let _region = Region::at(&STAGES[stage]);
+/// }
+/// assert_eq!(pmcount::report().regions()[1].calls, 2);
+/// ```
 #[derive(Debug)]
 pub struct Site<'a> {
     /// Given on first use. Unlike an address, it is never reused by a library that is loaded later.
-    id: AtomicU32,
+    id: AtomicU64,
     name: &'a str,
 }
 
 impl<'a> Site<'a> {
-    const UNNUMBERED: u32 = 0;
-    /// A site that is used once, and not worth a number.
-    const PASSING: u32 = u32::MAX;
+    const UNUSED: u64 = 0;
+    /// The site of a name that was made at run time.
+    const PASSING: u64 = u64::MAX;
 
     /// A site for regions called `name`. Sites with the same name share their totals.
     pub const fn new(name: &'a str) -> Self {
-        Self { id: AtomicU32::new(Self::UNNUMBERED), name }
+        Self { id: AtomicU64::new(Self::UNUSED), name }
     }
 
     fn passing(name: &'a str) -> Self {
-        Self { id: AtomicU32::new(Self::PASSING), name }
+        Self { id: AtomicU64::new(Self::PASSING), name }
+    }
+
+    /// What a tree knows it by.
+    #[inline(always)]
+    fn id(&self) -> u64 {
+        match self.id.load(Relaxed) {
+            Self::PASSING => self.hash_out_of_line(),
+            id => id,
+        }
+    }
+
+    fn give_id(&self) {
+        if self.id.load(Relaxed) == Self::UNUSED {
+            let id = slots::new_id().unwrap_or(Self::PASSING);
+            let _ = self.id.compare_exchange(Self::UNUSED, id, Relaxed, Relaxed);
+        }
+    }
+
+    #[inline(never)]
+    fn hash_out_of_line(&self) -> u64 {
+        self.hash()
+    }
+
+    #[inline(always)]
+    fn hash(&self) -> u64 {
+        names::hash(names::shortened(self.name).as_bytes())
     }
 
     fn interned(&self) -> &'static names::Name {
         let name = names::shortened(self.name).as_bytes();
-        let is_passing = self.id.load(std::sync::atomic::Ordering::Relaxed) == Self::PASSING;
+        let is_passing = self.id.load(Relaxed) == Self::PASSING;
         if is_passing { names::Name::capped(name) } else { names::Name::literal(name) }
     }
 }
@@ -112,15 +164,23 @@ impl<'a> Site<'a> {
 /// An open call of a region, which ends when this is dropped. It stays on its thread.
 ///
 /// ```
-/// let load = pmcount::Region::begin("load");
+/// # if cfg!(feature = "disable-regions") { return; }
+/// use pmcount::{Region, Site};
+///
+/// let load = Region::begin("load");
 /// let data = vec![0u8; 4096];
 /// load.end();
-/// # drop(data);
+///
+/// static SUM: Site = Site::new("sum");
+/// let sum = Region::at(&SUM);
+/// assert_eq!(data.iter().sum::<u8>(), 0);
+/// sum.end();
+/// assert_eq!(pmcount::report().regions().len(), 2);
 /// ```
 #[derive(Debug)]
 #[must_use = "the region ends when this is dropped"]
 pub struct Region {
-    call: hot::Call,
+    call: view::Call,
     this_thread_only: PhantomData<*const ()>,
 }
 
@@ -134,7 +194,7 @@ impl Region {
     /// Begins the region of `site`.
     #[inline(always)]
     pub fn at(site: &Site<'_>) -> Self {
-        Self { call: if ENABLED { hot::enter(site) } else { hot::Call::IGNORED }, this_thread_only: PhantomData }
+        Self { call: if ENABLED { hot::enter(site) } else { view::Call::IGNORED }, this_thread_only: PhantomData }
     }
 
     /// Goes on with a call that began earlier, perhaps on another thread, as a coroutine or a job does after it has
@@ -149,7 +209,7 @@ impl Region {
     /// ```
     #[inline]
     pub fn resume(site: &Site<'_>) -> Self {
-        Self { call: if ENABLED { hot::resume(site) } else { hot::Call::IGNORED }, this_thread_only: PhantomData }
+        Self { call: if ENABLED { hot::resume(site) } else { view::Call::IGNORED }, this_thread_only: PhantomData }
     }
 
     /// Ends it now.

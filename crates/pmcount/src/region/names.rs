@@ -1,10 +1,13 @@
 //! Every region name of the process, each kept once, and the cap on how many may be made at run time.
 
-use std::hash::BuildHasher;
-use std::sync::atomic::AtomicUsize;
+use std::fmt::Write;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::{Site, controls};
+use foldhash::fast::FixedState;
+
+use super::{Site, controls, slots};
 use crate::once::Once;
 
 /// A longer name is cut.
@@ -16,12 +19,11 @@ const OTHER: &str = "(other)";
 pub(super) struct Name {
     pub site: Site<'static>,
     pub hash: u64,
-    /// With a NUL at the end, for C.
-    pub terminated: &'static [u8],
+    bytes: &'static [u8],
     children: [Once<Name>; 4],
 }
 
-static ROOTS: [Once<Name>; 1024] = [const { Once::new() }; 1024];
+static ROOTS: [Once<Name>; 1024] = [const { Once::new() }; _];
 static MADE_AT_RUN_TIME: AtomicUsize = AtomicUsize::new(0);
 
 #[inline]
@@ -29,19 +31,42 @@ pub(super) fn shortened(name: &str) -> &str {
     &name[..name.floor_char_boundary(LONGEST)]
 }
 
-#[inline]
+#[inline(always)]
+fn cut(name: &[u8]) -> &[u8] {
+    &name[..name.len().min(LONGEST)]
+}
+
+/// What warm calls know a name by, if it was made at run time. Two of 100,000 names share one with odds of one in three billion.
+///
+/// Names in C are hashed on each call, so this is inlined and reads whole words.
+#[inline(always)]
 pub(super) fn hash(name: &[u8]) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(&name[..name.len().min(LONGEST)])
+    let (mut hasher, mut rest) = (FixedState::default().build_hasher(), cut(name));
+    let length = rest.len() as u64;
+    while let Some((&chunk, more @ [_, ..])) = rest.split_first_chunk() {
+        hasher.write_u128(u128::from_ne_bytes(chunk));
+        rest = more;
+    }
+    let (first, last) = if let Some((&first, &last)) = rest.first_chunk().zip(rest.last_chunk()) {
+        (u64::from_ne_bytes(first), u64::from_ne_bytes(last))
+    } else if let Some((&first, &last)) = rest.first_chunk().zip(rest.last_chunk()) {
+        (u32::from_ne_bytes(first).into(), u32::from_ne_bytes(last).into())
+    } else if let Some((&first, &last)) = rest.first().zip(rest.last()) {
+        (u64::from(first) << 8 | u64::from(rest[rest.len() / 2]), last.into())
+    } else {
+        (0, 0)
+    };
+    hasher.write_u128(u128::from(first) << 64 | u128::from(last));
+    hasher.finish().wrapping_add(length)
 }
 
 /// The name if it is known, or else the free place for it.
-#[inline]
-fn search(hash: u64, name: &[u8]) -> Result<&'static Name, &'static Once<Name>> {
-    let name = &name[..name.len().min(LONGEST)];
+fn search(name: &[u8]) -> Result<&'static Name, &'static Once<Name>> {
+    let (hash, name) = (hash(name), cut(name));
     let (mut place, mut path) = (&ROOTS[hash as usize % ROOTS.len()], hash / ROOTS.len() as u64);
     loop {
         let known = place.get().ok_or(place)?;
-        if known.hash == hash && known.terminated[..known.terminated.len() - 1] == *name {
+        if known.hash == hash && known.bytes == name {
             return Ok(known);
         }
         (place, path) = (&known.children[path as usize % 4], path / 4);
@@ -52,18 +77,13 @@ impl Name {
     /// Allocates nothing.
     #[inline]
     pub fn known(name: &[u8]) -> Option<&'static Self> {
-        Self::known_by(hash(name), name)
-    }
-
-    #[inline]
-    pub fn known_by(hash: u64, name: &[u8]) -> Option<&'static Self> {
-        search(hash, name).ok()
+        search(name).ok()
     }
 
     /// A name that stands in the program's text. There are only so many of those, so the cap spares them.
     pub fn literal(name: &[u8]) -> &'static Self {
         loop {
-            match search(hash(name), name) {
+            match search(name) {
                 Ok(known) => return known,
                 Err(place) => _ = place.get_or_init(|| Self::new(name)),
             }
@@ -80,14 +100,16 @@ impl Name {
     }
 
     fn new(name: &[u8]) -> Self {
-        // Escapes keep names apart that differ only in bytes that are not UTF-8.
-        let chunks = name.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()));
-        let text = shortened(&chunks.take(LONGEST).collect::<String>()).to_owned();
-        let name = &name[..name.len().min(LONGEST)];
-        let terminated: &[u8] = [name, b"\0"].concat().leak();
-        let same = str::from_utf8(&terminated[..name.len()]).ok().filter(|same| *same == text);
-        let site = Site::new(same.unwrap_or_else(|| text.leak()));
-        Self { site, hash: hash(name), terminated, children: [const { Once::new() }; 4] }
+        let mut text = String::new();
+        for chunk in name.utf8_chunks().take(LONGEST) {
+            // Escapes keep names apart that differ only in bytes that are not UTF-8.
+            let _ = write!(text, "{}{}", shortened(chunk.valid()), chunk.invalid().escape_ascii());
+        }
+        let (text, bytes): (_, &[u8]) = (shortened(&text), cut(name).to_vec().leak());
+        let same = str::from_utf8(bytes).ok().filter(|same| *same == text);
+        let id = AtomicU64::new(slots::new_id().unwrap_or(hash(name)));
+        let site = Site { id, name: same.unwrap_or_else(|| text.to_owned().leak()) };
+        Self { site, hash: hash(name), bytes, children: [const { Once::new() }; 4] }
     }
 
     pub fn text(&self) -> &'static str {
@@ -107,6 +129,15 @@ mod tests {
             assert!(std::ptr::eq(one, other));
             assert_eq!(one.text(), format!("race {n}"));
         }
+    }
+
+    #[test]
+    fn names_that_differ_in_one_byte_or_in_length_stay_apart() {
+        let with_mark = |length, place| (0..length).map(|at| if at == place { 'b' } else { 'a' }).collect::<String>();
+        let names: Vec<_> = (0..40).flat_map(|length| (0..=length).map(move |at| with_mark(length, at))).collect();
+        assert!(names.iter().all(|name| Name::literal(name.as_bytes()).text() == name));
+        let hashes: std::collections::HashSet<u64> = names.iter().map(|name| hash(name.as_bytes())).collect();
+        assert_eq!(hashes.len(), names.len());
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! What the threads of one process share.
 
-use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
@@ -9,10 +8,11 @@ use std::sync::{Arc, Mutex};
 use super::coverage::Coverage;
 use super::log::Buffer;
 use super::tree::Tree;
-use super::{exit_report, hot};
+use super::{exit_report, keeper};
 use crate::arena::{Arena, Collector, add};
 use crate::clock::Instant;
 use crate::once::Once;
+use crate::report::Map;
 use crate::{Report, os};
 
 /// This many ended threads keep a record each. Later ones hand theirs on, so that memory follows the number of live
@@ -28,7 +28,7 @@ pub(super) struct Process {
     /// Never locked across `fork`, since the child starts a `Process` of its own.
     spare_trees: Mutex<Vec<Tree>>,
     /// By the hash of a region's path and an event's name.
-    pub coverages: Mutex<BTreeMap<u64, Coverage>>,
+    pub coverages: Mutex<Map<u64, Coverage>>,
     pub log: Mutex<Option<Arc<Buffer>>>,
 }
 
@@ -71,7 +71,7 @@ pub(super) fn existing() -> Option<&'static Process> {
 pub(super) fn current() -> Option<&'static Process> {
     if existing().is_none() {
         let arena = ARENA.get_or_init(|| {
-            os::after_fork(hot::forget_parent);
+            os::after_fork(keeper::forget_parent);
             exit_report::arrange();
             variable(Collector::VARIABLE).and_then(|address| Arena::join(&address)).or_else(Arena::private)
         });

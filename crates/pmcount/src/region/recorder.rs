@@ -1,38 +1,31 @@
 //! The general path of a region: counters, a tripwire that has moved, first calls, and calls that end out of turn.
-//!
-//! Faults, switches and CPU time are not noted at each `begin`. Whenever they have changed, the change is charged to
-//! the innermost open call, which passes it up when it ends.
 
+mod charges;
 mod lanes;
 mod production;
 mod shared;
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lanes::{Exact, Lane};
+use charges::Charges;
+use lanes::{Cells, Lanes, Turns};
 use production::Production;
 
 use super::Site;
-use super::hot::{Call, View};
+use super::hot::Duty;
 use super::late::LateCalls;
 use super::process::{self, Process};
 use super::settings::{self, Settings};
-use super::tree::{Slot, Tree};
+use super::slots::Slot;
+use super::tree::Tree;
+use super::view::{Call, View};
 use crate::arena::{Bucket, Node, Offset, add};
-use crate::clock::Instant;
 use crate::event::Event;
 use crate::probe::system::Wire;
 use crate::probe::{Accounting, Probe, Tallies};
-use crate::reading::Reading;
 
-/// What has been charged to one open call.
-#[derive(Clone, Copy, Default)]
-struct Charges {
-    tallies: Tallies,
-    incomplete: bool,
-    /// Most calls are charged nothing, and skip the arithmetic.
-    any: bool,
-}
+const NEVER: u64 = u64::MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Health {
@@ -46,28 +39,33 @@ enum Health {
 pub(super) struct Recorder {
     pub current: Offset,
     pub tree: Tree,
-    pub exact: Vec<Exact>,
-    inexact: Vec<Lane>,
+    pub lanes: Lanes,
+    /// The next four follow from the rest, as of the last [`review`](Self::review).
+    pub duty: Duty,
+    /// If calls can be warm.
+    pub view: Option<View>,
+    /// Warm calls need nothing but the view.
+    pub is_bare: bool,
+    /// The epoch in which calls need not be [admitted](Self::admit).
+    ready_epoch: u64,
     pub late: Option<LateCalls>,
     /// This thread's own events, if it has asked for some.
     own_events: Option<Vec<Event>>,
     process: &'static Process,
     probe: Probe,
     settings: &'static Settings,
+    /// The settings' own, which is one step further away.
+    fenced: bool,
     epoch: u64,
     health: Health,
     /// The accounting's totals when they were last charged.
     charged: Tallies,
     /// The wire and its position then, if nothing is accounted while it stands still.
     still: Option<(Wire, u64)>,
-    /// By depth. The root's are never read.
-    charges: Vec<Charges>,
-    /// By depth and counter: the reading when the open call began, and in the end the difference.
-    readings: Vec<Reading>,
+    /// By depth. Most calls are charged nothing, and the root's are never read.
+    charges: Vec<Option<Charges>>,
     /// Trees of the other events that this thread has used.
     parked: Vec<Tree>,
-    /// The counters are paused until they are released.
-    held: bool,
     pub production: Production,
 }
 
@@ -92,15 +90,17 @@ impl Recorder {
             Some(index) => parked.swap_remove(index),
             None => process.adopt(&layout).or_else(|| Tree::new(process, layout, cells))?,
         };
-        let (exact, inexact) = probe.counters.split_at(probe.layout.exact_counters);
         let mut recorder = Box::new(Self {
             current: tree.root,
-            exact: exact.iter().map(Exact::new).collect(),
-            inexact: inexact.iter().map(Lane::new).collect(),
+            lanes: Lanes::of(&probe),
+            duty: Duty::Unknown,
+            view: None,
+            is_bare: false,
+            ready_epoch: NEVER,
+            fenced: settings.fenced,
             still: None,
             charged: Tallies::default(),
             charges: Vec::new(),
-            readings: Vec::new(),
             health: Health::Good,
             tree,
             late,
@@ -110,10 +110,9 @@ impl Recorder {
             settings,
             epoch,
             parked,
-            held: false,
             production: Production::new(),
         });
-        recorder.make_room(recorder.tree.depth());
+        recorder.review();
         Some(recorder)
     }
 
@@ -126,27 +125,40 @@ impl Recorder {
 
     pub fn orphan(&mut self) {
         (self.health, self.current) = (Health::Orphaned, self.tree.root);
+        self.review();
     }
 
     pub fn is_outside_regions(&self) -> bool {
         self.current == self.tree.root
     }
 
+    /// False if it must be replaced before the next call.
+    fn is_sound(&self) -> bool {
+        self.health == Health::Good || !self.is_outside_regions()
+    }
+
     /// Has it replaced before the next outermost region.
+    #[cold]
     fn expire(&mut self) {
         if self.health == Health::Good {
             self.health = Health::Stale;
+            self.review();
         }
     }
 
-    /// The current node and the view, if calls that leave the tripwire alone need nothing but the processor's clock.
-    #[inline]
-    pub fn fast_path(&self) -> Option<(Offset, View)> {
-        let plain = self.probe.counters.is_empty() && self.late.is_none() && self.production.is_plain;
-        let usable = plain && self.probe.layout.counter_ticks && self.health == Health::Good;
-        let (wire, _) = self.still.filter(|_| usable)?;
-        let (base, slots, fenced) = (self.tree.base(), self.tree.slots(), self.settings.fenced);
-        Some((self.current, View { base, slots, wire, position: self.position(), fenced }))
+    /// Brings up to date what warm calls rely on, after anything that a warm call does not do.
+    #[inline(never)]
+    fn review(&mut self) {
+        let Probe { layout, counters, .. } = &self.probe;
+        let is_simple = self.late.is_none() && counters.iter().all(|counter| counter.is_pinned());
+        let still = self.still.filter(|_| is_simple && layout.counter_ticks && self.health == Health::Good);
+        let (base, slots, position, fenced) = (self.tree.base(), self.tree.slots(), self.position(), self.fenced);
+        self.view = still.map(|(wire, _)| View { base, slots, wire, position, fenced });
+        self.is_bare =
+            still.is_some() && counters.is_empty() && self.production.measures_all() && !self.production.logs();
+        self.ready_epoch = if self.production.measures_all() && self.is_sound() { self.epoch } else { NEVER };
+        self.duty = self.duty_now();
+        self.make_room();
     }
 
     /// What the fast path will see for as long as neither the tripwire nor the settings move.
@@ -155,37 +167,103 @@ impl Recorder {
         self.still.map_or(0, |(_, position)| position).wrapping_add(self.epoch)
     }
 
-    /// Begins a call. `None` if the recorder must be replaced first.
-    #[inline]
-    pub fn enter(&mut self, site: &Site) -> Option<Call> {
-        self.follow_changes();
-        if !self.production.is_plain
-            && let Some(call) = self.pass_over(site)
-        {
-            return Some(call);
-        }
-        self.pause();
-        if self.health != Health::Good && self.is_outside_regions() {
-            return None;
-        }
-        let call = self.begin_call(site);
-        self.resume();
-        Some(call)
+    #[inline(always)]
+    fn pause(&mut self) {
+        self.lanes.pause(self.fenced);
     }
 
-    #[inline]
+    #[inline(always)]
+    fn cells(&self, node: &Node) -> Cells {
+        // SAFETY: the tree was made for this probe's layout, and nodes come from it.
+        unsafe { Cells::of(self.tree.base(), node) }
+    }
+
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        self.ready_epoch == settings::epoch()
+    }
+
+    /// Gives the call if it is not to be measured. `None` if the recorder must be replaced first.
+    #[inline(always)]
+    pub fn admit(&mut self, site: &Site) -> Option<Option<Call>> {
+        self.follow_changes();
+        let passed = self.pass_over(site);
+        (passed.is_some() || self.is_sound()).then_some(passed)
+    }
+
+    /// Begins a call that is to be measured.
+    #[inline(always)]
+    pub fn enter(&mut self, site: &Site) -> Call {
+        self.pause();
+        let call = self.begin_warm(site).unwrap_or_else(|| self.begin_cold(site));
+        self.lanes.resume();
+        call
+    }
+
+    #[inline(always)]
     pub fn leave(&mut self, call: Call) {
         if call.is(Call::SKIPPED) {
             return self.leave_skipped(call);
         }
         self.pause();
+        if self.end_warm(call).is_none() {
+            self.end_cold(call);
+        }
+        self.lanes.resume();
+    }
+
+    #[inline(always)]
+    fn begin_warm(&mut self, site: &Site) -> Option<Call> {
+        let (view, lanes) = (self.view.as_ref()?, &mut self.lanes);
+        // SAFETY: the view is this recorder's, and so are the nodes that it finds.
+        unsafe {
+            view.begin(
+                Cell::from_mut(&mut self.current),
+                site.id(),
+                #[inline(always)]
+                |node| lanes.start(Cells::of(view.base, node), Turns::Never),
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn end_warm(&mut self, call: Call) -> Option<()> {
+        let view = self.view.as_ref().filter(|_| call.0 == self.current)?;
+        // SAFETY: the view is this recorder's, and so is the current node, which no call mistakes for a root.
+        let (stopped, base) = (unsafe { view.stop(Cell::from_mut(&mut self.current), call) }?, view.base);
+        self.lanes.stop();
+        // SAFETY: as above.
+        let cells = unsafe { Cells::of(base, stopped.node) };
+        let sound = stopped.add(
+            #[inline(always)]
+            || self.lanes.finish(cells, Turns::Never),
+        );
+        if self.production.logs() {
+            self.log_warm(call, stopped.start, stopped.duration);
+        }
+        if !sound {
+            self.expire();
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn begin_cold(&mut self, site: &Site) -> Call {
+        let call = self.begin_call(site);
+        self.review();
+        call
+    }
+
+    #[inline(never)]
+    fn end_cold(&mut self, call: Call) {
         self.follow_changes();
         if self.is_open(call) {
             self.end_call(call);
+        } else {
+            let held = self.lanes.held;
+            self.lanes.exclude(|overhead| if held { overhead.held[1] } else { overhead.own[1] });
         }
-        let held = self.held;
-        self.exclude(|exact| if held { exact.held[1] } else { exact.outer });
-        self.resume();
+        self.review();
     }
 
     #[inline]
@@ -203,10 +281,10 @@ impl Recorder {
         };
         let node = self.tree.node(slot.node);
         if slot.folded {
-            add(&node.extras.folded_calls, 1);
+            add(&node.open_folds, 1);
             return Call::IGNORED;
         }
-        self.start_counters(depth(node));
+        self.lanes.start(self.cells(node), Turns::Maybe);
         let start = self.charge();
         node.start.store(start.max(1), Relaxed);
         node.position.store(self.position(), Relaxed);
@@ -219,7 +297,7 @@ impl Recorder {
 
     fn add_site(&mut self, parent: Offset, site: &Site) -> Option<Slot> {
         let slot = self.tree.add(parent, site);
-        self.make_room(self.tree.depth());
+        self.make_room();
         slot
     }
 
@@ -229,11 +307,11 @@ impl Recorder {
         let end = self.charge();
         self.abandon_calls_inside(offset);
         let node = self.tree.node(offset);
-        self.stop_counters(depth(node));
+        self.lanes.stop();
         if self.probe.layout.shared_counters > 0 {
             self.charge_shared(offset);
         }
-        let Charges { tallies, incomplete, any } = self.close(node);
+        let charges = self.close(node, true);
 
         let timed = !matches!(self.probe.accounting, Accounting::Withheld);
         if timed && node.calls() > 0 {
@@ -245,45 +323,21 @@ impl Recorder {
                 add(calls, 1);
             }
         }
-        let duration = if timed { end.checked_sub(node.start.load(Relaxed)) } else { Some(0) };
-        if self.production.logs() {
-            self.log(call, duration, Charges { tallies, incomplete, any }, pending);
-        }
-        let mut sound = true;
-        node.add_call(duration.unwrap_or(0), || {
-            let extras = &node.extras;
-            if call.is(Call::RESUMED) {
-                add(&extras.resumptions, 1);
-            }
-            if any || duration.is_none() {
-                extras.tallies.iter().zip(tallies.words()).for_each(|(total, more)| add(total, more));
-                add(&extras.switched_calls, (tallies.switches > 0).into());
-                add(&extras.migrated_calls, (tallies.moves > 0).into());
-                add(&extras.backward_calls, duration.is_none().into());
-                add(&extras.unaccounted_calls, incomplete.into());
-            }
-            sound = self.probe.counters.is_empty() || self.store_counters(depth(node), self.tree.cells(node));
+        let start = node.start.load(Relaxed);
+        let duration = if timed { end.checked_sub(start) } else { Some(0) };
+        let cells = self.cells(node);
+        let sound = node.add_call(duration.unwrap_or(0), self.tree.node(self.current), || {
+            add(&node.extras.resumptions, call.is(Call::RESUMED).into());
+            add(&node.extras.backward_calls, duration.is_none().into());
+            charges.iter().for_each(|charges| charges.add_to(&node.extras));
+            self.lanes.finish(cells, Turns::Maybe)
         });
+        if self.production.logs() {
+            self.log(call, start, duration, &charges.unwrap_or_default(), pending);
+        }
         if !sound {
             self.expire();
         }
-    }
-
-    /// Makes the parent of the current node current, and passes the charges up.
-    #[inline]
-    fn close(&mut self, node: &Node) -> Charges {
-        self.current = node.parent.load(Relaxed);
-        if !self.charges[depth(node)].any {
-            return Charges::default();
-        }
-        let own = std::mem::take(&mut self.charges[depth(node)]);
-        let parent = &mut self.charges[depth(node) - 1];
-        *parent = Charges {
-            tallies: parent.tallies.plus(own.tallies),
-            incomplete: parent.incomplete | own.incomplete,
-            any: true,
-        };
-        own
     }
 
     /// Drops the open calls below `outer`, whose guards were leaked or will be dropped too late.
@@ -297,55 +351,9 @@ impl Recorder {
     #[cold]
     fn abandon_current(&mut self) {
         let (offset, node) = (self.current, self.tree.node(self.current));
-        add(&node.extras.unfinished_calls, 1);
-        node.start.store(0, Relaxed);
-        self.close(node);
+        self.close(node, false);
+        node.abandon_call(self.tree.node(self.current));
         self.name_if_provisional(offset, super::unnamed::NEVER_NAMED);
-    }
-
-    /// Charges the current call with what has been accounted since the last time. Gives the clock.
-    #[inline(always)]
-    fn charge(&mut self) -> u64 {
-        if let Some((wire, position)) = self.still {
-            // The clock comes first, so that a switch before it cannot be missed.
-            let now = Instant::now();
-            // SAFETY: the probe keeps the tripwire alive.
-            if unsafe { wire.position() } == position {
-                return now.ticks();
-            }
-        }
-        self.charge_faults_if(true)
-    }
-
-    #[inline(never)]
-    fn charge_faults_if(&mut self, with_faults: bool) -> u64 {
-        let (now, failure) = self.probe.accounting.read();
-        self.still = self.probe.accounting.wire().filter(|_| failure.is_none());
-        let charges = &mut self.charges[depth(self.tree.node(self.current))];
-        if failure.is_some() {
-            (charges.incomplete, charges.any) = (true, true);
-            self.expire();
-        } else if (Tallies { ticks: self.charged.ticks, ..now }) != self.charged {
-            let change = now.since(std::mem::replace(&mut self.charged, now));
-            charges.any = true;
-            let faults = if with_faults { change.faults } else { 0 };
-            charges.tallies = charges.tallies.plus(Tallies { ticks: 0, faults, ..change });
-        }
-        now.ticks
-    }
-
-    /// Runs bookkeeping that may touch fresh memory, whose faults are no region's.
-    #[cold]
-    fn without_faults<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.charge();
-        let result = work(self);
-        self.charge_faults_if(false);
-        result
-    }
-
-    fn make_room(&mut self, deepest: usize) {
-        self.charges.resize(deepest + 1, Charges::default());
-        self.readings.resize((deepest + 1) * self.probe.counters.len(), Reading::default());
     }
 }
 

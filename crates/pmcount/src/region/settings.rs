@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use super::{ENABLED, hot, process};
+use super::{ENABLED, keeper, process};
 use crate::event::{self, Definition, Event, Handover};
 use crate::probe::{Choice, Probe, system};
 use crate::{Absence, Error, Scope};
@@ -90,7 +90,7 @@ impl Settings {
 /// Regions always have their time.
 fn with_time(mut events: Vec<Event>) -> Vec<Event> {
     if !events.iter().any(|event| event.is("time")) {
-        events.splice(0..0, event::parse("time").unwrap_or_default());
+        event::parse("time").into_iter().flatten().for_each(|time| events.insert(0, time));
     }
     events
 }
@@ -99,7 +99,11 @@ fn with_time(mut events: Vec<Event>) -> Vec<Event> {
 /// switches when it next begins an outermost region.
 ///
 /// ```
+/// # if cfg!(feature = "disable-regions") { return Ok(()); }
 /// pmcount::set_events("instructions,branch-misses")?;
+/// pmcount::Region::begin("step").end();
+/// assert!(pmcount::report().regions()[0].get("branch-misses").is_some());
+/// assert!(pmcount::set_events("instrucitons").is_err());
 /// # Ok::<(), pmcount::Error>(())
 /// ```
 pub fn set_events(events: &str) -> Result<(), Error> {
@@ -113,22 +117,31 @@ pub fn set_events(events: &str) -> Result<(), Error> {
 /// Where only some of a region's calls counted an event, the report scales it to all of them and says so.
 ///
 /// ```
+/// # if cfg!(feature = "disable-regions") { return Ok(()); }
 /// for events in ["cycles,instructions", "branches,branch-misses"] {
 ///     pmcount::set_thread_events(events)?;
 ///     pmcount::region!("step");
 /// }
+/// let step = &pmcount::report().regions()[0];
+/// assert!(step.get("cycles").is_some() && step.get("branches").is_some());
 /// # Ok::<(), pmcount::Error>(())
 /// ```
 pub fn set_thread_events(events: &str) -> Result<(), Error> {
     let events = with_time(event::parse(events)?);
-    if ENABLED && !hot::switch_events(events) { Err(Error::InsideRegion) } else { Ok(()) }
+    if ENABLED && !keeper::switch_events(events) { Err(Error::InsideRegion) } else { Ok(()) }
 }
 
 /// Makes regions wait for earlier instructions before they read the clock, as `PMCOUNT_FENCE=1` does. They cost more,
 /// but a short region no longer overlaps the code around it. It takes effect as [`set_events`] does.
 ///
 /// ```
+/// # if cfg!(feature = "disable-regions") { return; }
+/// let table = vec![7u8; 1 << 20];
 /// pmcount::set_fenced(true);
+/// let lookup = pmcount::Region::begin("one load");
+/// std::hint::black_box(table[1 << 19]);
+/// lookup.end();
+/// assert!(pmcount::report().regions()[0].value("time").is_some());
 /// ```
 pub fn set_fenced(fenced: bool) {
     change(|settings| settings.fenced = fenced);

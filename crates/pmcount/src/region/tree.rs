@@ -2,90 +2,29 @@
 
 mod provisional;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-
-use foldhash::fast::FixedState;
 
 use super::Site;
-use super::names::{Name, shortened};
+use super::names::Name;
 use super::process::Process;
+use super::slots::{Key, Slot, Slots, Table};
 use super::unnamed::PROVISIONAL;
 use crate::arena::{Bucket, CounterCell, Node, Offset, Record, Supply};
 use crate::os;
 
 /// Past these limits a call is not recorded, and its cost stays in the region around it.
 const MOST_NODES: usize = 1 << 17;
-const DEEPEST: u32 = 1024;
+pub(crate) const DEEPEST: u32 = 1024;
 /// How often a name may recur along one path before further calls fold into its last place.
 pub(crate) const MOST_LAPS: usize = 8;
 
-/// A parent node, and a site's or a name's number.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Key(u64);
-
-impl Key {
-    #[inline(always)]
-    pub fn new(parent: Offset, id: u32) -> Self {
-        Self(u64::from(parent) << 32 | u64::from(id))
-    }
-
-    #[inline(always)]
-    fn hash(self) -> usize {
-        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize
-    }
+/// What the thread alone knows of a node.
+struct Private {
+    name: &'static Name,
+    /// Its children, if it waits for its name or lies below one that does. No report sees these nodes.
+    hidden: Option<Vec<Offset>>,
 }
-
-/// Where a key leads. A free slot has no node.
-#[derive(Clone, Copy)]
-pub(super) struct Slot {
-    key: Key,
-    pub node: Offset,
-    /// The node is already open further up: count the call there, and nothing else.
-    pub folded: bool,
-}
-
-const FREE: Slot = Slot { key: Key(0), node: 0, folded: false };
-
-/// An open-addressed table whose length is a power of two. It is never full.
-#[derive(Clone, Copy)]
-pub(super) struct Slots {
-    first: *const Slot,
-    mask: usize,
-}
-
-impl Slots {
-    pub const EMPTY: Self = Self { first: &FREE, mask: 0 };
-
-    /// The index of `key`'s slot, or of the free one where it would be.
-    ///
-    /// # Safety
-    /// The tree that gave the table is alive.
-    #[inline(always)]
-    unsafe fn probe(self, key: Key) -> (usize, Slot) {
-        let mut index = key.hash();
-        loop {
-            index &= self.mask;
-            // SAFETY: the caller's promise, and the mask.
-            let slot = unsafe { *self.first.add(index) };
-            if slot.key == key || slot.node == 0 {
-                return (index, slot);
-            }
-            index += 1;
-        }
-    }
-
-    /// # Safety
-    /// The tree that gave the table is alive.
-    #[inline(always)]
-    pub unsafe fn find(self, key: Key) -> Slot {
-        // SAFETY: the caller's promise.
-        unsafe { self.probe(key) }.1
-    }
-}
-
-/// Sites are numbered from 1 across the process, and a tree's names from here.
-const FIRST_NAME: u32 = 1 << 31;
 
 pub(super) struct Tree {
     /// The probe's layout, as stored. Only a probe with an equal one may add to this tree.
@@ -95,15 +34,10 @@ pub(super) struct Tree {
     /// The root of calibration's nodes, which no report shows.
     pub scratch_root: Offset,
     supply: Supply,
-    slots: Vec<Slot>,
-    /// A signal handler may grow the table while the code that it interrupted is reading the old one.
-    outgrown: Vec<Vec<Slot>>,
-    keys: usize,
+    table: Table,
     depth: u32,
-    names: std::collections::HashMap<&'static str, u32, FixedState>,
-    name_of_node: std::collections::HashMap<Offset, &'static Name, FixedState>,
-    /// The children of each node that waits for its name, and of those below it. No report sees these nodes.
-    hidden: std::collections::HashMap<Offset, Vec<Offset>, FixedState>,
+    /// By [`Node::number`].
+    nodes: Vec<Private>,
 }
 
 impl Tree {
@@ -126,13 +60,9 @@ impl Tree {
             root,
             scratch_root: root + size_of::<Node>() as Offset,
             supply,
-            slots: vec![FREE; 64],
-            outgrown: Vec::new(),
-            keys: 0,
+            table: Table::new(),
             depth: 0,
-            names: Default::default(),
-            name_of_node: Default::default(),
-            hidden: Default::default(),
+            nodes: Vec::new(),
         })
     }
 
@@ -146,7 +76,7 @@ impl Tree {
     }
 
     pub fn slots(&self) -> Slots {
-        Slots { first: self.slots.as_ptr(), mask: self.slots.len() - 1 }
+        self.table.slots()
     }
 
     /// `offset` is one that this tree gave.
@@ -175,77 +105,50 @@ impl Tree {
         std::iter::successors(Some(offset), parent).take(self.node(offset).depth.load(Relaxed) as usize)
     }
 
-    #[inline]
-    fn get(&self, key: Key) -> Option<Slot> {
-        // SAFETY: `self` is alive.
-        Some(unsafe { self.slots().find(key) }).filter(|slot| slot.node != 0)
-    }
-
-    #[inline]
-    pub fn id_of_name(&self, name: &str) -> Option<u32> {
-        self.names.get(shortened(name)).copied()
-    }
-
     /// Where `site` leads from `parent`, if it has been there before. Allocates nothing.
     #[inline]
     pub fn find(&self, parent: Offset, site: &Site) -> Option<Slot> {
-        let id = match site.id.load(Relaxed) {
-            Site::PASSING => self.id_of_name(site.name)?,
-            id => id,
-        };
-        self.get(Key::new(parent, id))
+        self.table.get(Key::new(parent, site.id()))
     }
 
     /// As [`find`](Self::find), for the first time. `None` past a limit.
     #[cold]
     pub fn add(&mut self, parent: Offset, site: &Site) -> Option<Slot> {
-        static SITES: AtomicU32 = AtomicU32::new(Site::UNNUMBERED);
         let name = site.interned();
-        let name_id = self.names.get(name.text()).copied().unwrap_or(FIRST_NAME + self.names.len() as u32);
-        let slot = match self.get(Key::new(parent, name_id)) {
-            Some(slot) => slot,
-            None => self.add_name(parent, name, name_id)?,
-        };
-        if site.id.load(Relaxed) == Site::UNNUMBERED {
-            let next = SITES.fetch_update(Relaxed, Relaxed, |last| Some(last + 1).filter(|&next| next < FIRST_NAME));
-            let _ = site.id.compare_exchange(
-                Site::UNNUMBERED,
-                next.map_or(Site::PASSING, |last| last + 1),
-                Relaxed,
-                Relaxed,
-            );
-        }
-        let id = site.id.load(Relaxed);
-        if id != Site::PASSING && self.keys < 4 * MOST_NODES {
-            self.insert(Slot { key: Key::new(parent, id), ..slot });
+        let slot = self.find(parent, &name.site).or_else(|| self.add_name(parent, name))?;
+        site.give_id();
+        let is_past_cap = site.id.load(Relaxed) == Site::PASSING && site.id() != name.hash;
+        if site.id() != name.site.id() && !is_past_cap && self.table.len() < 4 * MOST_NODES {
+            self.table.insert(Slot { key: Key::new(parent, site.id()), ..slot });
         }
         Some(slot)
     }
 
-    fn add_name(&mut self, parent: Offset, name: &'static Name, name_id: u32) -> Option<Slot> {
-        let namesakes: Vec<Offset> = match self.names.contains_key(name.text()) && name.text() != PROVISIONAL {
-            true => {
-                self.path(parent).filter(|&node| self.name(node).is_some_and(|own| std::ptr::eq(own, name))).collect()
-            }
-            false => Vec::new(),
-        };
-        let fold_into = namesakes.first().filter(|&&nearest| nearest == parent || namesakes.len() >= MOST_LAPS);
-        let node = match fold_into {
-            Some(&open) => open,
-            None => self.add_node(parent, name, name_id)?,
-        };
-        let slot = Slot { key: Key::new(parent, name_id), node, folded: fold_into.is_some() };
-        self.insert(slot);
+    fn add_name(&mut self, parent: Offset, name: &'static Name) -> Option<Slot> {
+        let is_namesake = |&node: &Offset| self.name(node).is_some_and(|own| std::ptr::eq(own, name));
+        let mut namesakes = self.path(parent).filter(is_namesake);
+        let nearest = namesakes.next().filter(|_| name.text() != PROVISIONAL);
+        let fold_into = nearest.filter(move |&nearest| nearest == parent || 1 + namesakes.count() >= MOST_LAPS);
+        let node = fold_into.or_else(|| self.add_node(parent, name))?;
+        let slot = Slot { key: Key::new(parent, name.site.id()), node, folded: fold_into.is_some() };
+        self.table.insert(slot);
         Some(slot)
     }
 
+    /// A root has none.
+    #[inline]
+    fn place(&self, node: Offset) -> usize {
+        (self.node(node).number.load(Relaxed) as usize).wrapping_sub(1)
+    }
+
+    #[inline]
     pub fn name(&self, node: Offset) -> Option<&'static Name> {
-        self.name_of_node.get(&node).copied()
+        self.nodes.get(self.place(node)).map(|private| private.name)
     }
 
-    fn add_node(&mut self, parent: Offset, name: &'static Name, name_id: u32) -> Option<Offset> {
+    fn add_node(&mut self, parent: Offset, name: &'static Name) -> Option<Offset> {
         let depth = self.node(parent).depth.load(Relaxed) + 1;
-        if depth > DEEPEST || self.name_of_node.len() >= MOST_NODES {
+        if depth > DEEPEST || self.nodes.len() >= MOST_NODES {
             return None;
         }
         let (offset, [node]) = self.supply.allocate::<Node>(1)? else { return None };
@@ -254,35 +157,19 @@ impl Tree {
         node.parent.store(parent, Relaxed);
         node.depth.store(depth, Relaxed);
         node.shortest.store(u64::MAX, Relaxed);
+        self.nodes.push(Private { name, hidden: None });
+        node.number.store(self.nodes.len() as u32, Relaxed);
         let is_scratch =
             parent == self.scratch_root || depth == 2 && self.node(parent).parent.load(Relaxed) == self.scratch_root;
         if self.hide_if_provisional(offset, parent, name) {
             node.clear();
+            self.add_bucket(node, Bucket::of(Node::NO_DURATION));
         } else if !is_scratch {
             node.older.store(self.record.newest_node.load(Relaxed), Relaxed);
             self.record.newest_node.store(offset, Release);
         }
         self.depth = self.depth.max(depth);
-        self.names.entry(name.text()).or_insert(name_id);
-        self.name_of_node.insert(offset, name);
         Some(offset)
-    }
-
-    fn insert(&mut self, slot: Slot) {
-        self.keys += 1;
-        if self.keys > self.slots.len() / 4 {
-            let larger = vec![FREE; 2 * self.slots.len()];
-            let old = std::mem::replace(&mut self.slots, larger);
-            old.iter().filter(|slot| slot.node != 0).for_each(|&slot| self.place(slot));
-            self.outgrown.push(old);
-        }
-        self.place(slot);
-    }
-
-    fn place(&mut self, slot: Slot) {
-        // SAFETY: `self` is alive.
-        let (index, _) = unsafe { self.slots().probe(slot.key) };
-        self.slots[index] = slot;
     }
 
     /// The histogram's word for `bucket`, if its block exists.

@@ -2,7 +2,9 @@
 
 use std::marker::PhantomData;
 
-use super::hot::{self, Call};
+use super::hot;
+use super::keeper;
+use super::view::Call;
 use super::{ENABLED, Site};
 
 /// The name of a node that waits for its own. No C string can be mistaken for it.
@@ -56,6 +58,6 @@ impl Drop for UnnamedRegion {
 #[inline]
 pub(super) fn leave_as(call: Call, name: &[u8]) {
     if ENABLED && call != Call::OFF {
-        hot::with_recorder(|recorder| recorder.leave_as(call, name));
+        keeper::with_recorder(|recorder| recorder.leave_as(call, name));
     }
 }

@@ -1,56 +1,24 @@
 //! Adds the nodes of threads up into regions.
 
+use super::own::Figures;
 use super::raw::{NodeTotals, ThreadTotals};
+use super::sum::Sum;
 use super::{Durations, Map, RegionReport};
 use crate::arena::Histogram;
 use crate::probe::{Feed, Figure, Layout};
-use crate::reading::{fill, scale};
+use crate::reading::fill;
 use crate::{Absence, Count, Status};
 
 /// Unfenced, a call shorter than this can overlap the code around it by most of its length.
 const RESOLUTION_NANOSECONDS: f64 = 200.0;
 /// After a begin without its end, the later calls of that name look like recursion.
 const UNENDED_RECURSION: &str =
-    "a region began again inside a call that has not ended, so those calls show without their cost; is an end missing?";
+    "a region began again inside a call that has not ended, so those calls are uncounted; is an end missing?";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
     Tree,
     Flat,
-}
-
-/// A sum of figures, which is absent if one of them is.
-#[derive(Clone)]
-struct Sum {
-    figure: Figure,
-    calls: u64,
-}
-
-impl Sum {
-    const EMPTY: Self = Self { figure: Ok((0, Status::Counted)), calls: 0 };
-
-    fn add(&mut self, more: &Figure, calls: u64) {
-        self.calls = self.calls.saturating_add(calls);
-        match (&mut self.figure, more) {
-            (Ok((total, status)), Ok((value, other))) => {
-                (*total, *status) = (total.saturating_add(*value), (*status).max(*other))
-            }
-            (Ok(_), Err(_)) => self.figure = more.clone(),
-            (Err(_), _) => {}
-        }
-    }
-
-    /// The figure for one of `runs`, in which `calls` calls were made in all. Some may have counted other events.
-    fn over(&self, calls: u64, runs: u64) -> Figure {
-        let (value, status) = self.figure.clone()?;
-        let (value, status) = match self.calls {
-            0 if calls == 0 => return Err(Absence::not_counted("no call has ended yet")),
-            0 => return Err(Absence::not_counted("its calls were counting other events")),
-            covered if covered < calls => (scale(value, calls, covered), status.max(Status::Scaled)),
-            _ => (value, status),
-        };
-        Ok((value.saturating_add(runs / 2) / runs, status))
-    }
 }
 
 #[derive(Clone)]
@@ -63,11 +31,15 @@ struct EventSums {
 #[derive(Default)]
 struct Merged<'a> {
     name: &'a str,
-    children: Vec<usize>,
+    parent: usize,
+    child_entries: usize,
+    /// Those that have been built, the last one first.
+    children: Vec<RegionReport>,
     /// Finished calls that are not inside another of the same entry, and all finished calls.
     outermost_calls: u64,
     timed_calls: u64,
     folded_calls: u64,
+    uncounted_calls: u64,
     skipped_calls: u64,
     resumptions: u64,
     open_calls: u64,
@@ -76,7 +48,8 @@ struct Merged<'a> {
     migrated_calls: Option<u64>,
     events: Vec<EventSums>,
     histogram: Histogram,
-    extremes: Vec<Option<[u64; 2]>>,
+    /// The shortest and the longest call, unless one thread lacks them.
+    extremes: Option<[u64; 2]>,
     nanoseconds_per_tick: f64,
     overlap: Overlap,
 }
@@ -137,46 +110,6 @@ pub(super) fn merge<'a>(
     merger.finish()
 }
 
-/// For each node, what its children's finished calls hold, and how many calls were made inside it.
-fn inside(thread: &ThreadTotals, figures: &[Vec<Figure>]) -> Vec<(Vec<Sum>, u64)> {
-    let mut inside = vec![(vec![Sum::EMPTY; thread.layout.feeds.len()], 0u64); thread.nodes.len()];
-    for (index, node) in thread.nodes.iter().enumerate().rev() {
-        inside[index].1 = inside[index].1.saturating_add(node.extras.folded_calls);
-        if let Some(parent) = node.parent {
-            inside[parent].1 = inside[parent].1.saturating_add(inside[index].1).saturating_add(node.calls);
-            if node.calls > 0 {
-                inside[parent].0.iter_mut().zip(&figures[index]).for_each(|(sum, figure)| sum.add(figure, node.calls));
-            } else if node.extras.skipped_calls > 0 {
-                inside[parent].0.iter_mut().for_each(|sum| sum.add(&Ok((0, Status::Estimated)), 0));
-            }
-        }
-    }
-    inside
-}
-
-/// For each node, whether indirect recursion has folded at it or above it. The calls that were folded left their own
-/// cost in whichever of these nodes was open.
-fn blurred_by_folding(thread: &ThreadTotals) -> Vec<bool> {
-    let mut blurred: Vec<bool> = Vec::with_capacity(thread.nodes.len());
-    for node in &thread.nodes {
-        let ancestors = std::iter::successors(node.parent, |&parent| thread.nodes[parent].parent);
-        let namesakes = ancestors.filter(|&ancestor| thread.nodes[ancestor].name == node.name);
-        let folds = node.extras.folded_calls > 0 && namesakes.count() + 1 >= crate::region::MOST_LAPS;
-        blurred.push(folds || node.parent.is_some_and(|parent| blurred[parent]));
-    }
-    blurred
-}
-
-/// A node's total less its children's. Children of a call that has not ended are in no total of their parent's.
-fn own_part(node: &NodeTotals, total: &Figure, children: &Sum, blurred: bool) -> Figure {
-    let ((total, status), (inside, inside_status)) = (total.clone()?, children.figure.clone()?);
-    let uneven = children.calls > 0 && (node.is_open || node.straddles || node.extras.unfinished_calls > 0);
-    Ok((
-        total.saturating_sub(inside),
-        status.max(inside_status).max(if uneven || blurred { Status::Estimated } else { Status::Counted }),
-    ))
-}
-
 impl<'a> Merger<'a> {
     /// The column of each of a layout's events.
     fn columns_of(&mut self, layout: &'a Layout) -> Vec<usize> {
@@ -204,17 +137,14 @@ impl<'a> Merger<'a> {
             return;
         }
         let columns = self.columns_of(&thread.layout);
-        let figures: Vec<Vec<Figure>> = thread.nodes.iter().map(|node| thread.figures(node)).collect();
-        let blurred = blurred_by_folding(thread);
+        let figures = Figures::of(thread);
         let mut entry_of_node: Vec<usize> = Vec::with_capacity(thread.nodes.len());
-        for ((node, figures), (children, calls_inside)) in
-            thread.nodes.iter().zip(&figures).zip(inside(thread, &figures))
-        {
+        self.places.reserve(thread.nodes.len().saturating_sub(self.places.len()));
+        for (place, node) in thread.nodes.iter().enumerate() {
             let parent = node.parent.filter(|_| self.shape == Shape::Tree).map_or(0, |parent| entry_of_node[parent]);
             let index = self.entry(parent, &node.name);
             let mut ancestors = std::iter::successors(node.parent, |&parent| thread.nodes[parent].parent);
             let outermost = self.shape == Shape::Tree || !ancestors.any(|ancestor| entry_of_node[ancestor] == index);
-            let blurred = blurred[entry_of_node.len()];
             entry_of_node.push(index);
 
             let entry = &mut self.entries[index];
@@ -222,13 +152,17 @@ impl<'a> Merger<'a> {
                 entry.overlap.add(thread, node.parent.map(|parent| entry_of_node[parent]));
             }
             entry.add_calls(node, &thread.layout, outermost);
+            entry.events.reserve_exact(self.columns.len() - entry.events.len());
             entry.events.resize(self.columns.len(), EventSums { total: Sum::EMPTY, own: Sum::EMPTY, overhead: None });
-            for (slot, &column) in columns.iter().enumerate().filter(|_| node.calls > 0) {
+            if node.calls == 0 {
+                continue;
+            }
+            for (slot, (&column, (total, own))) in columns.iter().zip(figures.total_and_own(place)).enumerate() {
                 let sums = &mut entry.events[column];
-                sums.own.add(&own_part(node, &figures[slot], &children[slot], blurred), node.all_calls());
+                sums.own.add(&own, node.all_calls());
                 if outermost {
-                    sums.total.add(&figures[slot], node.all_calls());
-                    let overhead = thread.overhead(slot, node.all_calls(), calls_inside);
+                    sums.total.add(total, node.all_calls());
+                    let overhead = thread.overhead(slot, node.all_calls(), figures.calls_inside(place));
                     sums.overhead = overhead.map(|more| more + sums.overhead.unwrap_or(0.0)).or(sums.overhead);
                 }
             }
@@ -238,23 +172,34 @@ impl<'a> Merger<'a> {
     fn entry(&mut self, parent: usize, name: &'a str) -> usize {
         *self.places.entry((parent, name)).or_insert_with(|| {
             let index = self.entries.len();
-            self.entries.push(Merged { name, switched_calls: Some(0), migrated_calls: Some(0), ..Merged::default() });
-            self.entries[parent].children.push(index);
+            let (none, extremes) = (Some(0), Some([u64::MAX, 0]));
+            self.entries.push(Merged {
+                name,
+                parent,
+                switched_calls: none,
+                migrated_calls: none,
+                extremes,
+                ..Merged::default()
+            });
+            self.entries[parent].child_entries += 1;
             index
         })
     }
 
     /// Children come after their parents, so building from the back needs no recursion.
-    fn finish(self) -> Vec<RegionReport> {
-        let mut built: Vec<Option<RegionReport>> = vec![None; self.entries.len()];
-        for (index, entry) in self.entries.iter().enumerate().rev() {
-            let children: Vec<RegionReport> = entry.children.iter().filter_map(|&child| built[child].take()).collect();
-            if index == 0 {
+    fn finish(mut self) -> Vec<RegionReport> {
+        while let Some(mut entry) = self.entries.pop() {
+            let mut children = std::mem::take(&mut entry.children);
+            children.reverse();
+            if self.entries.is_empty() {
                 return children;
             }
-            let happened =
-                entry.timed_calls > 0 || entry.open_calls > 0 || entry.unfinished_calls > 0 || !children.is_empty();
-            built[index] = happened.then(|| self.region(entry, children));
+            if entry.timed_calls > 0 || entry.open_calls > 0 || entry.unfinished_calls > 0 || !children.is_empty() {
+                let region = self.region(&entry, children);
+                let parent = &mut self.entries[entry.parent];
+                parent.children.reserve_exact(parent.child_entries - parent.children.len());
+                parent.children.push(region);
+            }
         }
         Vec::new()
     }
@@ -271,6 +216,9 @@ impl<'a> Merger<'a> {
             measured_calls: (entry.skipped_calls > 0).then(|| per_run(measured)),
             open_calls: per_run(entry.open_calls),
             unfinished_calls: per_run(entry.unfinished_calls),
+            uncounted_calls: per_run(entry.uncounted_calls),
+            counts: Vec::with_capacity(self.columns.len()),
+            self_counts: Vec::with_capacity(self.columns.len()),
             switched_calls: entry.switched_calls.map(per_run),
             migrated_calls: entry.migrated_calls.map(per_run),
             children,
@@ -287,10 +235,11 @@ impl<'a> Merger<'a> {
                 fill(blank.clone(), figure, layout.scale(*slot))
             };
             let mut total = count(sums.total.over(entry.outermost_calls, self.runs));
-            if entry.folded_calls > 0 && (entry.open_calls > 0 || entry.unfinished_calls > 0) && total.value.is_some() {
+            if entry.uncounted_calls > 0 && total.value.is_some() {
                 total.note = Some(UNENDED_RECURSION.into());
             }
             if let Some(overhead) = sums.overhead.filter(|_| total.value.is_some()) {
+                region.overhead.reserve_exact(1);
                 region.overhead.push(count(Ok(((overhead / self.runs as f64).round() as u64, Status::Estimated))));
             }
             if let (Feed::Time, Some(time)) = (layout.feeds[*slot], total.real()) {
@@ -314,6 +263,7 @@ impl Merged<'_> {
         grow(&mut self.skipped_calls, node.extras.skipped_calls);
         grow(&mut self.resumptions, node.extras.resumptions);
         grow(&mut self.folded_calls, node.extras.folded_calls);
+        grow(&mut self.uncounted_calls, node.open_folds.saturating_add(node.extras.stranded_calls));
         grow(&mut self.open_calls, node.is_open.into());
         grow(&mut self.unfinished_calls, node.extras.unfinished_calls);
         if node.calls == 0 {
@@ -325,15 +275,14 @@ impl Merged<'_> {
         self.migrated_calls = more(self.migrated_calls, node.extras.migrated_calls);
         if outermost {
             self.histogram.merge(&node.histogram);
-            self.extremes.push(node.extremes);
+            self.extremes = self.extremes.zip(node.extremes).map(|(all, own)| [all[0].min(own[0]), all[1].max(own[1])]);
             self.nanoseconds_per_tick = layout.nanoseconds(1.0);
         }
     }
 
     fn durations(&self) -> Option<Durations> {
-        let exact: Option<Vec<[u64; 2]>> = self.extremes.iter().copied().collect();
-        let (min, max) = match exact {
-            Some(all) => (all.iter().map(|ends| ends[0]).min()? as f64, all.iter().map(|ends| ends[1]).max()? as f64),
+        let (min, max) = match self.extremes {
+            Some([min, max]) => (min as f64, max as f64),
             None => (self.histogram.quantile(0.0)?, self.histogram.quantile(1.0)?),
         };
         let within = |share| Some(self.histogram.quantile(share)?.min(max).max(min));

@@ -1,10 +1,14 @@
 //! Region totals at one moment, and the ways of looking at them.
 
+mod json;
 mod merge;
+mod own;
 mod prometheus;
 mod rank;
 mod raw;
+mod reader;
 mod stream;
+mod sum;
 mod summary;
 mod table;
 
@@ -13,8 +17,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use merge::Shape;
 pub(crate) use rank::with_tag;
+#[doc(hidden)]
 pub use rank::{path_for_rank, rank};
 use raw::ThreadTotals;
+#[doc(hidden)]
 pub use stream::redirected_stream;
 pub use summary::{Durations, RegionReport, Summary, ThreadReport};
 pub use table::RegionTable;
@@ -23,22 +29,28 @@ use crate::arena::Arena;
 use crate::{Document, text};
 
 /// With a random seed, a program that takes reports would count differently on each simulated run.
-type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+pub(crate) type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 
 /// Region totals at one moment. `{}` shows the tree as tables, and `{:#}` adds colour.
 ///
 /// ```
-/// # #[cfg(not(feature = "disable-regions"))] {
-/// fn frame() {
-///     pmcount::region!("frame");
+/// # if cfg!(feature = "disable-regions") { return; }
+/// fn draw() {
+///     pmcount::region!("draw");
 /// }
-/// frame();
-/// let earlier = pmcount::report();
-/// frame();
-/// let since = pmcount::report().since(&earlier);
-/// assert_eq!(since.regions()[0].calls, 1);
-/// assert!(since.to_json().contains(r#""name": "frame""#));
-/// # }
+/// for pass in ["shadows", "colours"] {
+///     pmcount::region!(pass);
+///     draw();
+/// }
+/// let report = pmcount::report();
+/// println!("{report}");
+///
+/// // In the tree a name has a place under each caller. The flat list joins them.
+/// assert_eq!(report.regions()[1].children[0].calls, 1);
+/// assert_eq!(report.flat().iter().find(|region| region.name == "draw").unwrap().calls, 2);
+/// assert_eq!(report.by_thread().len(), 1);
+/// assert!(report.to_json().contains(r#""name": "draw""#) && report.to_csv().contains("colours/draw"));
+/// assert_eq!((report.summary().regions.len(), report.unrecorded_calls(), report.warnings()), (2, 0, vec![]));
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -47,6 +59,7 @@ pub struct Report {
     unrecorded: u64,
     unmatched: u64,
     strangers: u64,
+    is_damaged: bool,
     bad_variable: Option<&'static String>,
     /// Runs beyond the first, if this is the mean of several.
     more_runs: u64,
@@ -55,9 +68,10 @@ pub struct Report {
 impl Report {
     /// The records of one process, or of all.
     pub(crate) fn read(arena: &Arena, process: Option<u64>) -> Self {
-        let header = arena.header();
+        let (header, (threads, is_damaged)) = (arena.header(), reader::read(arena, process));
         Self {
-            threads: raw::read(arena, process),
+            threads,
+            is_damaged,
             unrecorded: header.unrecorded.load(Relaxed),
             strangers: if process.is_none() { header.strangers.load(Relaxed) } else { 0 },
             unmatched: header.unmatched.load(Relaxed),
@@ -71,15 +85,40 @@ impl Report {
     }
 
     /// What one of several runs of a program did on average. Durations cover the calls of all runs.
+    ///
+    /// ```
+    /// # if cfg!(feature = "disable-regions") { return; }
+    /// let run = |calls| {
+    ///     let before = pmcount::report();
+    ///     (0..calls).for_each(|_| pmcount::Region::begin("step").end());
+    ///     pmcount::report().since(&before)
+    /// };
+    /// assert_eq!(pmcount::Report::mean([run(10), run(30)]).regions()[0].calls, 20);
+    /// ```
     pub fn mean(runs: impl IntoIterator<Item = Self>) -> Self {
         let joined = runs.into_iter().reduce(|mut all, run| {
             all.threads.extend(run.threads);
-            Self { unrecorded: all.unrecorded.max(run.unrecorded), more_runs: all.more_runs + 1, ..all }
+            Self {
+                unrecorded: all.unrecorded.max(run.unrecorded),
+                unmatched: all.unmatched.max(run.unmatched),
+                strangers: all.strangers.max(run.strangers),
+                is_damaged: all.is_damaged || run.is_damaged,
+                more_runs: all.more_runs + 1,
+                ..all
+            }
         });
         joined.unwrap_or_default()
     }
 
     /// The calls that ended after `earlier` was taken. Their minimum and maximum are then as coarse as their median.
+    ///
+    /// ```
+    /// # if cfg!(feature = "disable-regions") { return; }
+    /// pmcount::Region::begin("frame").end();
+    /// let earlier = pmcount::report();
+    /// pmcount::Region::begin("frame").end();
+    /// assert_eq!(pmcount::report().since(&earlier).regions()[0].calls, 1);
+    /// ```
     pub fn since(&self, earlier: &Self) -> Self {
         let known: Map<_, _> = earlier.threads.iter().map(|thread| (thread.id, thread)).collect();
         let mut later = self.clone();
@@ -140,12 +179,16 @@ impl Report {
             "{} ends matched no open region of their thread; give each end the name of its begin, innermost first",
             text::grouped(self.unmatched)
         );
-        [(self.unrecorded, unrecorded), (self.unmatched, unmatched), (self.strangers, strangers)]
-            .into_iter()
-            .filter(|(n, _)| *n > 0)
-            .map(|(_, text)| text)
-            .chain(self.bad_variable.cloned())
-            .collect()
+        let damaged =
+            "the program overwrote memory that holds its regions, so some are missing or wrong; look for a stray write";
+        let warnings = [
+            (self.unrecorded > 0).then_some(unrecorded),
+            (self.unmatched > 0).then_some(unmatched),
+            (self.strangers > 0).then_some(strangers),
+            self.is_damaged.then(|| damaged.into()),
+            self.bad_variable.cloned(),
+        ];
+        warnings.into_iter().flatten().collect()
     }
 
     /// The tree and the warnings, as they are stored.
@@ -155,7 +198,7 @@ impl Report {
 
     /// The tree as a JSON document.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(&Document::new(self.summary())).unwrap_or_default()
+        Document::new(self.summary()).to_pretty().unwrap_or_default()
     }
 
     /// The tree as CSV: see [`RegionTable::csv`].

@@ -9,11 +9,30 @@ use crate::text::Tone;
 use crate::{Count, find_count};
 
 /// One region: its totals over all calls and threads, children included.
+///
+/// ```
+/// # if cfg!(feature = "disable-regions") { return; }
+/// use pmcount::{RegionReport, find_count, region};
+///
+/// for _ in 0..3 {
+///     region!("frame");
+///     region!("draw");
+/// }
+/// let regions = pmcount::report().regions();
+/// let (frame, draw) = (&regions[0], regions[0].child("draw").unwrap());
+/// assert_eq!(frame.get("time").unwrap().unit.as_deref(), Some("ns"));
+///
+/// let own = find_count(&frame.self_counts, "time").unwrap().whole().unwrap();
+/// assert_eq!(frame.value("time"), draw.value("time").map(|inside| own + inside));
+///
+/// let tree: Vec<_> = RegionReport::walk(&regions).map(|(depth, region)| (depth, &*region.name, region.calls)).collect();
+/// assert_eq!(tree, [(0, "frame", 3), (1, "draw", 3)]);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RegionReport {
     /// Its name.
     pub name: String,
-    /// The calls that have ended, recursive ones too.
+    /// The calls that have ended, and the recursive ones inside those.
     pub calls: u64,
     /// If calls were interrupted and resumed, as futures are between polls: how many stretches they came in. The
     /// `durations`, and the numbers of measured, switched, migrated and open calls, are then those of stretches.
@@ -54,12 +73,30 @@ pub struct RegionReport {
     /// Calls that were still open when the region around them, or their thread, ended. They are in no count.
     #[serde(default)]
     pub unfinished_calls: u64,
+    /// Recursive calls inside an open or unfinished one, as all calls are after a begin without its end. They are in
+    /// no count either, not even in `calls`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub uncounted_calls: u64,
     /// The regions inside it, in the order of their first calls.
     #[serde(default)]
     pub children: Vec<RegionReport>,
 }
 
+fn is_zero(calls: &u64) -> bool {
+    *calls == 0
+}
+
 /// The spread of a region's calls, in nanoseconds. The median and the 99th percentile are within about 3%.
+///
+/// ```
+/// # if cfg!(feature = "disable-regions") { return; }
+/// for milliseconds in [0, 0, 5] {
+///     pmcount::region!("nap");
+///     std::thread::sleep(std::time::Duration::from_millis(milliseconds));
+/// }
+/// let naps = pmcount::report().regions()[0].durations.unwrap();
+/// assert!(naps.min <= naps.median && naps.max > 4_900_000);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Durations {
     /// The shortest.
@@ -89,7 +126,7 @@ impl RegionReport {
     }
 
     /// Works out `per_call` and `ratios` from `counts`.
-    pub fn derive(&mut self) {
+    pub(super) fn derive(&mut self) {
         let per_call = |count: &Count| Count {
             value: count.real().map(|total| (total / self.calls.max(1) as f64).into()),
             ..count.clone()
@@ -114,6 +151,15 @@ impl RegionReport {
 }
 
 /// One thread's regions.
+///
+/// ```
+/// # if cfg!(feature = "disable-regions") { return; }
+/// let loader = std::thread::Builder::new().name("loader".into());
+/// loader.spawn(|| pmcount::Region::begin("load").end()).unwrap().join().unwrap();
+///
+/// let thread = &pmcount::report().by_thread()[0];
+/// assert_eq!((&*thread.name, &*thread.regions[0].name), ("loader", "load"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ThreadReport {
     /// Its process.
@@ -138,6 +184,16 @@ impl fmt::Display for ThreadReport {
 }
 
 /// A program's report, as it is stored.
+///
+/// ```
+/// # if cfg!(feature = "disable-regions") { return Ok(()); }
+/// use pmcount::{Document, report::Summary};
+///
+/// pmcount::Region::begin("load").end();
+/// let stored: Document<Summary> = serde_json::from_str(&pmcount::report().to_json())?;
+/// assert_eq!(stored.body.regions[0].name, "load");
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     /// The outermost regions.

@@ -4,17 +4,33 @@ use std::fmt::{self, Display};
 
 use super::RegionReport;
 use crate::text::{self, CSV_COLUMNS, Cell, Table, Tone, count_fields, footnotes, labels};
-use crate::{Count, Mode, Source, Status, find_count};
+use crate::{Count, Mode, Source, Status};
 
 /// Deeper regions show their depth as a number.
 const DEEPEST_INDENT: usize = 24;
 
 /// Regions as a table of their times and one of their counts, with footnotes. `{:#}` adds colour.
+///
+/// ```
+/// # if cfg!(feature = "disable-regions") { return; }
+/// use pmcount::{Region, report::RegionTable};
+///
+/// ["load", "save", "load"].into_iter().for_each(|name| Region::begin(name).end());
+/// let mut regions = pmcount::report().flat();
+/// regions.retain(|region| region.calls > 1);
+///
+/// let table = RegionTable(&regions);
+/// assert!(table.to_string().contains("load") && !table.csv(&[]).contains("save"));
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct RegionTable<'a>(pub &'a [RegionReport]);
 
 fn is_time(count: &Count) -> bool {
     crate::event::generic(&count.event).is_some_and(|generic| generic.name == "time")
+}
+
+fn named<'a>(counts: &'a [Count], event: &str) -> Option<&'a Count> {
+    counts.iter().find(|count| count.event == event)
 }
 
 /// A count in short. A tilde marks one that was scaled or estimated.
@@ -40,7 +56,8 @@ fn name_and_calls(depth: usize, region: &RegionReport) -> [Cell; 2] {
             + &region.stretches.map(|all| format!(" in {} parts", text::grouped(all))).unwrap_or_default()
             + &region.measured_calls.map(|some| format!(" ({} measured)", text::grouped(some))).unwrap_or_default()
             + &extra(region.open_calls, "open")
-            + &extra(region.unfinished_calls, "unfinished"))
+            + &extra(region.unfinished_calls, "unfinished")
+            + &extra(region.uncounted_calls, "uncounted"))
             .into(),
     ]
 }
@@ -72,7 +89,7 @@ impl RegionTable<'_> {
                 (0..4).map(|index| spread.map_or(Tone::Dim.of("-"), |all| text::nanoseconds(all[index] as f64).into()));
             let disturbed = [region.switched_calls, region.migrated_calls]
                 .map(|calls| calls.map(text::grouped).unwrap_or_default().into());
-            let counts = lists.map(|list| cell(find_count(list, time), false));
+            let counts = lists.map(|list| cell(named(list, time), false));
             table.row(name_and_calls(depth, region).into_iter().chain(counts).chain(spread).chain(disturbed));
         }
         table
@@ -93,13 +110,12 @@ impl RegionTable<'_> {
         for (depth, region) in self.regions() {
             let cells = |totals: &[Count], means: Option<&[Count]>| -> Vec<Cell> {
                 let of_event = |event: &&Count| {
-                    let mean = means.map_or_else(Cell::default, |means| cell(find_count(means, &event.event), false));
-                    [cell(find_count(totals, &event.event), true)].into_iter().chain(per_call(event).then_some(mean))
+                    let mean = means.map_or_else(Cell::default, |means| cell(named(means, &event.event), false));
+                    [cell(named(totals, &event.event), true)].into_iter().chain(per_call(event).then_some(mean))
                 };
                 events.iter().flat_map(of_event).collect()
             };
-            let rates =
-                ratios.iter().map(|ratio| cell(region.ratios.iter().find(|own| own.event == ratio.event), false));
+            let rates = ratios.iter().map(|ratio| cell(named(&region.ratios, &ratio.event), false));
             table.row(
                 name_and_calls(depth, region)
                     .into_iter()
@@ -156,9 +172,7 @@ impl RegionTable<'_> {
             path.truncate(depth);
             path.push(&region.name);
             for count in region.counts.iter().chain(&region.ratios) {
-                let among = |counts: &[Count]| {
-                    counts.iter().find(|other| other.event == count.event)?.value.map(|value| value.to_string())
-                };
+                let among = |counts: &[Count]| named(counts, &count.event)?.value.map(|value| value.to_string());
                 let spread = region
                     .durations
                     .filter(|_| is_time(count))

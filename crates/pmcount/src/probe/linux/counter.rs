@@ -100,6 +100,11 @@ impl Counter {
         Some(kind.map(|kind| Rc::new(Self { kind, generation: generation() })))
     }
 
+    /// Whether it is the thread's own and always counts, so that its readings have no times.
+    pub fn is_pinned(&self) -> bool {
+        matches!(self.kind, Kind::Pinned(_))
+    }
+
     pub(super) fn is_shared(&self) -> bool {
         matches!(self.kind, Kind::Machine(_) | Kind::WallTime)
     }

@@ -4,7 +4,6 @@ mod queue;
 mod trace;
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -32,10 +31,14 @@ thread_local! {
 /// Tags the logged calls that end from now on, on all threads, with a number such as the frame's. It starts as 0.
 ///
 /// ```
+/// # if cfg!(feature = "disable-regions") { return Ok(()); }
+/// let mut log = pmcount::CallLog::start(100)?;
 /// for frame in 0..60 {
 ///     pmcount::set_tag(frame);
 ///     pmcount::region!("frame");
 /// }
+/// assert!(log.drain().map(|call| call.tag).eq(0..60));
+/// # Ok::<(), pmcount::Error>(())
 /// ```
 #[inline]
 pub fn set_tag(tag: u64) {
@@ -45,7 +48,15 @@ pub fn set_tag(tag: u64) {
 /// Gives this thread a tag of its own, such as a request's number, or with `None` that of [`set_tag`] again.
 ///
 /// ```
-/// pmcount::set_thread_tag(Some(17));
+/// # if cfg!(feature = "disable-regions") { return Ok(()); }
+/// let mut log = pmcount::CallLog::start(100)?;
+/// pmcount::set_tag(1);
+/// for tag in [Some(17), None] {
+///     pmcount::set_thread_tag(tag);
+///     pmcount::region!("request");
+/// }
+/// assert!(log.drain().map(|call| call.tag).eq([17, 1]));
+/// # Ok::<(), pmcount::Error>(())
 /// ```
 #[inline]
 pub fn set_thread_tag(tag: Option<u64>) {
@@ -57,6 +68,19 @@ pub(super) fn tag() -> u64 {
 }
 
 /// One finished call of a region.
+///
+/// ```
+/// # if cfg!(feature = "disable-regions") { return Ok(()); }
+/// let mut log = pmcount::CallLog::start(100)?;
+/// {
+///     pmcount::region!("frame");
+///     pmcount::region!("draw");
+/// }
+/// let calls: Vec<pmcount::LoggedCall> = log.drain().collect();
+/// assert_eq!((calls[0].name, calls[0].depth), ("draw", 1));
+/// assert!(calls[0].counts.value("time") <= calls[1].counts.value("time"));
+/// # Ok::<(), pmcount::Error>(())
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct LoggedCall {
@@ -79,7 +103,7 @@ pub struct LoggedCall {
 pub(super) struct Buffer {
     calls: Queue<LoggedCall>,
     dropped: AtomicU64,
-    thread_names: Mutex<BTreeMap<u64, String>>,
+    thread_names: Mutex<Vec<(u64, String)>>,
 }
 
 impl Buffer {
@@ -93,7 +117,8 @@ impl Buffer {
     /// Notes the calling thread's name.
     pub fn introduce(&self, thread: u64) {
         if let Some(mut names) = self.thread_names.lock().ok().filter(|names| names.len() < MOST_THREAD_NAMES) {
-            names.insert(thread, crate::os::thread_name());
+            names.retain(|(known, _)| *known != thread);
+            names.push((thread, crate::os::thread_name()));
         }
     }
 }
@@ -104,15 +129,20 @@ impl Buffer {
 /// a report folds into the call around it has no entry. The child of a `fork` can start a log of its own.
 ///
 /// ```
-/// let mut log = pmcount::CallLog::start(1000)?;
+/// # if cfg!(feature = "disable-regions") { return Ok(()); }
+/// let mut log = pmcount::CallLog::start(50)?;
 /// for frame in 0..60 {
 ///     pmcount::set_tag(frame);
 ///     pmcount::region!("frame");
 /// }
-/// let slowest = log.drain().max_by_key(|call| call.counts.value("time"));
-/// # #[cfg(not(feature = "disable-regions"))]
-/// println!("frame {} was the slowest", slowest.unwrap().tag);
-/// # Ok::<(), pmcount::Error>(())
+/// assert_eq!(log.dropped(), 10);
+///
+/// let slowest = log.drain().max_by_key(|call| call.counts.value("time")).unwrap();
+/// println!("frame {} was the slowest", slowest.tag);
+/// let mut trace = Vec::new();
+/// log.write_trace_of([&slowest], &mut trace)?;
+/// assert!(String::from_utf8(trace)?.contains(&format!(r#""tag":{}"#, slowest.tag)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct CallLog {
     buffer: Arc<Buffer>,
@@ -151,11 +181,13 @@ impl CallLog {
     /// Takes all calls, after waiting for late counts, and writes them as a trace that Perfetto opens.
     ///
     /// ```
+    /// # if cfg!(feature = "disable-regions") { return Ok(()); }
     /// let mut log = pmcount::CallLog::start(100_000)?;
     /// pmcount::Region::begin("frame").end();
     /// # let folder = tempfile::tempdir()?;
     /// # let path = folder.path().join("trace.json");
-    /// log.write_trace(std::fs::File::create(path)?)?;
+    /// log.write_trace(std::fs::File::create(&path)?)?;
+    /// assert!(std::fs::read_to_string(&path)?.contains(r#""name":"frame""#));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn write_trace(&mut self, out: impl io::Write) -> io::Result<()> {

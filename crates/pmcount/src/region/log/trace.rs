@@ -1,12 +1,10 @@
 //! Calls in Chrome's trace event format, which Perfetto opens.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
-use serde_json::json;
 
 use super::LoggedCall;
 use crate::clock::Instant;
@@ -17,7 +15,7 @@ pub(super) struct Heading {
     /// When the process first used a region or a log. Perfetto drops what lies before time 0.
     pub origin: Instant,
     pub dropped: u64,
-    pub thread_names: BTreeMap<u64, String>,
+    pub thread_names: Vec<(u64, String)>,
 }
 
 /// A complete event, with its times in microseconds.
@@ -74,19 +72,16 @@ impl Heading {
             out.write_all(b",\n")?;
         }
         for (tid, name) in &self.thread_names {
-            writeln!(
-                out,
-                "{},",
-                json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}})
-            )?;
+            let name = serde_json::to_string(name)?;
+            writeln!(out, r#"{{"ph":"M","name":"thread_name","pid":{pid},"tid":{tid},"args":{{"name":{name}}}}},"#)?;
         }
         // The process's title is where a reader cannot miss it.
         let missing = [(self.dropped, "dropped: the log was full"), (untimed, "left out: their time was withheld")];
         let missing =
             missing.iter().filter(|(calls, _)| *calls > 0).map(|(calls, why)| format!(" ({calls} calls {why})"));
         let title = "regions".to_owned() + &missing.collect::<String>();
-        writeln!(out, "{}],", json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": title}}))?;
-        writeln!(out, "\"metadata\":{}}}", json!({"dropped_calls": self.dropped, "untimed_calls": untimed}))?;
+        writeln!(out, r#"{{"ph":"M","name":"process_name","pid":{pid},"args":{{"name":"{title}"}}}}],"#)?;
+        writeln!(out, r#""metadata":{{"dropped_calls":{},"untimed_calls":{untimed}}}}}"#, self.dropped)?;
         out.flush()
     }
 }

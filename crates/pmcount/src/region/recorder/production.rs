@@ -1,8 +1,7 @@
 //! What the general path does on request: regions that are off or sampled, the call log, and naming at the end.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{Ordering::Acquire, fence};
+use std::sync::atomic::{Ordering, fence};
 
 use super::{Charges, Health, Recorder, depth};
 use crate::arena::{Offset, add};
@@ -12,15 +11,14 @@ use crate::probe::late::Pending;
 use crate::probe::{Accounting, Tallies};
 use crate::reading::Unreadable;
 use crate::region::controls::{self, Lottery};
-use crate::region::hot::{Call, Duty};
+use crate::region::hot::Duty;
 use crate::region::log::{self, Buffer, LoggedCall};
 use crate::region::names::Name;
+use crate::region::view::Call;
 use crate::region::{Site, settings};
 
 /// One thread's copy of the controls.
 pub(in crate::region) struct Production {
-    /// Every call is measured, and nothing more.
-    pub is_plain: bool,
     /// The controls must wait.
     calibrating: bool,
     enabled: bool,
@@ -39,17 +37,16 @@ struct Log {
 impl Production {
     pub fn new() -> Self {
         let lottery = Lottery::new();
-        Self { is_plain: true, calibrating: true, enabled: true, lottery, log: None, late_name: None }
+        Self { calibrating: true, enabled: true, lottery, log: None, late_name: None }
     }
 
+    pub fn measures_all(&self) -> bool {
+        self.enabled && self.lottery.takes_all()
+    }
+
+    #[inline(always)]
     pub fn logs(&self) -> bool {
         self.log.is_some()
-    }
-
-    /// For calibration.
-    pub fn skip_all(&mut self) {
-        self.lottery.take_none();
-        self.is_plain = false;
     }
 }
 
@@ -57,19 +54,32 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn follow_changes(&mut self) {
         if self.epoch != settings::epoch() {
-            self.unmeasured(Self::refresh);
+            self.catch_up();
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn catch_up(&mut self) {
+        self.unmeasured(Self::refresh);
+    }
+
+    /// For calibration.
+    pub fn skip_all(&mut self) {
+        self.production.lottery.take_none();
+        self.review();
     }
 
     pub fn end_calibration(&mut self) {
         self.production.calibrating = false;
         self.refresh();
+        self.review();
     }
 
     #[cold]
     fn refresh(&mut self) {
         self.epoch = settings::epoch();
-        fence(Acquire);
+        fence(Ordering::Acquire);
         // After a `fork`, the parent's lock may be held for ever.
         if self.production.calibrating || self.health == Health::Orphaned {
             return;
@@ -84,14 +94,12 @@ impl Recorder {
             buffer.introduce(thread);
             Log { buffer, template: Template::of(&self.probe.layout), thread }
         });
-        production.is_plain = production.enabled && production.lottery.takes_all() && production.log.is_none();
     }
 
-    #[inline]
-    pub fn duty(&self) -> Duty {
+    pub(super) fn duty_now(&self) -> Duty {
         match &self.production {
             Production { enabled: false, .. } if self.health != Health::Orphaned => Duty::Off,
-            Production { lottery, .. } if lottery.takes_all() && !self.exact.is_empty() => Duty::Exact,
+            Production { lottery, .. } if lottery.takes_all() && self.lanes.exact().next().is_some() => Duty::Exact,
             _ => Duty::Plain,
         }
     }
@@ -108,34 +116,39 @@ impl Recorder {
         if self.production.lottery.draw() {
             return None;
         }
+        self.begin_skipped(site)
+    }
+
+    #[inline(never)]
+    fn begin_skipped(&mut self, site: &Site) -> Option<Call> {
         let parent = self.current;
         let slot =
             self.tree.find(parent, site).or_else(|| self.unmeasured(|recorder| recorder.add_site(parent, site)))?;
         if slot.folded {
-            add(&self.tree.node(slot.node).extras.folded_calls, 1);
+            add(&self.tree.node(slot.node).open_folds, 1);
             return Some(Call::IGNORED);
         }
         self.current = slot.node;
         Some(Call(slot.node | Call::SKIPPED))
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn leave_skipped(&mut self, call: Call) {
         if self.current == call.node() || self.is_open(call) {
             self.abandon_calls_inside(call.node());
             let node = self.tree.node(call.node());
-            add(&node.extras.skipped_calls, 1);
+            self.close(node, false);
+            node.add_skipped_call(self.tree.node(self.current));
             add(&node.extras.resumptions, call.is(Call::RESUMED).into());
-            self.close(node);
         }
-        self.exclude(|exact| exact.skipped);
+        self.lanes.exclude(|overhead| overhead.skipped);
     }
 
     pub fn note_folded_resumption(&mut self, site: &Site) {
         if let Some(slot) =
             self.tree.find(self.current, site).filter(|slot| slot.folded && self.health != Health::Orphaned)
         {
-            add(&self.tree.node(slot.node).extras.resumptions, 1);
+            add(&self.tree.node(slot.node).open_resumptions, 1);
         }
     }
 
@@ -143,25 +156,24 @@ impl Recorder {
     #[cfg(any(feature = "foreign", feature = "tracing"))]
     pub fn abandon(&mut self, call: Call) {
         if self.is_open(call) {
-            self.abandon_calls_inside(self.tree.node(call.node()).parent.load(Relaxed));
+            self.abandon_calls_inside(self.tree.node(call.node()).parent.load(Ordering::Relaxed));
+            self.review();
         }
     }
 
     /// Ends a call that began without a name.
     pub fn leave_as(&mut self, call: Call, name: &[u8]) {
-        let (was_open, was_held) = (self.is_open(call), self.held);
-        if !was_open {
-            return self.leave(call);
-        }
-        let known = Name::known(name);
-        let name = known.unwrap_or_else(|| self.unmeasured(|_| Name::capped(name)));
-        self.production.late_name = Some(name);
+        let was_held = self.lanes.held;
+        let late_name =
+            self.is_open(call).then(|| Name::known(name).unwrap_or_else(|| self.unmeasured(|_| Name::capped(name))));
+        self.production.late_name = late_name;
         self.leave(call);
-        self.production.late_name = None;
-        // Where a call is skipped so that no counter is read, moving it is not worth a read either.
-        self.held |= call.is(Call::SKIPPED);
-        self.unmeasured(|recorder| recorder.give_name(call.node(), name));
-        self.held = was_held;
+        if let Some(name) = self.production.late_name.take() {
+            // Where a call is skipped so that no counter is read, moving it is not worth a read either.
+            self.lanes.held |= call.is(Call::SKIPPED);
+            self.unmeasured(|recorder| recorder.give_name(call.node(), name));
+            self.lanes.held = was_held;
+        }
     }
 
     pub(super) fn name_if_provisional(&mut self, node: Offset, name: &str) {
@@ -175,10 +187,23 @@ impl Recorder {
         self.tree.transplant(node, self.current, name, &mut |tree, from, to| {
             late.iter_mut().for_each(|late| late.follow(tree, from, to));
         });
-        self.make_room(self.tree.depth());
+        self.make_room();
     }
 
-    pub(super) fn log(&self, call: Call, duration: Option<u64>, charges: Charges, pending: Option<Pending>) {
+    #[inline(never)]
+    pub(super) fn log_warm(&self, call: Call, start: u64, duration: u64) {
+        self.log(call, start, Some(duration), &Charges::default(), None);
+    }
+
+    #[inline(always)]
+    pub(super) fn log(
+        &self,
+        call: Call,
+        start: u64,
+        duration: Option<u64>,
+        charges: &Charges,
+        pending: Option<Pending>,
+    ) {
         // Nobody asked for the late counts of a call that began before the log.
         if self.late.is_some() && pending.is_none() {
             return;
@@ -191,27 +216,26 @@ impl Recorder {
             depth: depth(node) as u32 - 1,
             tag: log::tag(),
             resumed: call.is(Call::RESUMED),
-            times: duration.filter(|_| timed).map(|duration| {
-                let start = node.start.load(Relaxed);
-                Instant::from_ticks(start)..Instant::from_ticks(start + duration)
-            }),
+            times: duration
+                .filter(|_| timed)
+                .map(|duration| Instant::from_ticks(start)..Instant::from_ticks(start + duration)),
             counts: log.template.counts(
                 Tallies { ticks: duration.unwrap_or(0), ..charges.tallies },
                 [duration.is_none().then_some(Unreadable::Backwards), charges.incomplete.then_some(Unreadable::Closed)],
-                &self.differences(depth(node)).collect::<smallvec::SmallVec<[_; 8]>>(),
+                self.lanes.counted(),
                 pending,
             ),
         });
     }
 
     /// Runs bookkeeping whose instructions and faults are no region's.
-    #[cold]
     pub fn unmeasured<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         self.pause();
-        let was_held = std::mem::replace(&mut self.held, true);
+        let was_held = std::mem::replace(&mut self.lanes.held, true);
         let result = self.without_faults(work);
-        self.held = was_held;
-        self.resume();
+        self.review();
+        self.lanes.held = was_held;
+        self.lanes.resume();
         result
     }
 
@@ -221,10 +245,10 @@ impl Recorder {
     #[inline]
     pub fn hold(&mut self) -> Option<bool> {
         self.pause();
-        let was_held = std::mem::replace(&mut self.held, true);
+        let was_held = std::mem::replace(&mut self.lanes.held, true);
         self.follow_changes();
-        (self.health == Health::Good || !self.is_outside_regions()).then_some(!was_held).or_else(|| {
-            self.held = was_held;
+        self.is_sound().then_some(!was_held).or_else(|| {
+            self.lanes.held = was_held;
             None
         })
     }
@@ -232,15 +256,15 @@ impl Recorder {
     #[cfg(feature = "foreign")]
     #[inline]
     pub fn release(&mut self) {
-        self.held = false;
-        self.resume();
+        self.lanes.held = false;
+        self.lanes.resume();
     }
 
     /// Each exact counter, without what the measuring code has caused.
     pub fn exact_counts(&mut self) -> Vec<u64> {
         self.pause();
-        let counts = self.exact.iter().map(|exact| exact.program_count().value).collect();
-        self.resume();
+        let counts = self.lanes.exact().map(|lane| lane.program_count()).collect();
+        self.lanes.resume();
         counts
     }
 }

@@ -12,17 +12,20 @@ use crate::region::unnamed::PROVISIONAL;
 impl Tree {
     /// Takes note of a new node, and says whether reports must not see it.
     pub(super) fn hide_if_provisional(&mut self, node: Offset, parent: Offset, name: &Name) -> bool {
-        let siblings = self.hidden.get_mut(&parent).map(|siblings| siblings.push(node));
-        let hidden = siblings.is_some() || name.text() == PROVISIONAL;
-        if hidden {
-            self.hidden.insert(node, Vec::new());
-        }
-        hidden
+        let (own, above) = (self.place(node), self.place(parent));
+        let siblings = self.nodes.get_mut(above).and_then(|parent| parent.hidden.as_mut());
+        let is_hidden = siblings.map(|siblings| siblings.push(node)).is_some() || name.text() == PROVISIONAL;
+        self.nodes[own].hidden = is_hidden.then(Vec::new);
+        is_hidden
+    }
+
+    fn hidden_children(&self, node: Offset) -> Option<&[Offset]> {
+        self.nodes.get(self.place(node))?.hidden.as_deref()
     }
 
     #[cfg(windows)]
     pub fn is_hidden(&self, node: Offset) -> bool {
-        self.hidden.contains_key(&node)
+        self.hidden_children(node).is_some()
     }
 
     pub fn is_provisional(&self, node: Offset) -> bool {
@@ -39,15 +42,15 @@ impl Tree {
         moving: &mut impl FnMut(&Self, Offset, Option<Offset>),
     ) {
         let source = self.node(from);
-        let extras = source.extras.zip(&source.extras, |word, _| word.load(Relaxed));
-        let calls = source.calls() + extras.skipped_calls + extras.folded_calls;
-        if calls + extras.unfinished_calls == 0 {
+        let extras = &source.extras;
+        let calls = source.calls() + extras.skipped_calls.load(Relaxed) + extras.folded_calls.load(Relaxed);
+        if calls + extras.unfinished_calls.load(Relaxed) == 0 {
             return;
         }
         let slot = self.find(parent, &name.site).or_else(|| self.add(parent, &name.site));
         let target = slot.filter(|slot| !slot.folded).map(|slot| slot.node);
-        for index in 0..self.hidden.get(&from).map_or(0, Vec::len) {
-            let child = self.hidden[&from][index];
+        let mut places = 0..;
+        while let Some(&child) = self.hidden_children(from).zip(places.next()).and_then(|(all, next)| all.get(next)) {
             if let Some(name) = self.name(child) {
                 self.transplant(child, target.unwrap_or(parent), name, moving);
             }
@@ -55,17 +58,20 @@ impl Tree {
         moving(self, from, target);
         let target = target.map(|target| self.node(target));
         self.move_histogram(source, target);
-        match (target, slot) {
-            (Some(target), _) => target.absorb(source, || {
+        if let Some(target) = target {
+            return target.absorb(source, || {
                 // Late counts never reach a hidden node, and another thread may be adding the target's.
                 let cells = self.cells(target).iter().zip(self.cells(source)).filter(|_| cfg!(not(windows)));
                 cells.for_each(|(total, more)| total.absorb(more));
-            }),
-            (None, Some(folded)) => {
-                add(&self.node(folded.node).extras.folded_calls, calls);
-                add(&self.node(folded.node).extras.resumptions, extras.resumptions);
+            });
+        }
+        add(&self.node(parent).extras.dissolved_children, 1);
+        match slot {
+            Some(folded) => {
+                add(&self.node(folded.node).open_folds, calls);
+                add(&self.node(folded.node).open_resumptions, extras.resumptions.load(Relaxed));
             }
-            (None, None) => (0..calls).for_each(|_| process::count_unrecorded()),
+            None => (0..calls).for_each(|_| process::count_unrecorded()),
         }
         source.clear();
         self.cells(source).iter().for_each(|cell| cell.clear());
@@ -76,7 +82,10 @@ impl Tree {
         if let Some(target) = target.filter(|target| target.calls() > 0 && source.calls() > 0) {
             self.add_to_bucket(target, Bucket::of(target.latest.load(Relaxed)), 1);
         }
-        for (octave, block) in source.octaves.iter().enumerate().filter(|_| source.calls() > 1) {
+        if source.calls() <= 1 {
+            return;
+        }
+        for (octave, block) in source.octaves.iter().enumerate().take(Bucket::of(Node::NO_DURATION).octave()) {
             let block = self.supply.arena.slice::<AtomicU64>(block.load(Relaxed), Bucket::PER_OCTAVE);
             for (step, calls) in block.unwrap_or_default().iter().enumerate() {
                 if let Some(target) = target.filter(|_| calls.load(Relaxed) > 0) {

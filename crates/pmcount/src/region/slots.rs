@@ -1,0 +1,126 @@
+//! The table that leads from a parent node and a site to the site's node.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::arena::Offset;
+
+/// 2^64 over the golden ratio. Its multiples spread evenly, so numbered sites seldom meet in a slot.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// An id that no other site has, while there are any left.
+pub(super) fn new_id() -> Option<u64> {
+    static MADE: AtomicU32 = AtomicU32::new(0);
+    let earlier = MADE.fetch_update(Relaxed, Relaxed, |made| made.checked_add(1)).ok()?;
+    Some((u64::from(earlier) + 1).wrapping_mul(SPREAD))
+}
+
+/// A parent node, and a site's id or the hash of a name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Key(u64);
+
+impl Key {
+    #[inline(always)]
+    pub fn new(parent: Offset, id: u64) -> Self {
+        Self(u64::from(parent).wrapping_mul(SPREAD << 32).wrapping_add(id))
+    }
+
+    #[inline(always)]
+    fn hash(self) -> usize {
+        (self.0 >> 40) as usize
+    }
+}
+
+/// Where a key leads. A free slot has no node.
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    pub key: Key,
+    pub node: Offset,
+    /// The node is already open further up: count the call there, and nothing else.
+    pub folded: bool,
+}
+
+const FREE: Slot = Slot { key: Key(0), node: 0, folded: false };
+
+/// A [`Table`] as it is now.
+#[derive(Clone, Copy)]
+pub(super) struct Slots {
+    first: *const Slot,
+    mask: usize,
+}
+
+impl Slots {
+    pub const EMPTY: Self = Self { first: &FREE, mask: 0 };
+
+    /// The index of `key`'s slot, or of the free one where it would be.
+    ///
+    /// # Safety
+    /// The table is alive.
+    #[inline(always)]
+    unsafe fn probe(self, key: Key) -> (usize, Slot) {
+        let mut index = key.hash();
+        loop {
+            index &= self.mask;
+            // SAFETY: the caller's promise, and the mask.
+            let slot = unsafe { *self.first.add(index) };
+            if slot.key == key || slot.node == 0 {
+                return (index, slot);
+            }
+            index += 1;
+        }
+    }
+
+    /// # Safety
+    /// The table is alive.
+    #[inline(always)]
+    pub unsafe fn find(self, key: Key) -> Slot {
+        // SAFETY: the caller's promise.
+        unsafe { self.probe(key) }.1
+    }
+}
+
+/// Open-addressed, with a length that is a power of two. It is never full.
+pub(super) struct Table {
+    slots: Vec<Slot>,
+    /// A signal handler may grow the table while the code that it interrupted is reading the old one.
+    outgrown: Vec<Vec<Slot>>,
+    keys: usize,
+}
+
+impl Table {
+    pub fn new() -> Self {
+        Self { slots: vec![FREE; 64], outgrown: Vec::new(), keys: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys
+    }
+
+    #[inline]
+    pub fn slots(&self) -> Slots {
+        Slots { first: self.slots.as_ptr(), mask: self.slots.len() - 1 }
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key) -> Option<Slot> {
+        // SAFETY: `self` is alive.
+        Some(unsafe { self.slots().find(key) }).filter(|slot| slot.node != 0)
+    }
+
+    pub fn insert(&mut self, slot: Slot) {
+        self.keys += 1;
+        if self.keys > self.slots.len() / 4 {
+            let larger = vec![FREE; 2 * self.slots.len()];
+            let old = std::mem::replace(&mut self.slots, larger);
+            old.iter().filter(|slot| slot.node != 0).for_each(|&slot| self.place(slot));
+            self.outgrown.push(old);
+        }
+        self.place(slot);
+    }
+
+    fn place(&mut self, slot: Slot) {
+        // SAFETY: `self` is alive.
+        let (index, _) = unsafe { self.slots().probe(slot.key) };
+        self.slots[index] = slot;
+    }
+}

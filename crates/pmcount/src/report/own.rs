@@ -1,0 +1,111 @@
+//! Self counts: a node's totals without its children's.
+
+use super::raw::{NodeTotals, ThreadTotals};
+use super::sum::Sum;
+use crate::probe::{Feed, Figure};
+use crate::{Absence, Status};
+
+/// Among so many finished calls, the children of one more change little.
+const ENOUGH_CALLS: u64 = 100;
+
+/// What one thread's nodes hold, and what their children do.
+pub(super) struct Figures<'a> {
+    thread: &'a ThreadTotals,
+    /// By node and then by event.
+    totals: Vec<Figure>,
+    of_children: Vec<Sum>,
+    insides: Vec<Inside>,
+    blurred: Vec<bool>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Inside {
+    /// At any depth.
+    calls: u64,
+    children_ticks: u64,
+    has_children: bool,
+    is_sampled: bool,
+}
+
+impl<'a> Figures<'a> {
+    pub fn of(thread: &'a ThreadTotals) -> Self {
+        let (nodes, events) = (&thread.nodes, thread.layout.feeds.len());
+        let mut totals = Vec::with_capacity(nodes.len() * events);
+        nodes.iter().for_each(|node| totals.extend(thread.figures(node)));
+        let mut of_children = vec![Sum::EMPTY; totals.len()];
+        let mut insides = vec![Inside::default(); nodes.len()];
+        for (index, node) in nodes.iter().enumerate().rev() {
+            insides[index].calls = insides[index].calls.saturating_add(node.extras.folded_calls);
+            let Some(parent) = node.parent else { continue };
+            let (calls, inside) = (insides[index].calls.saturating_add(node.calls), &mut insides[parent]);
+            inside.calls = inside.calls.saturating_add(calls);
+            inside.children_ticks = inside.children_ticks.saturating_add(node.ticks);
+            inside.has_children |= node.all_calls() > 0;
+            inside.is_sampled |= node.extras.skipped_calls > 0;
+            for (sum, total) in of_children[parent * events..][..events].iter_mut().zip(&totals[index * events..]) {
+                match (node.calls, node.extras.skipped_calls) {
+                    (0, 0) => {}
+                    (0, _) => sum.add(&Ok((0, Status::Estimated)), 0),
+                    _ => sum.add(total, node.calls),
+                }
+            }
+        }
+        Self { thread, totals, of_children, insides, blurred: blurred_by_folding(thread) }
+    }
+
+    pub fn calls_inside(&self, node: usize) -> u64 {
+        self.insides[node].calls
+    }
+
+    /// For each event of a node.
+    pub fn total_and_own(&self, index: usize) -> impl Iterator<Item = (&Figure, Figure)> {
+        let (node, inside, feeds) = (&self.thread.nodes[index], self.insides[index], &self.thread.layout.feeds);
+        let is_recorded = !inside.is_sampled && node.extras.skipped_calls == 0 && node.extras.dissolved_children == 0;
+        let least = if self.blurred[index] { Status::Estimated } else { Status::Counted };
+        let mut recorded = self.thread.figures_inside(node);
+        let events = self.totals[index * feeds.len()..].iter().zip(&self.of_children[index * feeds.len()..]);
+        events.zip(feeds).map(move |((total, children), feed)| {
+            // Where they cover the same calls, the children's times serve, which then add up to the nanosecond.
+            let differs = matches!(feed, Feed::Counter { .. }) || inside.children_ticks != node.ticks_inside;
+            let recorded = recorded.next().and_then(Result::ok).map_or(0, |(part, _)| part);
+            let own = total.clone().and_then(|(total, status)| {
+                let (sum, sum_status) = children.figure.clone()?;
+                let status = status.max(sum_status).max(least);
+                match is_recorded && !matches!(feed, Feed::Late(_)) {
+                    true => Ok((total.saturating_sub(if differs { recorded } else { sum }), status)),
+                    false => estimate(node, inside, total, sum, status),
+                }
+            });
+            (total, own)
+        })
+    }
+}
+
+/// For a node that has no record of the part of its calls that was its children's. Their totals stand in, though they
+/// include what ended inside a call that is in no total of the node's.
+fn estimate(node: &NodeTotals, inside: Inside, total: u64, children: u64, status: Status) -> Figure {
+    let is_uneven = inside.has_children && (node.is_open || node.straddles || node.extras.unfinished_calls > 0);
+    let status = if is_uneven { status.max(Status::Estimated) } else { status };
+    if is_uneven && node.all_calls() < ENOUGH_CALLS {
+        Err(Absence::not_counted("its children's totals include a call of it that has not ended; report once it has"))
+    } else if status != Status::Counted && children > total {
+        Err(Absence::not_counted(
+            "it is smaller than the error of its children's estimates; run longer, or sample more",
+        ))
+    } else {
+        Ok((total.saturating_sub(children), status))
+    }
+}
+
+/// For each node, whether indirect recursion has folded at it or above it. The calls that were folded left their own
+/// cost in whichever of these nodes was open.
+fn blurred_by_folding(thread: &ThreadTotals) -> Vec<bool> {
+    let mut blurred: Vec<bool> = Vec::with_capacity(thread.nodes.len());
+    for node in &thread.nodes {
+        let ancestors = std::iter::successors(node.parent, |&parent| thread.nodes[parent].parent);
+        let namesakes = ancestors.filter(|&ancestor| thread.nodes[ancestor].name == node.name);
+        let folds = node.extras.folded_calls > 0 && namesakes.count() + 1 >= crate::region::MOST_LAPS;
+        blurred.push(folds || node.parent.is_some_and(|parent| blurred[parent]));
+    }
+    blurred
+}

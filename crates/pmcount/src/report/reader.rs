@@ -1,0 +1,150 @@
+//! Copies an arena while its writers run on. A program may have scribbled on it, so nothing in it is trusted.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::Map;
+use super::raw::{NodeTotals, ThreadTotals};
+use crate::Scope;
+use crate::arena::{Arena, Bucket, CounterCell, Histogram, Node, Offset, Record, RecordInfo, Text};
+use crate::probe::{Feed, Layout};
+use crate::region::DEEPEST;
+
+/// The records of one process or of all, oldest first, and whether damaged parts were left out.
+pub(super) fn read(arena: &Arena, process: Option<u64>) -> (Vec<ThreadTotals>, bool) {
+    let mut reader = Reader { arena, layouts: Map::default(), bytes: 0, is_damaged: false };
+    let (mut threads, mut seen) = (Vec::new(), Map::default());
+    let mut offset = arena.header().newest_record.load(Acquire);
+    while let Some(record) = arena.get::<Record>(offset).filter(|_| seen.insert(offset, ()).is_none()) {
+        if process.is_none_or(|process| process == record.process.load(Relaxed)) {
+            let thread = reader.record(offset, record);
+            reader.is_damaged |= thread.is_none();
+            threads.extend(thread);
+        }
+        offset = record.older.load(Relaxed);
+    }
+    threads.reverse();
+    (threads, reader.is_damaged || offset != 0)
+}
+
+struct Reader<'a> {
+    arena: &'a Arena,
+    layouts: Map<String, Arc<Layout>>,
+    /// How much has been copied.
+    bytes: usize,
+    is_damaged: bool,
+}
+
+/// Whether a thread could have written it.
+fn is_sound(layout: &Layout) -> bool {
+    let events = layout.feeds.len();
+    let fits = |feed: &Feed| !matches!(*feed, Feed::Counter { index, .. } if index >= events);
+    layout.blanks.len() == events
+        && layout.shared_counters <= events
+        && layout.scope == Scope::Thread
+        && layout.feeds.iter().all(fits)
+}
+
+impl Reader<'_> {
+    /// No two parts of a sound arena share a byte. Holding a damaged one to that keeps time and memory linear.
+    fn spend(&mut self, bytes: usize) -> Option<()> {
+        self.bytes = self.bytes.saturating_add(bytes);
+        (self.bytes <= self.arena.used()).then_some(())
+    }
+
+    fn text(&mut self, text: &Text) -> Option<String> {
+        self.spend(text.length()?)?;
+        text.read(self.arena)
+    }
+
+    fn layout(&mut self, text: &Text) -> Option<Arc<Layout>> {
+        let text = self.text(text)?;
+        if let Some(known) = self.layouts.get(&text) {
+            return Some(known.clone());
+        }
+        let layout = Arc::new(serde_json::from_str(&text).ok().filter(is_sound)?);
+        self.layouts.insert(text, Arc::clone(&layout));
+        Some(layout)
+    }
+
+    fn record(&mut self, offset: Offset, record: &Record) -> Option<ThreadTotals> {
+        let layout = self.layout(&record.layout)?;
+        let counters = Some(record.counters.load(Relaxed) as usize).filter(|&all| all <= layout.feeds.len())?;
+        let overhead = self.arena.slice::<AtomicU64>(record.overhead.load(Relaxed), 2 * (1 + counters))?;
+        Some(ThreadTotals {
+            id: (self.arena.identity(), offset),
+            process: record.process.load(Relaxed),
+            threads: record.threads.load(Relaxed),
+            info: RecordInfo {
+                pid: record.pid.load(Relaxed) as u32,
+                tid: record.tid.load(Relaxed),
+                name: self.text(&record.name)?,
+            },
+            overhead: overhead.chunks(2).map(|pair| [pair[0].load(Relaxed), pair[1].load(Relaxed)]).collect(),
+            nodes: self.nodes(record, counters),
+            layout,
+        })
+    }
+
+    fn nodes(&mut self, record: &Record, counters: usize) -> Vec<NodeTotals> {
+        // Children are read before their parents, so a parent that is closed holds all that its children show.
+        let (mut nodes, mut links) = (Vec::new(), Vec::new());
+        let (mut offset, mut newer) = (record.newest_node.load(Acquire), Offset::MAX);
+        while let Some(node) = self.arena.get::<Node>(offset).filter(|_| offset < newer) {
+            if self.spend(size_of::<Node>() + counters * size_of::<CounterCell>()).is_none() {
+                break;
+            }
+            let totals = self.node(node, counters);
+            self.is_damaged |= totals.is_none();
+            links.extend(totals.is_some().then(|| (offset, node.parent.load(Relaxed), node.depth.load(Relaxed))));
+            nodes.extend(totals);
+            (offset, newer) = (node.older.load(Relaxed), offset);
+        }
+        self.is_damaged |= offset != 0;
+        nodes.reverse();
+        links.reverse();
+        for (index, (node, &(_, parent, depth))) in nodes.iter_mut().zip(&links).enumerate() {
+            let parent = links[..index].binary_search_by_key(&parent, |&(offset, ..)| offset).ok();
+            node.parent = parent.filter(|&parent| depth <= DEEPEST && links[parent].2 < depth);
+            self.is_damaged |= node.parent.is_some() != (depth > 1);
+        }
+        nodes
+    }
+
+    fn node(&mut self, node: &Node, counters: usize) -> Option<NodeTotals> {
+        let cells = self.arena.slice::<CounterCell>(node.cells.load(Relaxed), counters)?;
+        let mut histogram = Histogram::read(node, self.arena);
+        self.spend(histogram.size())?;
+        let mut counters = Vec::with_capacity(counters);
+        let (calls, (words, extras)) = node.read_consistently(|| {
+            counters.clear();
+            counters.extend(cells.iter().map(CounterCell::read));
+            let Node { ticks, inside, latest, shortest, longest, start, open_folds, extras, .. } = node;
+            let words = [ticks, inside, latest, shortest, longest, start, open_folds].map(|word| word.load(Relaxed));
+            (words, extras.zip(extras, |word, _| word.load(Relaxed)))
+        });
+        let [ticks, ticks_inside, latest, shortest, longest, start, open_folds] = words;
+        if calls > 0 {
+            histogram.add(Bucket::of(latest), 1);
+        }
+        Some(NodeTotals {
+            name: self.text(&node.name)?,
+            parent: None,
+            calls,
+            is_open: start != 0,
+            straddles: false,
+            ticks,
+            ticks_inside,
+            open_folds,
+            extremes: Some([shortest, longest]),
+            extras,
+            histogram,
+            counters,
+        })
+    }
+}
+
+#[cfg(all(test, not(feature = "disable-regions")))]
+#[path = "reader_tests.rs"]
+mod tests;

@@ -1,0 +1,89 @@
+//! Seeded damage to a copy of a real arena. `FUZZ_ROUNDS` makes it run for longer.
+
+use std::sync::atomic::AtomicU8;
+
+use super::*;
+use crate::report::Report;
+use crate::{Region, UnnamedRegion};
+
+fn bytes(arena: &Arena, length: usize) -> &[AtomicU8] {
+    // The first byte is the version's, and no offset leads to it.
+    arena.slice(1, length - 1).unwrap()
+}
+
+/// This process's arena, with nested, recursive, sampled, late-named, unfinished and open calls on three threads.
+fn sample() -> Vec<u8> {
+    let work = |events| {
+        crate::set_thread_events(events).unwrap();
+        std::mem::forget(Region::begin("open"));
+        for round in 0..30 {
+            let (outer, query) = (Region::begin("outer"), UnnamedRegion::begin());
+            let _calls = ["inner", "inner", "leaf"].map(Region::begin);
+            query.end(["outer", "select"][round % 2]);
+            outer.end();
+        }
+    };
+    for events in ["task-clock,wait-time,page-faults", "minor-faults,wall-time", "cycles"] {
+        std::thread::spawn(move || work(events)).join().unwrap();
+    }
+    let arena = crate::region::arena().unwrap();
+    bytes(arena, arena.used()).iter().map(|byte| byte.load(Relaxed)).collect()
+}
+
+/// An arena of just that size, so that a wild offset costs nothing.
+fn restored(image: &[u8]) -> Arena {
+    let arena = Arena::private_of(image.len() + 1).unwrap();
+    bytes(&arena, image.len() + 1).iter().zip(image).for_each(|(stored, &byte)| stored.store(byte, Relaxed));
+    arena
+}
+
+fn show_in_every_way(report: &Report, earlier: &Report) -> usize {
+    let threads: String = report.by_thread().iter().map(ToString::to_string).collect();
+    let later = Report::mean([report.since(earlier), earlier.since(report)]);
+    [report.to_json(), report.to_csv(), report.to_prometheus(), later.to_string(), threads].concat().len()
+        + report.flat().len()
+}
+
+#[test]
+fn no_damage_makes_a_reader_panic_loop_or_swell() {
+    let (image, mut random) = (sample(), fastrand::Rng::with_seed(9));
+    let sound = Report::read(&restored(&image), None);
+    assert!(!sound.is_damaged && !sound.regions().is_empty());
+    let size = show_in_every_way(&sound, &sound);
+    let in_use: Vec<usize> = (3..image.len() - 8).step_by(4).filter(|&at| image[at..at + 4] != [0; 4]).collect();
+    let (rounds, mut noticed) = (std::env::var("FUZZ_ROUNDS").map_or(200, |rounds| rounds.parse().unwrap()), 0);
+    for _ in 0..rounds {
+        let mut damaged = image.clone();
+        for _ in 0..1 << random.u32(..8) {
+            let (at, other) = (in_use[random.usize(..in_use.len())], in_use[random.usize(..in_use.len())]);
+            match random.u8(..6) {
+                0 => damaged[at + random.usize(..4)] = random.u8(..),
+                1 => damaged[at..at + 8].fill([0, 0x7f, 0xff][random.usize(..3)]),
+                2 => damaged[at..at + 4].copy_from_slice(&(random.u32(..image.len() as u32) & !63).to_ne_bytes()),
+                3 => damaged.copy_within(other..other + 4, at),
+                // Texts stay readable, or the damage would end there.
+                _ if damaged[at].is_ascii_graphic() => {}
+                _ => damaged[random.usize(..image.len()) | 7..].iter_mut().take(8).for_each(|byte| *byte = 0xff),
+            }
+        }
+        let report = Report::read(&restored(&damaged), None);
+        assert!(show_in_every_way(&report, &sound) < 20 * size);
+        noticed += usize::from(report.warnings().iter().any(|warning| warning.contains("overwrote")));
+    }
+    assert!(noticed > 0 && noticed < rounds);
+}
+
+#[test]
+fn parts_that_share_their_bytes_are_read_only_as_far_as_the_arena_is_large() {
+    let arena = restored(&sample());
+    let newest = arena.get::<Record>(arena.header().newest_record.load(Relaxed)).unwrap();
+    let older = |record: &&Record| arena.get::<Record>(record.older.load(Relaxed));
+    let records: Vec<&Record> = std::iter::successors(Some(newest), older).collect();
+    records[records.len() - 1].older.store(arena.header().newest_record.load(Relaxed), Relaxed);
+    let (threads, is_damaged) = read(&arena, None);
+    assert_eq!((threads.len(), is_damaged), (records.len(), true), "a ring is walked once");
+
+    let mut reader = Reader { arena: &arena, layouts: Map::default(), bytes: 0, is_damaged: false };
+    let copies = std::iter::from_fn(|| reader.text(&newest.layout)).count();
+    assert_eq!(copies, arena.used() / newest.layout.length().unwrap());
+}

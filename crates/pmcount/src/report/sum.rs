@@ -1,0 +1,39 @@
+//! Adding figures up.
+
+use crate::probe::Figure;
+use crate::reading::scale;
+use crate::{Absence, Status};
+
+/// A sum of figures, which is absent if one of them is.
+#[derive(Clone)]
+pub(super) struct Sum {
+    pub figure: Figure,
+    calls: u64,
+}
+
+impl Sum {
+    pub const EMPTY: Self = Self { figure: Ok((0, Status::Counted)), calls: 0 };
+
+    pub fn add(&mut self, more: &Figure, calls: u64) {
+        self.calls = self.calls.saturating_add(calls);
+        match (&mut self.figure, more) {
+            (Ok((total, status)), Ok((value, other))) => {
+                (*total, *status) = (total.saturating_add(*value), (*status).max(*other))
+            }
+            (Ok(_), Err(_)) => self.figure = more.clone(),
+            (Err(_), _) => {}
+        }
+    }
+
+    /// The figure for one of `runs`, in which `calls` calls were made in all. Some may have counted other events.
+    pub fn over(&self, calls: u64, runs: u64) -> Figure {
+        let (value, status) = self.figure.clone()?;
+        let (value, status) = match self.calls {
+            0 if calls == 0 => return Err(Absence::not_counted("no call has ended yet")),
+            0 => return Err(Absence::not_counted("its calls were counting other events")),
+            covered if covered < calls => (scale(value, calls, covered), status.max(Status::Scaled)),
+            _ => (value, status),
+        };
+        Ok((value.saturating_add(runs / 2) / runs, status))
+    }
+}
