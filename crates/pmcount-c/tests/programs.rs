@@ -31,8 +31,9 @@ fn succeed(command: &mut Command) {
 }
 
 fn compile(folder: &TempDir, source: &str, output: &str, link: Link, flags: &[&str]) -> PathBuf {
-    let (mut command, output) = (Command::new("cc"), folder.path().join(output));
-    command.current_dir(HERE).args(["-std=c99", "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-Iinclude"]);
+    let (compiler, standard) = if source.ends_with(".cpp") { ("c++", "-std=c++17") } else { ("cc", "-std=c99") };
+    let (mut command, output) = (Command::new(compiler), folder.path().join(output));
+    command.current_dir(HERE).args([standard, "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-Iinclude"]);
     command.args(flags).arg(Path::new("tests/programs").join(source)).arg("-o").arg(&output);
     match link {
         Link::Static => command.arg(BUILT.join("libpmcount.a")).arg("-Wl,--gc-sections,--strip-debug"),
@@ -80,6 +81,34 @@ fn totals_outlive_plugins_and_never_pass_from_one_to_the_next() {
     assert_eq!(calls(&[&one, &two, &one]), ["one:2", "two:1"]);
     let own = plugin("own", Link::Static);
     assert_eq!(calls(&[&own, &own]), ["own:2"]);
+}
+
+fn examples() -> impl Iterator<Item = PathBuf> {
+    std::fs::read_dir(Path::new(HERE).join("examples")).unwrap().map(|file| file.unwrap().path())
+}
+
+#[test]
+fn each_example_runs() {
+    let folder = TempDir::new().unwrap();
+    for example in examples() {
+        let link = if example.ends_with("disabled.c") { Link::Not } else { Link::Shared };
+        let program = compile(&folder, example.to_str().unwrap(), "example", link, &[]);
+        succeed(Command::new(program).current_dir(folder.path()));
+    }
+}
+
+#[test]
+fn each_function_and_macro_is_in_an_example() {
+    let called = |text: &str| -> Vec<String> {
+        let last_word = |head: &str| head.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().map(str::to_owned);
+        let is_public = |name: &String| name.to_lowercase().starts_with("pmcount_") && !name.ends_with('_');
+        text.split('(').filter_map(last_word).filter(is_public).collect()
+    };
+    let shown: Vec<_> = examples().flat_map(|example| called(&std::fs::read_to_string(example).unwrap())).collect();
+    let mut missing = called(include_str!("../include/pmcount.h"));
+    assert!(missing.len() > 60);
+    missing.retain(|name| !shown.contains(name));
+    assert_eq!(missing, [""; 0]);
 }
 
 #[test]

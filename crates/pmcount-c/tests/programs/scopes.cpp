@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 static int evaluated;
 
@@ -29,6 +30,9 @@ int main() {
         } catch (const std::exception &) {
             PMCOUNT_BEGIN("caught");
             twice(1), twice(1.0);
+            const std::vector<char> unterminated{'t', 'w', 'i', 'c', 'e'};
+            PMCOUNT_BEGIN(unterminated);
+            PMCOUNT_END("twice");
             PMCOUNT_END(std::string("caught"));
         }
     }
@@ -43,7 +47,7 @@ int main() {
         shape += std::string(region->depth, '.') + region->name + ":" + std::to_string(region->calls) + " ";
     }
     pmcount_report_free(report);
-    const std::string inside = ":1 .fail:1 ..same line:1 .caught:1 ..twice:2 ";
+    const std::string inside = ":1 .fail:1 ..same line:1 .caught:1 ..twice:3 ";
     return pmcount_error() != PMCOUNT_OK || evaluated != 2 || shape != "level 0" + inside + "level 1" + inside + "last:0 ";
 #endif
 }
