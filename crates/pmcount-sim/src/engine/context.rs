@@ -167,7 +167,7 @@ impl ContextPages {
         }
     }
 
-    /// Makes the thread fault at its next block. Every block bumps a class count, so this poll costs nothing.
+    /// Makes the thread fault within a few blocks. Every loop bumps a class count, so this poll costs nothing.
     pub fn arm_poll(&self) {
         let _ = self.0.protect(SIGNAL_STACK_SIZE + CLASS_COUNTS, CLASS_COUNTS_SIZE, libc::PROT_READ);
     }

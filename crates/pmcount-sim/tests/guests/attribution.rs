@@ -23,6 +23,25 @@ fn rows_add_up_to_the_totals_of_a_plain_run() {
 }
 
 #[test]
+fn call_paths_outlive_the_code_cache() {
+    let program = build("library.c", &["-lm"]);
+    let counts_by_path = |simulation: pmcount_sim::Simulation| {
+        let profile = program.guest(&[]).simulated(simulation.attribution(Attribution::CallPath)).1.profiles.remove(0);
+        let mut counts = std::collections::BTreeMap::<_, u64>::new();
+        for row in &profile.rows {
+            // Recursion folds only within one filling of the cache, so the outermost calls are compared.
+            let callers = Vec::from_iter(profile.callers(row).map(|frame| frame.return_address));
+            *counts.entry(Vec::from_iter(callers.into_iter().rev().take(2))).or_default() +=
+                row.counts[Counter::Instructions];
+        }
+        counts
+    };
+    let whole = counts_by_path(simulation(CounterSet::EXACT));
+    assert!(whole.len() > 5, "{whole:?}");
+    assert_eq!(counts_by_path(simulation(CounterSet::EXACT).code_cache(20_000)), whole);
+}
+
+#[test]
 fn closed_libraries_keep_their_counts() {
     let plugins = ["-DVALUE=1", "-DVALUE=2"].map(|value| build("plugin.c", &["-shared", "-fPIC", value]));
     let [first, second] = plugins.each_ref().map(|plugin| plugin.path.to_str().unwrap());

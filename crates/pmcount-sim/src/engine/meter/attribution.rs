@@ -5,21 +5,22 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::paths::{CallTree, PathRecord, ROOT};
+use super::by_path::ByPath;
+use super::paths::{CallTree, Node, PathRecord, ROOT, path};
 use crate::engine::translate::Cache;
 use crate::model::{Counter, Counts, Kind, MAX_SITES, Model};
 use crate::{Frame, Location, Mapping, Profile, Row};
 
-/// One thread's counts, by the translator's names for things. The first of each key is a node of `calls`.
+/// One thread's counts, by the translator's names for things.
 #[derive(Default)]
 pub struct Tally {
     calls: CallTree,
-    /// A small table for each node, which stays in the host's cache while the call lasts.
-    block_runs: Vec<FxHashMap<u32, u64>>,
+    block_runs: ByPath,
+    /// By node and site.
     site_corrections: FxHashMap<(u32, u32), i64>,
-    site_misses: [FxHashMap<(u32, u32), u64>; Counter::COUNT],
-    /// The profile's frame for each node that it knows.
-    frames: Vec<Option<u32>>,
+    site_misses: [ByPath; Counter::COUNT],
+    /// The profile's frame for each node that has needed one.
+    frames: FxHashMap<u32, u32>,
     /// A buffer's records, each with its position for a site, and the node and the site that belong there.
     renamed: Vec<u64>,
     owners: Vec<(u32, u32)>,
@@ -31,21 +32,19 @@ impl Tally {
     }
 
     fn replay_in(&mut self, node: u32, model: &mut Model, records: &[u64]) {
-        model
-            .replay(records, |site, counter| *self.site_misses[counter as usize].entry((node, site)).or_default() += 1);
+        model.replay(records, |site, counter| self.site_misses[counter as usize].add(node, [site]));
     }
 
     pub fn replay_with_paths(&mut self, model: &mut Model, records: &[u64]) {
         self.renamed.clear();
         self.owners.clear();
-        for &record in records {
+        let mut records = records.iter().copied().peekable();
+        while let Some(record) = records.next() {
             let (node, payload) = (self.calls.current(), record as u32);
             match (PathRecord::of(record), Kind::of(record)) {
                 (Some((PathRecord::Block, _)), _) => {
-                    if self.block_runs.len() <= node as usize {
-                        self.block_runs.resize_with(self.calls.nodes.len(), FxHashMap::default);
-                    }
-                    *self.block_runs[node as usize].entry(payload).or_default() += 1;
+                    let more = std::iter::from_fn(|| records.next_if(|&next| PathRecord::is_block(next)));
+                    self.block_runs.add(node, std::iter::once(payload).chain(more.map(|record| record as u32)));
                 }
                 (Some((PathRecord::Call, site)), _) => self.calls.call(site, payload),
                 (Some((PathRecord::Return, _)), _) => self.calls.unwind_to(payload),
@@ -60,7 +59,7 @@ impl Tally {
         }
         model.replay(&self.renamed, |position, counter| {
             let (node, site) = self.owners[position as usize];
-            *self.site_misses[counter as usize].entry((node, site)).or_default() += 1;
+            self.site_misses[counter as usize].add(node, [site]);
         });
     }
 
@@ -72,41 +71,58 @@ impl Tally {
 
     /// Empties the tally and the thread's `block_counts` into `profile`, and forgets all sites.
     pub fn move_to(&mut self, profile: &mut ProfileBuilder, cache: &Cache, block_counts: &[Cell<u64>]) {
-        for node in &self.calls.nodes[self.frames.len()..] {
-            self.frames.push(node.site.map(|site| {
-                let (caller, return_address) = (self.frames[node.caller as usize], cache.block_of(site).end());
-                profile.frame(Frame { caller, location: cache.locate(site), return_address })
-            }));
-        }
-        self.calls.forget_sites();
-        let tables = (0..).zip(self.block_runs.drain(..));
-        let mut block_runs = tables
-            .flat_map(|(node, table)| table.into_iter().map(move |(block, runs)| ((node, block), runs)))
-            .collect();
-        let shortened = self.calls.shorten(&mut block_runs);
+        let mut frames = Frames { known: &mut self.frames, nodes: &self.calls.nodes, cache };
+        let shortened = self.block_runs.shorten(&self.calls.nodes);
         profile.has_shortened_paths |= shortened;
 
         for ((mut node, site), runs) in self.site_corrections.drain() {
             // It must end up beside the run that it corrects.
-            while shortened && node != ROOT && !block_runs.contains_key(&(node, cache.block_index(site))) {
+            while shortened && node != ROOT && !self.block_runs.contains(node, cache.block_index(site)) {
                 node = self.calls.nodes[node as usize].caller;
             }
             let weights = cache.sites[site as usize].weights;
-            *profile.counts(self.frames[node as usize], cache.locate(site)) += weights.times(runs as u64);
+            let frame = frames.of(node, profile);
+            *profile.counts(frame, cache.locate(site)) += weights.times(runs as u64);
         }
         let counted = block_counts.iter().zip(0..cache.blocks.len() as u32).filter(|(runs, _)| runs.get() != 0);
-        for ((node, block), runs) in counted.map(|(runs, block)| ((ROOT, block), runs.take())).chain(block_runs) {
-            let block = &cache.blocks[block as usize];
+        for (node, block, runs) in
+            counted.map(|(runs, block)| (ROOT, block, runs.take())).chain(self.block_runs.drain())
+        {
+            let (frame, block) = (frames.of(node, profile), &cache.blocks[block as usize]);
             for site in block.sites().map(|site| &cache.sites[site as usize]) {
-                *profile.counts(self.frames[node as usize], block.locate(site)) += site.weights.times(runs);
+                *profile.counts(frame, block.locate(site)) += site.weights.times(runs);
             }
         }
         for (counter, tally) in Counter::ALL.into_iter().zip(&mut self.site_misses) {
-            profile.has_shortened_paths |= self.calls.shorten(tally);
-            for ((node, site), misses) in tally.drain() {
-                profile.counts(self.frames[node as usize], cache.locate(site))[counter] += misses;
+            profile.has_shortened_paths |= tally.shorten(&self.calls.nodes);
+            for (node, site, misses) in tally.drain() {
+                let frame = frames.of(node, profile);
+                profile.counts(frame, cache.locate(site))[counter] += misses;
             }
         }
+        // These can still be charged when their sites are gone.
+        self.calls.in_progress().for_each(|node| _ = frames.of(node, profile));
+        self.calls.forget_sites();
+    }
+}
+
+/// Gives nodes their frames. Most nodes of a large tree lose all their counts to shortening, and need none.
+struct Frames<'a> {
+    known: &'a mut FxHashMap<u32, u32>,
+    nodes: &'a [Node],
+    cache: &'a Cache,
+}
+
+impl Frames<'_> {
+    fn of(&mut self, node: u32, profile: &mut ProfileBuilder) -> Option<u32> {
+        let new: Vec<_> = path(self.nodes, node).take_while(|node| !self.known.contains_key(node)).collect();
+        for &node in new.iter().rev() {
+            let Node { caller, site, .. } = self.nodes[node as usize];
+            let site = site.expect("a node that outlives its site has a frame");
+            let (caller, return_address) = (self.known.get(&caller).copied(), self.cache.block_of(site).end());
+            self.known.insert(node, profile.frame(Frame { caller, location: self.cache.locate(site), return_address }));
+        }
+        self.known.get(&node).copied()
     }
 }
 
@@ -116,7 +132,7 @@ pub struct ProfileBuilder {
     frames: Vec<Frame>,
     frame_indices: FxHashMap<Frame, u32>,
     rows: Vec<Row>,
-    row_indices: FxHashMap<(Option<u32>, Location), usize>,
+    row_indices: FxHashMap<(Option<u32>, Location), u32>,
     has_shortened_paths: bool,
 }
 
@@ -131,9 +147,9 @@ impl ProfileBuilder {
     fn counts(&mut self, frame: Option<u32>, location: Location) -> &mut Counts {
         let index = *self.row_indices.entry((frame, location)).or_insert_with(|| {
             self.rows.push(Row { location, frame, counts: Counts::default() });
-            self.rows.len() - 1
+            self.rows.len() as u32 - 1
         });
-        &mut self.rows[index].counts
+        &mut self.rows[index as usize].counts
     }
 
     pub fn discard_rows(&mut self) {

@@ -1,6 +1,7 @@
 //! One thread's counts.
 
 mod attribution;
+mod by_path;
 mod paths;
 mod trace;
 

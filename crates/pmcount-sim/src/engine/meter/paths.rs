@@ -1,7 +1,5 @@
 //! Follows a thread's calls and returns through its trace.
 
-use std::hash::Hash;
-
 use rustc_hash::FxHashMap;
 
 use crate::model::{Kind, MAX_SITES};
@@ -10,10 +8,6 @@ use crate::model::{Kind, MAX_SITES};
 const MAX_FRAMES: usize = 1 << 20;
 /// A frame further below the stack pointer than this is taken to be on another stack.
 const SAME_STACK: u32 = 16 << 20;
-
-/// A tally with more entries than this keeps a path only if it has one part in `FINEST_SHARE` of the total.
-const MAX_WHOLE_PATHS: usize = 200_000;
-const FINEST_SHARE: u64 = 1_000_000;
 
 /// The models never see these records. They pass for surprises, with a site above any real one.
 const SITES_PER_KIND: u32 = MAX_SITES / 8;
@@ -36,6 +30,11 @@ impl PathRecord {
         Kind::Surprise.tag(self as u32 * SITES_PER_KIND + site)
     }
 
+    #[inline]
+    pub fn is_block(record: u64) -> bool {
+        (record >> 32) as u32 == Self::Block.tag(0)
+    }
+
     /// The kind and the site of a record, if it is one of these.
     #[inline]
     pub fn of(record: u64) -> Option<(Self, u32)> {
@@ -49,6 +48,21 @@ pub struct Node {
     pub caller: u32,
     /// None once the code cache has been emptied.
     pub site: Option<u32>,
+    /// The site and the node of its last two calls, which spare most calls a lookup in a huge table.
+    recent: [(u32, u32); 2],
+}
+
+impl Node {
+    const NO_RECENT: [(u32, u32); 2] = [(u32::MAX, ROOT); 2];
+
+    fn new(caller: u32, site: Option<u32>) -> Self {
+        Self { caller, site, recent: Self::NO_RECENT }
+    }
+}
+
+/// A node and its callers, without the root.
+pub fn path(nodes: &[Node], node: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(node), |&node| Some(nodes[node as usize].caller)).take_while(|&node| node != ROOT)
 }
 
 pub struct CallTree {
@@ -61,13 +75,17 @@ pub struct CallTree {
 
 impl Default for CallTree {
     fn default() -> Self {
-        Self { nodes: vec![Node { caller: ROOT, site: None }], callees: FxHashMap::default(), stack: Vec::new() }
+        Self { nodes: vec![Node::new(ROOT, None)], callees: FxHashMap::default(), stack: Vec::new() }
     }
 }
 
 impl CallTree {
     pub fn current(&self) -> u32 {
         self.stack.last().map_or(ROOT, |&(_, node)| node)
+    }
+
+    pub fn in_progress(&self) -> impl Iterator<Item = u32> {
+        self.stack.iter().map(|&(_, node)| node)
     }
 
     /// Leaves the call whose return address is at `slot`, and those that `longjmp` or an exception left before.
@@ -82,20 +100,30 @@ impl CallTree {
     pub fn call(&mut self, site: u32, stack_pointer: u32) {
         let slot = stack_pointer.wrapping_sub(8);
         self.unwind_to(slot);
-        let (caller, nodes) = (self.current(), &mut self.nodes);
-        let callee = *self.callees.entry((caller, site)).or_insert_with(|| {
+        let caller = self.current();
+        let recent = self.nodes[caller as usize].recent;
+        let callee = recent.into_iter().find(|&(known, _)| known == site).map(|(_, callee)| callee);
+        let callee = callee.unwrap_or_else(|| {
+            let callee = self.callee(caller, site);
+            self.nodes[caller as usize].recent = [(site, callee), recent[0]];
+            callee
+        });
+        self.stack.push((slot, callee));
+    }
+
+    fn callee(&mut self, caller: u32, site: u32) -> u32 {
+        let nodes = &mut self.nodes;
+        *self.callees.entry((caller, site)).or_insert_with(|| {
             // Recursion folds onto itself, or a tree of calls would have a path for each of them.
-            let mut path =
-                std::iter::successors(Some(caller), |&node| (node != ROOT).then(|| nodes[node as usize].caller));
-            path.find(|&node| nodes[node as usize].site == Some(site)).unwrap_or_else(|| {
+            let folded = path(nodes, caller).find(|&node| nodes[node as usize].site == Some(site));
+            folded.unwrap_or_else(|| {
                 if nodes.len() == MAX_FRAMES {
                     return caller;
                 }
-                nodes.push(Node { caller, site: Some(site) });
+                nodes.push(Node::new(caller, Some(site)));
                 nodes.len() as u32 - 1
             })
-        });
-        self.stack.push((slot, callee));
+        })
     }
 
     /// A handler counts as part of the function that it interrupted, on whatever stack.
@@ -103,54 +131,8 @@ impl CallTree {
         self.stack.push((slot, self.current()));
     }
 
-    /// Bounds a tally by moving each small count towards the root, until it has joined enough others of its key.
-    /// Says whether it had to.
-    pub fn shorten<K: Copy + Ord + Hash>(&self, tally: &mut FxHashMap<(u32, K), u64>) -> bool {
-        let enough = tally.values().sum::<u64>() / FINEST_SHARE;
-        if tally.len() <= MAX_WHOLE_PATHS || enough <= 1 {
-            return false;
-        }
-        let mut by_node = vec![Vec::new(); self.nodes.len()];
-        std::mem::take(tally).into_iter().for_each(|((node, key), count)| by_node[node as usize].push((key, count)));
-        while let Some(mut entries) = by_node.pop() {
-            let node = by_node.len();
-            entries.sort_by_key(|&(key, _)| key);
-            for equal in entries.chunk_by(|a, b| a.0 == b.0) {
-                let (key, count) = (equal[0].0, equal.iter().map(|&(_, count)| count).sum());
-                match by_node.get_mut(self.nodes[node].caller as usize).filter(|_| count < enough) {
-                    Some(caller) => caller.push((key, count)),
-                    None => _ = tally.insert((node as u32, key), count),
-                }
-            }
-        }
-        true
-    }
-
     pub fn forget_sites(&mut self) {
         self.callees.clear();
-        self.nodes.iter_mut().for_each(|node| node.site = None);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn shortening_keeps_totals_and_heavy_paths() {
-        let mut tree = CallTree::default();
-        tree.call(0, 1000);
-        let outer = tree.current();
-        let mut tally = FxHashMap::default();
-        for site in 1..=MAX_WHOLE_PATHS as u32 {
-            tree.call(site, 900);
-            tally.insert((tree.current(), 'a'), 1);
-        }
-        tally.extend([((tree.current(), 'b'), 50 * FINEST_SHARE), ((tree.current(), 'c'), 3)]);
-        assert!(tree.shorten(&mut tally));
-        let kept =
-            [((outer, 'a'), MAX_WHOLE_PATHS as u64), ((tree.current(), 'b'), 50 * FINEST_SHARE), ((ROOT, 'c'), 3)];
-        assert_eq!(tally, kept.into_iter().collect());
-        assert!(!tree.shorten(&mut tally));
+        self.nodes.iter_mut().for_each(|node| *node = Node::new(node.caller, None));
     }
 }

@@ -158,6 +158,8 @@ impl Condition {
 pub const JUMP_SIZE: u64 = 5;
 pub const BRANCH_SIZE: u64 = 6;
 const CACHE_LINE: u64 = 64;
+const NOPS: [&[u8]; 6] =
+    [&[], &[0x90], &[0x66, 0x90], &[0x0f, 0x1f, 0], &[0x0f, 0x1f, 0x40, 0], &[0x0f, 0x1f, 0x44, 0, 0]];
 
 /// Appends to an area of the code cache. Its owner checks for room before each translation.
 pub struct Assembler {
@@ -437,8 +439,6 @@ impl Assembler {
     }
 
     pub fn nop(&mut self, length: u64) {
-        const NOPS: [&[u8]; 6] =
-            [&[], &[0x90], &[0x66, 0x90], &[0x0f, 0x1f, 0], &[0x0f, 0x1f, 0x40, 0], &[0x0f, 0x1f, 0x44, 0, 0]];
         let first = length.min(5);
         self.bytes(NOPS[first as usize]);
         if length > first {
@@ -483,6 +483,14 @@ pub fn target_of(end: u64) -> u64 {
 pub fn overwrite_with_jump(at: u64, target: u64) {
     let [a, b, c, d] = (target.wrapping_sub(at + JUMP_SIZE) as u32).to_le_bytes();
     patch(at, &[0xe9, a, b, c, d]);
+}
+
+/// Turns the jump that ends at `end`, and goes there, into a `nop`, if one store can do that.
+pub fn skip_jump(end: u64) {
+    let start = end - JUMP_SIZE;
+    if start % CACHE_LINE + JUMP_SIZE <= CACHE_LINE {
+        patch(start, NOPS[JUMP_SIZE as usize]);
+    }
 }
 
 /// An address in the table that translated code jumps through.

@@ -31,6 +31,9 @@ const SMALL_PAGES: u64 = 256 << 10;
 const TABLE_HINT: u64 = 0x7fe0_0000;
 const TABLE_SIZE: u64 = 8 << 16;
 
+/// Enough for a short program, which would otherwise spend a quarter of its page faults on growing vectors.
+const USUAL_BLOCKS: usize = 1 << 13;
+
 const NO_BLOCK: u32 = u32::MAX;
 
 /// What a translation is looked up by.
@@ -201,11 +204,11 @@ impl Cache {
             side: Assembler { at: 0 },
             cold: Assembler { at: 0 },
             routines: Routines::new(&mut Assembler { at: memory.start }, plan, table.start),
-            blocks: Vec::new(),
-            sites: Vec::new(),
-            exits: Vec::new(),
+            blocks: Vec::with_capacity(USUAL_BLOCKS),
+            sites: Vec::with_capacity(4 * USUAL_BLOCKS),
+            exits: Vec::with_capacity(USUAL_BLOCKS),
             scatters: Vec::new(),
-            forks: Vec::new(),
+            forks: Vec::with_capacity(USUAL_BLOCKS),
             classes: Classes::default(),
             by_start: FxHashMap::default(),
             by_page: BTreeMap::new(),
@@ -220,7 +223,9 @@ impl Cache {
     }
 
     fn area_start(&self, area: u64) -> u64 {
-        self.memory.start + area * AREA_SIZE + HUGE_PAGE - SMALL_PAGES
+        // With no trace, the last two areas hardly run, and need no huge pages.
+        let small_pages = if area == 0 || self.plan.traces() { SMALL_PAGES } else { HUGE_PAGE };
+        self.memory.start + area * AREA_SIZE + HUGE_PAGE - small_pages
     }
 
     /// Forgets every translation. No thread may be in one, nor hold an address or a site of one.
@@ -228,7 +233,8 @@ impl Cache {
         [self.hot, self.side, self.cold] = [0, 1, 2].map(|area| Assembler { at: self.area_start(area) });
         self.blocks.clear();
         self.sites.clear();
-        self.exits = vec![Exit::Lookup];
+        self.exits.clear();
+        self.exits.push(Exit::Lookup);
         self.scatters.clear();
         self.forks.clear();
         self.classes = Classes::default();

@@ -136,7 +136,11 @@ impl Translator {
             fork.inverted = true;
         }
         let end = if taken == fork.inverted { jump_end } else { branch_end };
-        self.link(end, known, tail.filter(|_| end == jump_end))
+        let address = self.link(end, known, tail.filter(|_| end == jump_end));
+        if end == jump_end && address == end && tail.is_none() {
+            assembler::skip_jump(end);
+        }
+        address
     }
 
     /// A branch that has gone only one way is predicted right for nothing. Now it must be traced.
