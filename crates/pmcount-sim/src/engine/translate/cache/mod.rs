@@ -1,22 +1,23 @@
-//! The code cache: its memory, and what is known of each translation in it.
+//! The code cache: its memory, and the ways to find a translation in it.
+
+mod discard;
+mod entries;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use iced_x86::Instruction;
 use rustc_hash::FxHashMap;
 
+pub use self::entries::*;
 use super::Plan;
-use super::assembler::{self, Assembler, Condition, JUMP_SIZE, Mem};
-use super::classes::{Classes, Weights};
-use super::decode::{Emulated, MAX_BLOCK_BYTES};
+use super::assembler::{Assembler, JUMP_SIZE, Mem};
+use super::classes::Classes;
 use super::loans::Loans;
 use super::routines::Routines;
 use crate::Location;
 use crate::engine::context::slot;
 use crate::engine::space::CODE_CACHE;
 use crate::engine::sys::{PAGE, Pages, READ_WRITE, SysResult};
-use crate::model::Kind;
 
 pub const MAX_BLOCKS: usize = 1 << 21;
 
@@ -35,132 +36,6 @@ const TABLE_SIZE: u64 = 8 << 16;
 const USUAL_BLOCKS: usize = 1 << 13;
 
 const NO_BLOCK: u32 = u32::MAX;
-
-/// What a translation is looked up by.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Target {
-    pub address: u64,
-    /// Whether it is reached from the same line of code, whose fetch need not be traced again.
-    pub line_fetched: bool,
-    /// What has run on the way there and is not yet counted.
-    pub owed: Weights,
-    /// The reserved registers that the guest has. It has none when tracing.
-    pub returned: u16,
-}
-
-impl Target {
-    pub fn from_afar(address: u64) -> Self {
-        Self { address, line_fetched: false, owed: Weights::NONE, returned: 0 }
-    }
-}
-
-/// Why translated code came back to the engine.
-#[derive(Clone, Copy)]
-pub enum Exit {
-    /// An indirect branch found no translation of its target.
-    Lookup,
-    /// The jump that ends at the offset `end` does not yet lead to the translation of `target`.
-    Jump { end: u32, target: Target },
-    /// The same for a call.
-    Call { end: u32, target: Target },
-    /// The same, where the jump has replaced the start of a discarded block.
-    Forward { end: u32, target: Target },
-    /// The same for one way of a conditional branch.
-    Fork { index: u32, taken: bool },
-    /// The guest has changed the bytes of this block.
-    Stale { block: u32 },
-    /// The last instruction of this block is the engine's to carry out.
-    Emulate { what: Emulated, block: u32, length: u8 },
-    /// A gather or a scatter is next, whose addresses the engine must trace.
-    Scatter { index: u32 },
-}
-
-/// A conditional branch, translated as a branch and then a jump.
-pub struct Fork {
-    /// Where it goes when it is not taken, and when it is.
-    pub targets: [Target; 2],
-    pub at: u32,
-    pub site: u32,
-    pub key: u32,
-    pub condition: Condition,
-    /// Whether the translated branch is taken when the guest's is not.
-    pub inverted: bool,
-    pub seen: [bool; 2],
-}
-
-#[derive(Clone, Copy)]
-pub struct Scatter {
-    pub instruction: Instruction,
-    pub kind: Kind,
-    pub site: u32,
-    pub resume: u64,
-}
-
-/// A point of translated code at which the guest's state can be recovered.
-#[derive(Clone, Copy)]
-pub struct Point {
-    /// From the start of the block's translation.
-    pub offset: u16,
-    pub loans: Loans,
-}
-
-/// A guest instruction in one block. Its index names it in the trace.
-#[derive(Clone, Copy)]
-pub struct Site {
-    pub point: Point,
-    pub weights: Weights,
-    pub guest_offset: u8,
-}
-
-pub struct Block {
-    pub start: u64,
-    pub entry: u32,
-    pub first_site: u32,
-    pub mapping: u32,
-    pub next_in_page: u32,
-    /// An older translation of the same address.
-    pub next_version: u32,
-    /// What is not yet counted when it is entered, and when it is left.
-    pub owed: Weights,
-    pub owed_after: Weights,
-    pub returned: u16,
-    /// What is borrowed where its counter is bumped, and how many of its instructions come before that.
-    pub poll: Loans,
-    pub before_poll: u8,
-    pub instructions: u8,
-    pub length: u8,
-    pub line_fetched: bool,
-    pub discarded: bool,
-}
-
-impl Block {
-    pub fn target(&self) -> Target {
-        Target { address: self.start, line_fetched: self.line_fetched, owed: self.owed, returned: self.returned }
-    }
-
-    pub fn sites(&self) -> Range<u32> {
-        self.first_site..self.first_site + u32::from(self.instructions)
-    }
-
-    pub fn locate(&self, site: &Site) -> Location {
-        Location { mapping: self.mapping, address: self.start + u64::from(site.guest_offset) }
-    }
-
-    pub fn end(&self) -> u64 {
-        self.start + u64::from(self.length)
-    }
-}
-
-/// The guest's side of a point in the middle of a block.
-pub struct Stop {
-    pub pc: u64,
-    pub loans: Loans,
-    /// The instructions whose count is wrong, and what to add to each.
-    pub miscounted: Range<u32>,
-    pub correction: i64,
-    /// What is missing besides.
-    pub owed: Weights,
-}
 
 pub struct Cache {
     pub plan: Plan,
@@ -294,17 +169,6 @@ impl Cache {
         self.hot.nop((entry + JUMP_SIZE).saturating_sub(self.hot.at));
     }
 
-    /// Takes a block out of the versions of its address.
-    fn unlist(&mut self, index: u32) {
-        let Block { start, next_version: older, .. } = self.blocks[index as usize];
-        let mut link = self.by_start.get_mut(&start).expect("a live block is listed");
-        while *link != index {
-            let newer = *link as usize;
-            link = &mut self.blocks[newer].next_version;
-        }
-        *link = older;
-    }
-
     /// Code that leaves for the engine, from the state between blocks.
     pub(super) fn exit_stub(&mut self, exit: Exit) -> u64 {
         let stub = self.cold.at;
@@ -320,56 +184,6 @@ impl Cache {
         Loans::on_entry(tracing, target.returned).become_as(&mut self.cold, Loans::between_blocks(tracing));
         self.exit_stub(exit);
         stub
-    }
-
-    /// The pages in which a block that overlaps `range` may start.
-    fn pages_of(range: &Range<u64>) -> Range<u64> {
-        range.start.saturating_sub(MAX_BLOCK_BYTES as u64) / PAGE..range.end.div_ceil(PAGE)
-    }
-
-    /// The blocks of one page, from its newest.
-    fn chain(&self, newest: u32) -> impl Iterator<Item = u32> {
-        std::iter::successors(Some(newest), |&index| {
-            Some(self.blocks[index as usize].next_in_page).filter(|&next| next != NO_BLOCK)
-        })
-    }
-
-    fn live_blocks_in(&self, range: &Range<u64>) -> impl Iterator<Item = u32> {
-        self.by_page.range(Self::pages_of(range)).flat_map(|(_, &newest)| self.chain(newest)).filter(|&index| {
-            let block = &self.blocks[index as usize];
-            !block.discarded && block.start < range.end && range.start < block.end()
-        })
-    }
-
-    pub fn has_code_in(&self, range: &Range<u64>) -> bool {
-        self.live_blocks_in(range).next().is_some()
-    }
-
-    /// Discards the translations of these whole pages. No other thread may be running.
-    pub fn discard_range(&mut self, range: &Range<u64>) {
-        for block in self.live_blocks_in(range).collect::<Vec<_>>() {
-            self.discard(block);
-        }
-        let emptied: Vec<_> = self.by_page.range(range.start / PAGE..range.end / PAGE).map(|(&page, _)| page).collect();
-        for page in emptied {
-            self.by_page.remove(&page);
-        }
-    }
-
-    /// Turns the start of a block into a jump to whatever replaces it, so that links to it need not be found.
-    pub(super) fn discard(&mut self, index: u32) {
-        let block = &mut self.blocks[index as usize];
-        if std::mem::replace(&mut block.discarded, true) {
-            return;
-        }
-        let (target, entry) = (block.target(), block.entry);
-        self.unlist(index);
-        self.prologues.remove(&entry);
-        // Older versions are cut loose too. Left to lead here, they would form an ever longer chain.
-        for at in self.forwarders.remove(&target).unwrap_or_default().into_iter().chain([self.address(entry)]) {
-            let stub = self.exit_towards(target, Exit::Forward { end: self.offset(at + JUMP_SIZE), target });
-            assembler::overwrite_with_jump(at, stub);
-        }
     }
 
     /// Where in the guest a site is.

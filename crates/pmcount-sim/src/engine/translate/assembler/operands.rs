@@ -1,0 +1,154 @@
+//! Registers, memory operands and conditions.
+
+/// A general register, by its number in the encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reg(pub u8);
+
+impl Reg {
+    pub const RAX: Self = Self(0);
+    pub const RCX: Self = Self(1);
+    pub const RDX: Self = Self(2);
+    pub const RBX: Self = Self(3);
+    pub const RSP: Self = Self(4);
+    pub const RBP: Self = Self(5);
+    pub const RSI: Self = Self(6);
+    pub const RDI: Self = Self(7);
+    pub const R8: Self = Self(8);
+    pub const R9: Self = Self(9);
+    pub const R10: Self = Self(10);
+    pub const R11: Self = Self(11);
+
+    /// The general register that `register` is all or part of.
+    pub fn of(register: iced_x86::Register) -> Option<Self> {
+        register.is_gpr().then(|| Self(register.full_register().number() as u8))
+    }
+
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub const fn bit(self) -> u16 {
+        1 << self.0
+    }
+
+    /// The registers whose bits are set.
+    pub fn each(mut set: u16) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let register = (set != 0).then(|| Self(set.trailing_zeros() as u8))?;
+            set &= set - 1;
+            Some(register)
+        })
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Segment {
+    #[default]
+    None,
+    Fs,
+    Gs,
+}
+
+/// A memory operand.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Mem {
+    pub segment: Segment,
+    pub base: Option<Reg>,
+    pub index: Option<Reg>,
+    pub scale_log2: u8,
+    /// Whether the address is cut to 32 bits.
+    pub narrow: bool,
+    pub displacement: i32,
+}
+
+impl Mem {
+    pub fn at(base: Reg, displacement: i32) -> Self {
+        Self { base: Some(base), displacement, ..Self::default() }
+    }
+
+    pub fn sum(base: Reg, index: Reg) -> Self {
+        Self { index: Some(index), ..Self::at(base, 0) }
+    }
+
+    /// A field of the context.
+    pub fn slot(offset: i32) -> Self {
+        Self { segment: Segment::Gs, displacement: offset, ..Self::default() }
+    }
+
+    /// Such a field is addressed relative to `eip`, which wraps at 32 bits and so reaches any offset. Zen forwards a
+    /// store to a load at no cost in that form, but takes seven cycles if the address is absolute.
+    pub(super) fn is_plain_slot(self) -> bool {
+        self.segment == Segment::Gs && self.registers() == 0
+    }
+
+    /// Where the guest's value of `register` is kept while it is borrowed.
+    pub fn home_of(register: Reg) -> Self {
+        Self::slot(8 * i32::from(register.0))
+    }
+
+    pub fn based(self, base: Reg) -> Self {
+        Self { base: Some(base), ..self }
+    }
+
+    /// The element at `index` of the table of addresses that starts here.
+    pub fn element(self, index: Reg) -> Self {
+        Self { index: Some(index), scale_log2: 3, ..self }
+    }
+
+    pub fn registers(self) -> u16 {
+        self.base.map_or(0, Reg::bit) | self.index.map_or(0, Reg::bit)
+    }
+}
+
+/// What the `r/m` field names.
+#[derive(Clone, Copy)]
+pub enum Operand {
+    Register(Reg),
+    Memory(Mem),
+    /// An address in reach of `rip`.
+    Near(u64),
+}
+
+impl From<Reg> for Operand {
+    fn from(register: Reg) -> Self {
+        Self::Register(register)
+    }
+}
+
+impl From<Mem> for Operand {
+    fn from(memory: Mem) -> Self {
+        Self::Memory(memory)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Width {
+    Dword,
+    Qword,
+}
+
+/// An arithmetic operation, by its number in the encoding.
+#[derive(Clone, Copy)]
+pub enum Alu {
+    Add = 0,
+    Or = 1,
+    And = 4,
+    Sub = 5,
+    Cmp = 7,
+}
+
+/// A condition, by its number in the encoding.
+#[derive(Clone, Copy)]
+pub struct Condition(pub u8);
+
+impl Condition {
+    pub const OVERFLOW: Self = Self(0);
+    pub const BELOW: Self = Self(2);
+    pub const EQUAL: Self = Self(4);
+    pub const NOT_EQUAL: Self = Self(5);
+    pub const ABOVE: Self = Self(7);
+
+    pub fn negated(self) -> Self {
+        Self(self.0 ^ 1)
+    }
+}
