@@ -57,9 +57,10 @@ impl Level {
         // This loop and the last become vector code, which leaves the one between them little to do.
         let (mut offsets, mut tags, mut way_masks) = ([0; CHUNK], [0; CHUNK], [0; CHUNK]);
         let (data, code) = (self.data, self.code);
-        for (index, &record) in records.iter().enumerate() {
-            let is_code = (record >> 32) as u32 >= Kind::Fetch.tag(0);
-            let key = record as u32 >> self.shift;
+        let [lines, kinds] = isa.halves(records);
+        for index in 0..CHUNK {
+            let is_code = kinds[index] >= Kind::Fetch.tag(0);
+            let key = lines[index] >> self.shift;
             let set = if is_code { code.first_set.wrapping_add(key & code.set_mask) } else { key & data.set_mask };
             offsets[index] = set.wrapping_mul(LANES as u32);
             // The set implies a key's lowest bit. Setting it keeps tags apart from empty ways.

@@ -4,14 +4,15 @@
 
 mod cache;
 mod counter;
+mod directions;
 mod event;
 mod geometry;
-mod predictor;
 mod record;
 #[cfg(test)]
 mod reference;
 mod replay;
 mod stream;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod vectors;

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Counter::{self, *};
+use super::directions::{DIRECTION_BITS, situations};
 use super::geometry::{Geometry, Shape};
-use super::predictor::{
-    DIRECTION_BITS, RETURN_STACK_DEPTH, TARGET_BITS, TARGET_HISTORIES, context, situations, target_digest,
-};
 use super::record::{Kind, site};
+use super::targets::{RETURN_STACK_DEPTH, TARGET_BITS, contexts, digest};
 
 pub(super) type Misses = BTreeMap<(u32, Counter), u64>;
 
@@ -80,14 +79,14 @@ impl Predictor {
     }
 
     fn target_misses(&mut self, branch: u32, target: u32) -> bool {
-        let contexts = [0].into_iter().chain(TARGET_HISTORIES).map(|length| context(branch, self.path, 8 * length));
-        let slots: Vec<_> = contexts.map(|context| (context >> (64 - TARGET_BITS), context >> 32)).collect();
+        let tags = contexts(branch, (self.path >> 32) as u32, self.path as u32).map(u64::from);
+        let slots = tags.map(|tag| (tag >> (32 - TARGET_BITS), tag));
         let (table, predicted) = self.targets.provider(&slots);
         let missed = std::mem::replace(predicted, target) != target;
         if missed {
             self.targets.allocate(&slots, table + 1, target);
         }
-        self.path = self.path << 8 | target_digest(target);
+        self.path = self.path >> 8 | u64::from(digest(target)) << 56;
         missed
     }
 
@@ -129,7 +128,7 @@ pub(super) fn misses(geometry: &Geometry, tlb_behind_l1: bool, trace: &[u64]) ->
                 false
             }
             Kind::Return => {
-                let missed = *predictor.top() != payload;
+                let missed = std::mem::replace(predictor.top(), payload) != payload;
                 predictor.depth -= 1;
                 charge(BranchMisses, missed)
             }

@@ -1,9 +1,10 @@
 //! Runs a trace through the models that were asked for.
 
 use super::cache::Level;
-use super::predictor::{Directions, Returns, Targets};
+use super::directions::Directions;
 use super::record::{Kind, site};
 use super::stream::{BATCH, Selection, Stream, first};
+use super::targets::{Returns, Targets};
 use super::vectors::{CHUNK, Chunk, Isa, Scalar};
 #[cfg(target_arch = "x86_64")]
 use super::vectors::{avx2::Avx2, avx512::Avx512};
@@ -115,6 +116,7 @@ impl Model {
                 tally.branches(output.misses(isa, input.select(isa, chunks, &classes.indirects), targets));
                 prefetch();
                 tally.branches(output.misses(isa, input.select(isa, chunks, &classes.calls_and_returns), returns));
+                tally.branches(output.select(isa, chunks, &classes.surprises));
             }
 
             let (mut accesses, mut missed) = (&mut *input, &mut *output);
@@ -135,6 +137,7 @@ impl Model {
 struct Classes {
     accesses: Selection,
     conditionals: Selection,
+    surprises: Selection,
     indirects: Selection,
     calls_and_returns: Selection,
 }
@@ -148,7 +151,8 @@ impl Classes {
             let real = first((length - index * CHUNK).min(CHUNK));
             classes.accesses[index] = real & !(high | middle & low);
             classes.conditionals[index] = real & !high & middle & low;
-            classes.indirects[index] = real & high & !middle;
+            classes.surprises[index] = real & high & !middle & !low;
+            classes.indirects[index] = real & high & !middle & low;
             classes.calls_and_returns[index] = real & high & middle;
         }
         classes

@@ -26,8 +26,8 @@ pub struct DataFilter {
 }
 
 impl DataFilter {
-    /// So many that the low word of an address picks the entry.
-    pub const ENTRIES: usize = (1 << 16) / LINE as usize;
+    /// Enough that young lines rarely share one.
+    pub const ENTRIES: usize = 4096;
     pub const SINGLE: u64 = LINE;
     /// The next line is young too. Only such entries are odd.
     pub const PAIR: u64 = 1;

@@ -29,8 +29,15 @@ pub struct Tracer {
 
 /// Loads the index of the data filter's entry for an address.
 pub fn load_entry_index(code: &mut Assembler, to: Reg, address: Reg) {
-    code.low_word(to, address);
-    code.shift_right(to, LINE_BITS);
+    // Shorter than a mask.
+    let bits = DataFilter::ENTRIES.ilog2() as u8;
+    if to == address {
+        code.shift_left(to, 64 - bits - LINE_BITS);
+        code.shift_right(to, 64 - bits);
+    } else {
+        code.multiply_dword(to, address, 1 << (32 - bits - LINE_BITS));
+        code.shift_right(to, 32 - bits);
+    }
 }
 
 /// Turns an address into an entry of the data filter.

@@ -40,6 +40,16 @@ pub(super) trait Isa: Copy {
     /// The three bits of each record's kind, highest first, as masks.
     fn kind_bits(self, records: &Chunk) -> [u64; 3];
 
+    /// The payloads and the tags. The compiler fills its vectors better from these than from whole records.
+    #[inline(always)]
+    fn halves(self, records: &Chunk) -> [[u32; CHUNK]; 2] {
+        let mut halves = [[0; CHUNK]; 2];
+        for (index, &record) in records.iter().enumerate() {
+            (halves[0][index], halves[1][index]) = (record as u32, (record >> 32) as u32);
+        }
+        halves
+    }
+
     /// Copies the records that `mask` selects to the front of `kept`. The rest of `kept` may be overwritten.
     fn keep(self, records: &Chunk, mask: u64, kept: &mut Chunk);
 

@@ -168,6 +168,10 @@ impl Assembler {
         }
     }
 
+    pub fn multiply_dword(&mut self, to: Reg, from: Reg, factor: u32) {
+        self.encode(Width::Dword, &[0x69], to.0, from, &factor.to_le_bytes());
+    }
+
     pub fn compare_dword(&mut self, register: Reg, with: Mem) {
         self.encode(Width::Dword, &[0x3b], register.0, with, &[]);
     }
