@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::stream::Stage;
+use super::stream::{Stage, first};
 use super::vectors::{CHUNK, Chunk, Isa};
 
 /// A table has this many bits of index.
@@ -31,7 +31,11 @@ pub(super) fn situations(branch: u32, recent: u32, older: u32) -> [u32; 3] {
 pub(super) struct Directions {
     /// The untagged table, the tagged ones, and a spare entry for writes that are to have no effect.
     entries: Box<[u16; SPARE + 1]>,
-    history: u64,
+    /// The latest outcomes, the newest in the top bit.
+    history: u128,
+    /// The latest payloads, oldest first, and how many of them have left the tables as they were.
+    latest: [u32; CHUNK],
+    settled: usize,
 }
 
 const TABLES: usize = 4;
@@ -43,18 +47,30 @@ const COUNTER: u16 = 7;
 
 impl Directions {
     pub(super) fn new() -> Self {
-        Self { entries: zeroed(), history: 0 }
+        Self { entries: zeroed(), history: 0, latest: [0; CHUNK], settled: 0 }
     }
-}
 
-impl Stage for Directions {
+    /// Whether the branches in the second half of `payloads` only repeat situations of the first half that changed
+    /// nothing. They are then all predicted right, as most of a long loop's are.
     #[inline(always)]
-    fn step(&mut self, isa: impl Isa, records: &Chunk, length: usize) -> u64 {
-        let [payloads, _] = isa.halves(records);
-        let outcomes = isa.zeros(&payloads.map(|payload| !payload as u16 & 1));
-        let timeline = u128::from(outcomes) << 64 | u128::from(self.history);
-        self.history = (timeline >> length) as u64;
+    fn is_repetition(&self, isa: impl Isa, payloads: &[u32; 2 * CHUNK], length: usize) -> bool {
+        if self.settled < CHUNK {
+            return false;
+        }
+        let mut starts = isa.zeros(&std::array::from_fn(|index| u16::from(payloads[index] != payloads[CHUNK])));
+        while let Some(start) = starts.checked_ilog2() {
+            if (self.history >> start) as u64 == (self.history >> CHUNK) as u64 {
+                let differs = |index| u16::from(payloads[start as usize + index] != payloads[CHUNK + index]);
+                return !isa.zeros(&std::array::from_fn(differs)) & first(length) == 0;
+            }
+            starts ^= 1 << start;
+        }
+        false
+    }
 
+    /// Gives a bit for each branch that missed. The `timeline` has their outcomes above the 64 before.
+    #[inline(always)]
+    fn predict(&mut self, payloads: &[u32; CHUNK], timeline: u128, length: usize) -> u64 {
         // No table is read here, so this becomes vector code. An ideal entry is sure of the real outcome, and has its
         // table's rank in the clear bits.
         let mut indices = [[SPARE as u16; CHUNK]; TABLES + 1];
@@ -78,6 +94,7 @@ impl Stage for Directions {
         }
 
         let (entries, mut missed) = (self.entries.as_mut_ptr(), 0);
+        let mut learnt = false;
         for position in 0..length.min(CHUNK) {
             // SAFETY: every index is at most `SPARE`.
             let entry = |table: usize| unsafe { &mut *entries.add(indices[table][position].into()) };
@@ -90,8 +107,32 @@ impl Stage for Directions {
                 *entry(provider) = ideals[provider][position] & !RANK ^ ((least & COUNTER) - 1);
                 *entry(select_unpredictable(wrong, provider + 1, TABLES)) = ideals[provider + 1][position] & !RANK ^ 3;
                 missed |= u64::from(wrong) << position;
+                learnt = true;
             }
         }
+        if learnt {
+            self.settled = 0;
+        } else {
+            self.settled += length;
+        }
+        missed
+    }
+}
+
+impl Stage for Directions {
+    #[inline(always)]
+    fn step(&mut self, isa: impl Isa, records: &Chunk, length: usize) -> u64 {
+        let (length, [payloads, _]) = (length.min(CHUNK), isa.halves(records));
+        let outcomes = u128::from(isa.zeros(&payloads.map(|payload| !payload as u16 & 1)));
+        let both = [self.latest, payloads];
+        let both = both.as_flattened().try_into().expect("those are two chunks");
+        let missed = if self.is_repetition(isa, both, length) {
+            0
+        } else {
+            self.predict(&payloads, outcomes << CHUNK | self.history >> CHUNK, length)
+        };
+        self.history = self.history >> length | outcomes << (2 * CHUNK - length);
+        self.latest.copy_from_slice(&both[length..][..CHUNK]);
         missed
     }
 }

@@ -25,7 +25,11 @@ fn trace(seed: u64, length: usize) -> Vec<u64> {
                 0 | 1 => Kind::Load.record(site, line),
                 2 => Kind::Store.record(MAX_SITES - 1 - site, line),
                 3 => Kind::Fetch.record(site, line),
-                4 | 5 => Kind::Conditional.record(site, branch_key(period.into()) | u32::from(step % period != 0)),
+                4 | 5 => {
+                    let branch = period + u32::from(step % 300 == 0) + step % period / 8;
+                    Kind::Conditional
+                        .record(site, branch_key(branch.into()) | u32::from(step % period != 0 && step != 1000))
+                }
                 6 => Kind::Indirect.record(period, step % period * 16),
                 7 => {
                     calls.push(line);
