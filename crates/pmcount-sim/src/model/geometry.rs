@@ -29,6 +29,7 @@ pub(super) struct Shape {
 /// assert_eq!(geometry.to_string(), "l1i=32K:8,l1d=48K:12,l2=512K:8,llc=32M:16,itlb=2048:8,dtlb=2048:8");
 /// // Its counts cannot be compared with those of the default machine.
 /// assert_ne!(geometry.describe(), Geometry::default().describe());
+/// assert_eq!("host".parse().ok(), Geometry::from_host().ok());
 /// # Ok::<(), pmcount_sim::model::GeometryError>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

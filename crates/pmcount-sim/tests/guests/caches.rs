@@ -61,16 +61,16 @@ fn data_misses_equal_the_plain_model_and_are_within_three_percent_of_strict_lru(
         let pointer = ["rbx", "r10", "r11", "rsp"][rng.usize(..4)];
         let (code, size) = match rng.u32(..100) {
             0 => (format!("lea rdi, [data + {offset}]; mov ecx, 200; rep stosb"), 200),
-            1 if gathers => {
+            99 if gathers => {
                 let mask = "vpxor xmm1, xmm1, xmm1; vpcmpeqd xmm2, xmm2, xmm2";
                 (format!("lea rbx, [data + {offset}]; {mask}; vpgatherdd xmm0, [rbx + xmm1], xmm2"), 4)
             }
-            ..20 => (format!("mov rax, [rip + data + {offset}]"), 8),
-            ..40 => (format!("lea {pointer}, [data + {offset}]; mov [{pointer}], al"), 1),
-            ..60 => {
+            1..20 => (format!("mov rax, [rip + data + {offset}]"), 8),
+            20..40 => (format!("lea {pointer}, [data + {offset}]; mov [{pointer}], al"), 1),
+            40..60 => {
                 (format!("mov ecx, 2; lea {pointer}, [data + {offset} - 19]; add eax, [{pointer} + 8 * rcx + 3]"), 4)
             }
-            ..80 => {
+            60..80 => {
                 (format!("lea {pointer}, [data + {offset}]; movups xmm0, [{pointer} + 32]; mov al, [{pointer}]"), 48)
             }
             _ => (format!("lea rsp, [data + {offset} + 40]; sub rsp, 24; push rax; push rax; seto al"), 16),
