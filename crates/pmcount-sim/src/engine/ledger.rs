@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -41,10 +41,11 @@ impl Ledger {
     /// Whether a process is an engine of this tree, and has not withdrawn.
     pub fn is_mapped_by(&self, process: i32) -> bool {
         let name = self.path.file_name().map_or(&[][..], OsStr::as_bytes);
-        let names_it =
-            |line: Vec<u8>| line.rsplit(|&byte| byte == b'/').next().is_some_and(|last| last.starts_with(name));
-        let lines = File::open(format!("/proc/{process}/maps")).map(|maps| BufReader::new(maps).split(b'\n'));
-        lines.is_ok_and(|lines| lines.map_while(Result::ok).any(names_it))
+        // A first thread that has ended shows no mappings.
+        let threads = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+        let maps =
+            threads.filter_map(|thread| std::fs::read(thread.path().join("maps")).ok()).find(|maps| !maps.is_empty());
+        maps.is_some_and(|maps| maps.split(|&byte| byte == b'/').any(|part| part.starts_with(name)))
     }
 
     pub fn path(&self) -> &Path {

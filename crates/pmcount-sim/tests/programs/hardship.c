@@ -87,15 +87,21 @@ CASE(a_child_is_killed_asleep) {
     CHECK(status_of(child) == -SIGKILL);
 }
 
+static void *report_for_ever(void *started) {
+    for (;;) *(atomic_int *)started = 1;
+}
+
 // It works through a loop of known length, and then on for ever with every signal blocked.
-static pid_t start_worker(void) {
+static pid_t start_worker(int first_thread_ends) {
     atomic_int *started = mmap(NULL, 4, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t child = fork();
     if (child == 0) {
         sigset_t all;
         sigfillset(&all), sigprocmask(SIG_BLOCK, &all, NULL), setpgid(0, 0);
         spin(1234567);
-        for (;;) *started = 1;
+        pthread_t thread;
+        if (first_thread_ends) pthread_create(&thread, NULL, report_for_ever, started), syscall(SYS_exit, 0);
+        report_for_ever(started);
     }
     while (!*started) usleep(1000);
     return child;
@@ -103,7 +109,7 @@ static pid_t start_worker(void) {
 
 CASE(children_are_killed_at_work) {
     for (int way = 0; way < 4; way++) {
-        pid_t child = start_worker();
+        pid_t child = start_worker(way == 0);
         int descriptor = way == 3 ? syscall(SYS_pidfd_open, child, 0) : -1;
         if (descriptor >= 0) CHECK(syscall(SYS_pidfd_send_signal, descriptor, SIGKILL, NULL, 0) == 0);
         else CHECK((way == 2 ? tgkill(child, child, SIGKILL) : kill(way == 1 ? -child : child, SIGKILL)) == 0);
@@ -112,7 +118,7 @@ CASE(children_are_killed_at_work) {
 }
 
 CASE(a_child_is_stopped_at_work_and_killed) {
-    pid_t child = start_worker();
+    pid_t child = start_worker(0);
     CHECK(kill(child, SIGSTOP) == 0 && waitpid(child, NULL, WUNTRACED) == child);
     CHECK(kill(child, SIGKILL) == 0 && status_of(child) == -SIGKILL);
 }

@@ -83,13 +83,13 @@ impl Thread {
     }
 
     fn kill(&self, victims: Victims, call: Call) -> SysResult {
-        let start = Instant::now();
+        let (start, includes_sender) = (Instant::now(), victims.ids().into_iter().any(is_own));
         while self.ask_to_hand_in(victims) && start.elapsed() < KILL_PATIENCE {
             self.engine.world.leave(&self.seat);
             std::thread::sleep(POLL_INTERVAL);
             self.resume();
         }
-        let _stopped = victims.ids().into_iter().any(is_own).then(|| self.seat.hand_in_for_good());
+        let _stopped = includes_sender.then(|| self.seat.hand_in_for_good());
         // SAFETY: the guest's own call. No signal puts it off, since the victims stand still.
         unsafe { sys::syscall(call.number, call.arguments) }
     }
