@@ -147,12 +147,13 @@ fn a_loss_takes_only_the_spans_whose_thread_lost_events() {
         let (run, dropped) = run_with_loss(seed, true);
         let (mut running, mut harmed) = (HashMap::new(), run.machine.late.clone());
         for logged in &run.machine.log {
-            let before = running.get(&logged.cpu).copied().unwrap_or(0);
+            let (before, came_unseen) = running.get(&logged.cpu).copied().unwrap_or_default();
+            let is_dropped = dropped.contains(&(logged.cpu, logged.time));
             let after = if let Some(Record::Switch { new, .. }) = logged.event().decode() { new } else { before };
-            running.insert(logged.cpu, after);
-            if dropped.contains(&(logged.cpu, logged.time)) {
-                harmed.extend([(logged.time, before), (logged.time, after)]);
-            }
+            running.insert(logged.cpu, (after, if after == before { came_unseen } else { is_dropped }));
+            // A thread that lacks the switch which brought it to a CPU is harmed for as long as it stays.
+            harmed.extend((is_dropped || came_unseen).then_some((logged.time, before)));
+            harmed.extend(is_dropped.then_some((logged.time, after)));
         }
         let is_harmed = |span: &Truth| {
             harmed.iter().any(|(time, thread)| *thread == span.thread && (span.called..=span.ended).contains(time))
