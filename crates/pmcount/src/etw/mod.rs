@@ -24,6 +24,10 @@ impl From<live::Error> for Absence {
 }
 
 /// The names under which this machine lists its counters. Each is an event name too.
+///
+/// ```
+/// assert!(pmcount::etw::source_names().iter().all(|name| pmcount::event::parse(name).is_ok()));
+/// ```
 pub fn source_names() -> Vec<String> {
     let sources = live::sources().unwrap_or_default();
     sources.into_iter().filter(|source| !source.is_timer()).map(|source| source.name).collect()
@@ -37,6 +41,12 @@ pub(crate) fn define(name: &str) -> Option<Definition> {
 }
 
 /// What a trace must count for `event`, or why it cannot.
+///
+/// ```
+/// let events = pmcount::event::parse("branches,branches:u").unwrap();
+/// assert_eq!(pmcount::etw::counter_of(&events[0]).unwrap().name(), "branches");
+/// assert!(pmcount::etw::counter_of(&events[1]).is_err());
+/// ```
 pub fn counter_of(event: &Event) -> Result<Counter, Absence> {
     let unknown =
         || Absence::unsupported("this system keeps no such count here; `pmcount list` shows those that it does");
@@ -59,6 +69,11 @@ pub fn counter_of(event: &Event) -> Result<Counter, Absence> {
 }
 
 /// Those of `events` that can be counted at once, favouring the first. It starts a trace to find out.
+///
+/// ```
+/// let events = pmcount::event::parse("cycles,cycles:u").unwrap();
+/// assert!(pmcount::etw::fitting(&events).iter().all(|event| event.name == "cycles"));
+/// ```
 pub fn fitting(events: &[Event]) -> Vec<Event> {
     let watch = Watch::open(events, live::Process::None);
     events

@@ -9,6 +9,17 @@ use crate::event::Event;
 use crate::{Absence, Count, Mode};
 
 /// Events that are counted for each CPU and for a tree of processes.
+///
+/// ```
+/// use pmcount::etw::Watch;
+/// use pmcount_etw::live::Process;
+///
+/// let watch = Watch::open(&pmcount::event::parse("cycles").unwrap(), Process::Itself(std::process::id()));
+/// let is_counting = watch.blanks().all(|blank| blank.reason.is_none());
+/// let (earlier, later) = (watch.snapshot(), watch.snapshot());
+/// assert_eq!(watch.processes_between(&earlier, &later)[0].value.is_some(), is_counting);
+/// assert_eq!(watch.cpus_between(&earlier, &later, &[0])[0].value.is_some(), is_counting);
+/// ```
 pub struct Watch {
     /// Each event's count without a value, and its counter unless it is `context-switches`.
     events: Vec<(Count, Option<Counter>)>,
@@ -16,6 +27,15 @@ pub struct Watch {
 }
 
 /// A [`Watch`]'s running totals.
+///
+/// ```
+/// use pmcount::etw::Watch;
+/// use pmcount_etw::live::Process;
+///
+/// let watch = Watch::open(&pmcount::event::parse("cycles").unwrap(), Process::None);
+/// let now = watch.snapshot();
+/// assert_eq!(watch.cpus_between(&now, &now, &[0])[0].whole().unwrap_or(0), 0);
+/// ```
 #[derive(Clone, Debug)]
 pub struct Snapshot(Result<Reading, live::Error>);
 
