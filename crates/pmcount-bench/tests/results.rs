@@ -51,7 +51,8 @@ fn the_deepest_regions_are_stored_whole_and_told_apart_by_their_parents() {
     };
     let folder = tempfile::tempdir().unwrap();
     let (store, name) = (Store { baseline_dir: folder.path().into() }, "main".parse().unwrap());
-    store.save(&name, None, &nested("a", 1)).unwrap();
+    let size = store.save(&name, None, &nested("a", 1)).unwrap().metadata().unwrap().len();
+    assert!(size < 1500 * DEPTH as u64, "{size}");
 
     let check = |now| Check::new(&name, &store.load(&name, None).unwrap(), &now, &Limits::default()).unwrap();
     let failures: Vec<_> =
@@ -63,6 +64,8 @@ fn the_deepest_regions_are_stored_whole_and_told_apart_by_their_parents() {
 
 #[test]
 fn endless_input_is_refused() {
-    let refusal = Results::read(std::io::repeat(0), "zeros").unwrap_err().to_string();
-    assert!(refusal.contains("larger than 1 GiB"), "{refusal}");
+    for (byte, fault) in [(0, "does not start with {"), (b' ', "larger than 1 GiB")] {
+        let refusal = Results::read(std::io::repeat(byte), "endless").unwrap_err().to_string();
+        assert!(refusal.contains(fault), "{refusal}");
+    }
 }

@@ -19,8 +19,14 @@ const STACK: usize = 64 << 20;
 /// ```
 pub fn read_json<T: DeserializeOwned + Send>(source: impl Read) -> io::Result<T> {
     let invalid = |fault: String| io::Error::new(ErrorKind::InvalidData, fault);
-    let mut bytes = Vec::new();
-    if source.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
+    let (mut source, mut bytes) = (source.take(LARGEST + 1), Vec::new());
+    // Another kind of file is refused before it is read whole.
+    source.by_ref().take(4096).read_to_end(&mut bytes)?;
+    if encoding_rs::UTF_8.decode(&bytes).0.trim_start().starts_with(|first| first != '{') {
+        return Err(invalid("it does not start with {".into()));
+    }
+    source.read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST {
         return Err(invalid("it is larger than 1 GiB".into()));
     }
     let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else { return Err(invalid("it is no text".into())) };
@@ -67,7 +73,7 @@ mod tests {
     #[test]
     fn brackets_in_names_are_no_levels_and_endless_ones_are_refused() {
         assert_eq!(depth(br#"{"a\"[[\\": [["]]]"], []]}"#), 3);
-        let refusal = read_json::<Value>(io::repeat(b'[').take(1 << 20)).unwrap_err();
+        let refusal = read_json::<Value>(io::repeat(b'{').take(1 << 20)).unwrap_err();
         assert!(refusal.to_string().contains("deeper"));
     }
 

@@ -1,10 +1,12 @@
 //! Baselines on disk.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, fs};
 
+use pmcount::Document;
 use serde::Serialize;
 
 use super::Results;
@@ -105,7 +107,9 @@ fn replace(folder: &Path, path: &Path, results: &Results) -> io::Result<()> {
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     let mut file = builder.suffix(".part").tempfile_in(folder)?;
-    file.write_all(with_deep_stack(|| format!("{:#}\n", results.document()))?.as_bytes())?;
+    let fields = results.document().as_object().into_iter().flatten().filter(|(name, _)| *name != "format");
+    let document = Document::new(fields.collect::<BTreeMap<_, _>>());
+    writeln!(file, "{}", with_deep_stack(|| document.to_pretty())??)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())

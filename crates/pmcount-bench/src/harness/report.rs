@@ -18,7 +18,7 @@ pub struct Report {
 
 impl Report {
     pub fn json(&self) -> String {
-        serde_json::to_string_pretty(&Document::new(self)).expect("all keys are strings") + "\n"
+        Document::new(self).to_pretty().expect("all keys are strings") + "\n"
     }
 
     pub fn markdown(&self) -> String {
