@@ -17,6 +17,7 @@ mod repeatable;
 mod scatter;
 mod signal;
 mod space;
+mod spare;
 mod start;
 mod switch;
 mod sys;

@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::Engine;
-use super::context::{ContextPages, VectorState};
+use super::context::VectorState;
 use super::meter::Meter;
 use super::process::Process;
+use super::spare::Lease;
 use super::sys::{self, SysResult};
 use super::translate::Plan;
 use crate::model::{CounterSet, Counts};
@@ -23,7 +24,7 @@ const INITIAL_FLAGS: u64 = 0x202;
 pub struct Seat {
     pub engine: &'static Engine,
     pub process: Arc<Process>,
-    pub context: ContextPages,
+    pub context: Lease,
     pub thread_id: AtomicU32,
     meter: Mutex<Meter>,
     /// Spares most system calls the meter's lock.
@@ -33,7 +34,7 @@ pub struct Seat {
 impl Seat {
     /// A place for a new thread, which is not yet running.
     pub fn new(engine: &'static Engine, process: Arc<Process>) -> SysResult<Arc<Self>> {
-        let context = ContextPages::new(Plan::of(&engine.settings).block_counts)?;
+        let context = Lease::new(Plan::of(&engine.settings).block_counts)?;
         context.flags.set(INITIAL_FLAGS);
         context.vectors.set(VectorState::initial());
         let meter = Mutex::new(Meter::new(&engine.settings, &context)?);
