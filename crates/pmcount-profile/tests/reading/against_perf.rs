@@ -106,6 +106,19 @@ fn split_debug_files_are_found_by_link_and_by_build_id() {
 }
 
 #[test]
+#[ignore = "needs perf, binutils and dwz"]
+fn inlining_is_found_in_packages_and_in_shared_debug_files() {
+    for build in [
+        "cc -O1 -gdwarf-4 -gsplit-dwarf -c work.c; cc work.o -o work; dwp -e work; rm work.dwo",
+        "cc -O1 -g work.c -o work; cp work twin; dwz -m shared work twin",
+    ] {
+        let project = Project::new();
+        project.run(&format!("{build}; {RECORD} ./work"));
+        assert_eq!(hottest(&project.open(&Options::default()), SortKey::Inlined), "folded_in", "{build}");
+    }
+}
+
+#[test]
 #[ignore = "needs perf"]
 fn a_rebuilt_binary_is_never_misread() {
     for (flags, record_flags) in [("", ""), ("", "-B"), ("-Wl,--build-id=none", "")] {

@@ -83,6 +83,16 @@ fn mutated_files_are_read_or_refused() {
 }
 
 #[test]
+fn mutated_symbols_are_demangled_or_kept() {
+    let symbols = ["_ZNSt5arrayIfLm9EE4dataEv", "_RNvCs1234_5crate4main", "?f@?$A@V?$B@H@@V1@@@QEAAXP6AHH@Z@Z"];
+    for mut symbol in symbols.into_iter().flat_map(|symbol| mutants(symbol.as_bytes(), 1000)) {
+        // Any other byte ends the parsing at once.
+        symbol.iter_mut().for_each(|byte| *byte = (*byte & 0x7f).max(b'$'));
+        assert!(pmcount_profile::demangle(&symbol).len() <= 64 << 10);
+    }
+}
+
+#[test]
 #[ignore = "needs ../shared/data"]
 fn mutated_public_recordings_are_read_or_refused() {
     let recordings = public::recordings().into_iter().map(|path| std::fs::read(path).unwrap());

@@ -28,6 +28,14 @@ const NEEDED: [SectionId; 12] = {
         DebugTuIndex,
     ]
 };
+/// A package's index gives each unit a part of these too, and is refused without them.
+const INDEXED: [SectionId; 5] = [
+    SectionId::DebugLoc,
+    SectionId::DebugLocLists,
+    SectionId::DebugMacinfo,
+    SectionId::DebugMacro,
+    SectionId::DebugTypes,
+];
 /// A compressed section may grow to this size, and by so many bytes more for each of its own.
 const LARGEST_INFLATED: (u64, u64) = (64 << 20, 100);
 /// From this compressed size on, a section is worth a thread of its own.
@@ -63,7 +71,8 @@ impl Store {
         let file = object::File::parse(&**self.images.alloc(image)).ok()?;
         let packed =
             |id: SectionId| Some((id, packed(&file, if is_split { id.dwo_name()? } else { id.name() }, host)?));
-        let packed: Vec<_> = NEEDED.into_iter().filter_map(packed).collect();
+        let packed: Vec<_> =
+            NEEDED.into_iter().chain(INDEXED.into_iter().filter(|_| is_split)).filter_map(packed).collect();
         let is_large = |section: &CompressedData| {
             section.format != CompressionFormat::None && section.data.len() >= WORTH_A_THREAD
         };
