@@ -79,8 +79,12 @@ pub fn prepare(simulation: &Simulation, native: &Command) -> Result<(Command, Ru
 
 /// The counts, or the error that a native launch would have given.
 pub fn finish(run: Run) -> Result<Outcome> {
-    run.finish().map_err(|error| match error {
+    run.finish().map_err(launch_error)
+}
+
+pub fn launch_error(error: pmcount_sim::Error) -> anyhow::Error {
+    match error {
         pmcount_sim::Error::NotStarted { program, source } => LaunchError::new(&program, source).into(),
         other => other.into(),
-    })
+    }
 }

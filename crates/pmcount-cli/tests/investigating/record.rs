@@ -55,6 +55,18 @@ fn simulated_periods_are_exact_and_stacks_follow_children() {
 }
 
 #[test]
+fn a_simulation_with_a_gap_gives_no_total_and_its_file_says_so() {
+    if !can_simulate() {
+        return;
+    }
+    let folder = Folder::with(&[]);
+    let script = "mkfifo gate; pmcount record --simulate sh -c 'cat gate >/dev/null 2>&1 &'; echo >gate";
+    let ran = folder.ok(script);
+    assert!(ran.err.contains("incomplete") && !ran.err.contains("counted)"), "{}", ran.err);
+    assert_eq!(folder.json("pmcount report --json")["truncated"], true);
+}
+
+#[test]
 fn the_command_keeps_its_streams_and_its_status_and_earlier_files_survive() {
     let folder = Folder::with(&[]);
     if !folder.can_sample("cpu-clock") {

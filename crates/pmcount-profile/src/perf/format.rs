@@ -6,10 +6,15 @@ pub const MAGIC: &[u8] = b"PERFILE2";
 pub const FILE_HEADER_SIZE: u64 = 104;
 /// An offset and a size.
 pub const SECTION_SIZE: u64 = 16;
-/// What `record` keeps in the header's place for event types, which perf no longer reads, until the file is whole.
-pub const UNFINISHED: u64 = 1;
 /// The kernel's mapping has this name, followed by that of a symbol whose address it gives.
 pub const KERNEL_NAME: &str = "[kernel.kallsyms]";
+
+/// What `record` keeps in the header's place for event types, which perf no longer reads.
+pub mod mark {
+    pub const WHOLE: u64 = 0;
+    pub const UNFINISHED: u64 = 1;
+    pub const PARTLY_COUNTED: u64 = 2;
+}
 
 /// The tables after the records, by their bit in the header.
 pub mod feature {

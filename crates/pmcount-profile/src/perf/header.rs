@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::attr::Attr;
 use super::fields::{Fields, Runs};
-use super::format::{FILE_HEADER_SIZE, MAGIC, SECTION_SIZE, UNFINISHED};
+use super::format::{FILE_HEADER_SIZE, MAGIC, SECTION_SIZE, mark};
 use super::session::Session;
 use crate::{Error, Result};
 
@@ -42,17 +42,18 @@ struct Header {
     attrs: Range<u64>,
     data: Range<u64>,
     features: Vec<u64>,
-    unfinished: bool,
+    mark: u64,
 }
 
 impl Header {
     fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = Fields(bytes.get(PIPE_HEADER_SIZE as usize..)?);
         let (attr_size, attrs, data) = (fields.u64()?, section(&mut fields)?, section(&mut fields)?);
-        let unfinished = [fields.u64()?, fields.u64()?] == [UNFINISHED, 0];
+        let (offset, size) = (fields.u64()?, fields.u64()?);
+        let mark = if size == 0 { offset } else { mark::WHOLE };
         let bitmap = fields.bytes(32)?;
         let features = (0..256).filter(|&bit| bitmap[bit as usize / 8] >> (bit % 8) & 1 == 1).collect();
-        (attr_size > SECTION_SIZE).then_some(Self { attr_size, attrs, data, features, unfinished })
+        (attr_size > SECTION_SIZE).then_some(Self { attr_size, attrs, data, features, mark })
     }
 }
 
@@ -129,8 +130,10 @@ pub(super) fn read_tables(file: &mut (impl Read + Seek), session: &mut Session) 
         session.collector.truncate(&format!("{missing} bytes of records and the names and build ids are missing"));
     } else if !header.data.is_empty() && sections.read_features(&header, session).is_none() {
         session.collector.truncate("the tables after the records are incomplete, or over 128 MiB");
-    } else if header.unfinished {
+    } else if header.mark == mark::UNFINISHED {
         session.collector.truncate("the recorder was killed, or the disk was full");
+    } else if header.mark == mark::PARTLY_COUNTED {
+        session.collector.truncate("the simulator could not count all of the command");
     }
     Ok(header.data.start.min(length)..header.data.end.min(length))
 }

@@ -1,11 +1,12 @@
 //! The simulator's counts as a recording: one sample for each stack, instruction and event, with the count as its
 //! period.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
 
 use pmcount::Mode;
 use pmcount::event::{Encoding, Event};
@@ -14,6 +15,7 @@ use pmcount_sim::{Profile, Row};
 
 use super::Written;
 use super::file::{Map, Records, Stream, Writer, build_id, fields};
+use crate::perf::format::mark::{PARTLY_COUNTED, WHOLE};
 use crate::symbols::open_regular;
 
 /// As the kernel's default. Deeper stacks lose their outermost callers.
@@ -75,9 +77,34 @@ impl Column<'_> {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn write(file: File, profiles: &[Profile], columns: &[Column], with_stacks: bool) -> io::Result<Written> {
+    write_streaming(file, profiles.iter().map(Ok), columns, with_stacks, true)
+}
+
+/// As [`write()`], with one process in memory at a time. Unless the run `is_whole`, readers call the file truncated.
+///
+/// ```
+/// use pmcount_profile::record::simulated::{self, Column};
+/// use pmcount_profile::{Options, Profile};
+///
+/// let column = Column::of(&pmcount::event::parse("instructions")?[0]).unwrap();
+/// // These come from `finish_streaming`, whose outcome says whether the run has a gap.
+/// let (profiles, file) = (std::iter::empty::<std::io::Result<pmcount_sim::Profile>>(), tempfile::NamedTempFile::new()?);
+/// simulated::write_streaming(file.reopen()?, profiles, &[column], false, false)?;
+/// assert!(Profile::open(file.path(), &Options::default())?.truncated);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn write_streaming(
+    file: File,
+    profiles: impl Iterator<Item = io::Result<impl Borrow<Profile>>>,
+    columns: &[Column],
+    with_stacks: bool,
+    is_whole: bool,
+) -> io::Result<Written> {
     let mut writer = Writer::new(file, columns.iter().zip(1..).map(|(it, id)| it.stream(id, with_stacks)).collect())?;
     let (mut records, mut build_ids, mut callers) = (writer.records(), HashMap::new(), Vec::new());
     for profile in profiles {
+        let profile = profile?;
+        let profile = profile.borrow();
         records.time += 1;
         records.name(profile.pid, profile.pid, profile.comm.as_bytes(), true);
         let mut space = Space { profile, in_force: vec![false; profile.mappings.len()], build_ids: &mut build_ids };
@@ -104,17 +131,17 @@ pub fn write(file: File, profiles: &[Profile], columns: &[Column], with_stacks: 
         }
     }
     writer.append(&mut records);
-    Ok(writer.finish())
+    Ok(writer.finish(if is_whole { WHOLE } else { PARTLY_COUNTED }))
 }
 
 /// The mappings that a reader has in force. Libraries that were loaded one after the other can share addresses.
-struct Space<'a, 'b> {
+struct Space<'a> {
     profile: &'a Profile,
     in_force: Vec<bool>,
-    build_ids: &'b mut HashMap<&'a Path, Vec<u8>>,
+    build_ids: &'a mut HashMap<PathBuf, Vec<u8>>,
 }
 
-impl Space<'_, '_> {
+impl Space<'_> {
     fn announce(&mut self, index: usize, records: &mut Records) {
         if self.in_force.get(index) != Some(&false) {
             return;
@@ -125,7 +152,7 @@ impl Space<'_, '_> {
         }
         self.in_force[index] = true;
         let read = || open_regular(&mapping.path).map(build_id).unwrap_or_default();
-        let build_id = self.build_ids.entry(&mapping.path).or_insert_with(read);
+        let build_id = self.build_ids.entry(mapping.path.clone()).or_insert_with(read);
         let (start, end, offset, path) =
             (mapping.start, mapping.end, mapping.offset, mapping.path.as_os_str().as_bytes());
         records.time += 1;

@@ -198,17 +198,22 @@ fn simulate(arguments: &Arguments, events: &[Event]) -> Result<(Written, Option<
     let (command, run) =
         simulation::prepare(&arguments.simulation.simulation(events).attribution(attribution), &command)?;
     let finished = pmcount_run::launch(command)?.wait()?;
-    let outcome = simulation::finish(run)?;
-    let written =
-        simulated::write(file, &outcome.profiles, &columns, with_stacks).with_context(|| arguments.cannot_write())?;
+    let (outcome, profiles) = run.finish_streaming().map_err(simulation::launch_error)?;
+    let mut has_shortened_paths = false;
+    let profiles =
+        profiles.inspect(|profile| has_shortened_paths |= profile.as_ref().is_ok_and(|it| it.has_shortened_paths));
+    let written = simulated::write_streaming(file, profiles, &columns, with_stacks, outcome.gap.is_none());
+    let mut written = written.with_context(|| arguments.cannot_write())?;
     destination.claim().with_context(|| arguments.cannot_write())?;
-    if outcome.profiles.iter().any(|profile| profile.has_shortened_paths) {
+    if has_shortened_paths {
         warn(
             "there were too many call paths to keep: those with under a millionth of the count lack their innermost calls",
         );
     }
     if let Some(gap) = &outcome.gap {
         warn(format!("the recording is incomplete: {gap}"));
+        // Their totals would pass for those of the whole command.
+        written.events.clear();
     }
     Ok((written, Some(finished.status)))
 }

@@ -14,7 +14,7 @@ use std::os::unix::fs::FileExt;
 use pmcount::perf::{bindings as sys, perf_event_attr};
 
 use crate::Event;
-use crate::perf::format::{FILE_HEADER_SIZE, MAGIC, SECTION_SIZE, UNFINISHED, kind};
+use crate::perf::format::{FILE_HEADER_SIZE, MAGIC, SECTION_SIZE, kind, mark};
 pub(super) use bytes::{Bytes, Raw, each_record};
 pub(super) use records::{Map, Records, build_id};
 
@@ -134,7 +134,7 @@ impl Writer {
         self.file.write_all_at(&self.features.at(end).0, end)?;
         self.data.end = end;
         each_record(records).for_each(|record| _ = self.tally(&record));
-        self.write_header(UNFINISHED)
+        self.write_header(mark::UNFINISHED)
     }
 
     fn tally(&mut self, record: &Raw) -> Option<()> {
@@ -182,12 +182,12 @@ impl Writer {
         self.file.write_all_at(&header.0, 0)
     }
 
-    pub fn finish(mut self) -> Written {
+    pub fn finish(mut self, mark: u64) -> Written {
         let size = self.data.end + self.features.at(0).len();
         if self.has_failed() {
             let _ = self.file.set_len(size);
         } else {
-            self.failure = self.write_header(0).err();
+            self.failure = self.write_header(mark).err();
         }
         Written { events: self.events, size, failure: self.failure }
     }

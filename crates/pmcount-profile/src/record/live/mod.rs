@@ -19,6 +19,7 @@ use pmcount::{Absence, Mode};
 
 use super::file::{Stream, Writer};
 use super::{Rate, Settings, Stacks, Subject, Written};
+use crate::perf::format::mark;
 use open::{Opened, Opener};
 use ring::Ring;
 pub(super) use ring::page_size;
@@ -239,7 +240,7 @@ impl Sampler {
             io::Result::Ok(work(&progress))
         })?;
         writer.append_losses(self.opened.iter().filter_map(lost));
-        Ok((result, writer.finish()))
+        Ok((result, writer.finish(mark::WHOLE)))
     }
 
     fn switch(&self, request: unsafe fn(i32, u32) -> i32) {
