@@ -50,7 +50,7 @@ impl Display for Shortage {
             ),
             (bytes, option) => write!(
                 f,
-                "memory is limited to {} MiB, and the simulator adds about 600 MiB to the program's; raise `ulimit -{option}`",
+                "memory is limited to {} MiB, and the simulator adds about 450 MiB to the program's; raise `ulimit -{option}`",
                 bytes >> 20
             ),
         }

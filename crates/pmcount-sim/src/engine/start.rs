@@ -123,7 +123,7 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
         }
         let mut translator = Translator::new(&settings).map_err(|errno| {
             let error = io::Error::from(errno);
-            io::Error::new(error.kind(), format!("it takes 512 MiB of writable and executable address space: {error}"))
+            io::Error::new(error.kind(), format!("it takes memory that is both writable and executable: {error}"))
         })?;
         let start = load::load(&mut translator.space, program, settings.repeatable)?;
         Ok((translator, start))
