@@ -317,6 +317,21 @@ fn two_thousand_live_threads_keep_to_the_limits_and_give_right_or_absent_counts(
 }
 
 #[test]
+fn under_a_memory_cap_calls_that_find_no_room_are_counted_and_the_rest_are_kept() {
+    alone(|| {
+        set_limit(libc::RLIMIT_AS as _, 400 << 20);
+        let name = |number: u64| format!("{number:01024}");
+        (0..20_000).for_each(|number| Region::begin(&name(number)).end());
+        Region::begin(&(name(0) + &"too long".repeat(1 << 20))).end();
+        let report = pmcount::report();
+        let calls: Vec<u64> = report.regions().iter().map(|region| region.calls).collect();
+        assert!(calls[0] == 2 && report.unrecorded_calls() > 0 && report.warnings().len() == 1);
+        assert_eq!(calls.iter().sum::<u64>() + report.unrecorded_calls(), 20_001);
+        assert!(pmcount::CallLog::start(1 << 22).is_err());
+    });
+}
+
+#[test]
 fn no_process_overwrites_anothers_report_and_a_new_run_replaces_the_old() {
     let mut command = guest(|| {
         if std::env::var_os("IS_CHILD").is_some() {

@@ -152,6 +152,30 @@ fn regions_leave_out_their_own_instructions_and_their_childrens() {
 
 #[test]
 #[ignore = "needs a PMU"]
+fn sampled_and_logged_regions_leave_out_their_own_instructions_too() {
+    let check = |name| {
+        for _ in 0..100 {
+            let _outer = Region::begin(name);
+            for _ in 0..black_box(10) {
+                region!("inner");
+                run_instructions(1000);
+            }
+        }
+        let outer = support::region(name);
+        assert_reads(find_count(&outer.children[0].per_call, "instructions"), 1000, 3);
+        assert_reads(find_count(&outer.per_call, "instructions"), 10_000, 10 * 12);
+    };
+    alone(|| {
+        pmcount::set_sampling(2);
+        check("sampled");
+        pmcount::set_sampling(1);
+        let _log = pmcount::CallLog::start(500).unwrap();
+        check("logged");
+    });
+}
+
+#[test]
+#[ignore = "needs a PMU"]
 fn more_events_than_counters_are_scaled_and_say_so() {
     let list = (0..12).map(|n| format!("cpu/inst_retired,config2={n},name=i{n}/")).collect::<Vec<_>>().join(",");
     let counters = Counters::open(&list).unwrap();

@@ -246,6 +246,18 @@ fn calls_after_a_begin_without_its_end_leave_the_mean_alone() {
 }
 
 #[test]
+fn a_stretch_of_an_earlier_call_has_no_mean() {
+    alone(|| {
+        static JOB: pmcount::Site = pmcount::Site::new("job");
+        Region::at(&JOB).end();
+        let earlier = pmcount::report();
+        Region::resume(&JOB).end();
+        let job = pmcount::report().since(&earlier).regions().remove(0);
+        assert_eq!((job.calls, job.counts[0].status, job.per_call[0].value), (0, Status::Counted, None));
+    });
+}
+
+#[test]
 fn reports_taken_meanwhile_subtract_to_the_whole() {
     alone(|| {
         let stop = AtomicBool::new(false);

@@ -29,7 +29,7 @@ pub(crate) struct Text {
 
 impl Text {
     /// Longer than any that a writer stores.
-    const LONGEST: usize = 1 << 20;
+    const LONGEST: usize = 1 << 25;
 
     pub(super) fn set(&self, offset: Offset, length: usize) {
         self.offset.store(offset, Relaxed);

@@ -95,7 +95,7 @@ fn skipping_overheads() -> Vec<u64> {
             |index: usize| median(trials.iter().map(|(then, (), now)| now[index].wrapping_sub(then[index])));
         (0..trials[0].0.len()).map(of_counter).collect::<Vec<_>>()
     };
-    with_recorder(Recorder::skip_all);
+    with_recorder(|recorder| recorder.rig_lottery(false));
     cost(batch)
         .into_iter()
         .zip(cost(|| ()))
@@ -116,6 +116,9 @@ pub(super) fn calibrate() {
             let held = overheads(foreign_batch).into_iter().skip(1);
             with_recorder(|recorder| recorder.lanes.overheads().zip(held).for_each(|(exact, held)| exact.held = held));
         }
+        with_recorder(|recorder| recorder.rig_lottery(true));
+        let drawn = overheads(batch).into_iter().skip(1);
+        with_recorder(|recorder| recorder.lanes.overheads().zip(drawn).for_each(|(exact, drawn)| exact.drawn = drawn));
         let skipped = skipping_overheads();
         with_recorder(|recorder| {
             recorder.lanes.overheads().zip(skipped).for_each(|(exact, cost)| exact.skipped = cost)

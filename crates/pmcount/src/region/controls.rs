@@ -120,8 +120,9 @@ impl Lottery {
         self.odds = u64::MAX / u64::from(controls().period.load(Relaxed));
     }
 
-    pub fn take_none(&mut self) {
-        self.odds = 0;
+    /// For calibration: it still draws, with a known result.
+    pub fn rig(&mut self, wins: bool) {
+        self.odds = if wins { u64::MAX - 1 } else { 0 };
     }
 
     pub fn takes_all(&self) -> bool {

@@ -1,12 +1,16 @@
 //! Regions for C, which begin and end by name. `pmcount-c` jumps straight here, so that calibration takes the same
 //! way in and out as a program does.
 
-use std::cell::Cell;
+mod text;
+
 use std::ffi::{CStr, c_char, c_int};
-use std::hint::black_box;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
+
+pub(super) use text::LastLength;
+pub use text::Text;
+use text::is_constant;
 
 use super::hot::{self, Hot};
 use super::keeper;
@@ -14,7 +18,7 @@ pub use super::keyed::Misfit;
 use super::keyed::Token;
 use super::names::{self, Name};
 use super::view::Call;
-use super::{controls, process, unnamed};
+use super::{process, unnamed};
 
 const UNNAMED_KEY: u64 = 1;
 /// The site of calls that have none.
@@ -29,43 +33,6 @@ pub struct Site {
     /// The argument's source text, which tells whether the name can ever change. Null if it can.
     spelling: AtomicPtr<c_char>,
     literal: AtomicPtr<Name>,
-}
-
-/// A name as C gives it.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Text {
-    start: *const c_char,
-    length: usize,
-}
-
-impl Text {
-    const TERMINATED: usize = usize::MAX;
-
-    /// A C string, or null.
-    #[inline(always)]
-    pub const fn terminated(start: *const c_char) -> Self {
-        Self { start, length: Self::TERMINATED }
-    }
-
-    /// So many bytes. An empty view may have no address.
-    #[inline(always)]
-    pub const fn counted(start: *const c_char, length: usize) -> Self {
-        Self { start: if length == 0 { c"".as_ptr() } else { start }, length }
-    }
-
-    /// # Safety
-    /// It is what its constructor says.
-    #[inline(always)]
-    unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
-        // SAFETY: the caller's promise.
-        (!self.start.is_null()).then(|| unsafe {
-            match self.length {
-                Self::TERMINATED => CStr::from_ptr(self.start).to_bytes(),
-                length => std::slice::from_raw_parts(self.start.cast(), length),
-            }
-        })
-    }
 }
 
 /// What the C library does for its regions.
@@ -84,21 +51,6 @@ pub enum Problem {
     NoName,
     /// It is not the innermost open call.
     Misfit(Misfit),
-}
-
-/// Whether C source text is one or more string literals, or the function's name.
-fn is_constant(spelling: &[u8]) -> bool {
-    let mut bytes = spelling.iter();
-    let mut quoted = false;
-    while let Some(byte) = bytes.next() {
-        match (quoted, byte) {
-            (_, b'"') => quoted = !quoted,
-            (true, b'\\') => _ = bytes.next(),
-            (true, _) | (false, b' ' | b'(' | b')') => {}
-            (false, _) => return matches!(spelling, b"__func__" | b"__FUNCTION__" | b"__PRETTY_FUNCTION__"),
-        }
-    }
-    true
 }
 
 impl Site {
@@ -137,21 +89,6 @@ impl Site {
     }
 }
 
-/// Begins a call of a name that can change. A new one gets no region inside the allocator or a signal handler, while
-/// the thread's recorder is at work.
-#[inline(never)]
-fn enter_text(name: &[u8], enter: fn(&super::Site) -> Call) -> Call {
-    if controls::is_known_to_be_off() {
-        return Call::OFF;
-    }
-    let known = Name::known(name).or_else(|| keeper::unmeasured(|| Name::capped(name)));
-    // Under its hash, the next call finds it without this look-up.
-    known.map(|known| enter(&super::Site { id: known.hash.into(), name: known.text() })).unwrap_or_else(|| {
-        process::count_unrecorded();
-        Call::OFF
-    })
-}
-
 /// The text of a name that needs no more than a look-up. A site may yet turn out to be a literal's, and exact counts
 /// need the way in to be the same for every kind of name.
 ///
@@ -162,31 +99,6 @@ unsafe fn plain_text<'a>(site: Option<&Site>, name: Text, hot: &Hot) -> Option<&
     let is_plain = !hot.counts_exactly() && site.is_none_or(|site| site.spelling.load(Acquire).is_null());
     // SAFETY: the caller's promise.
     if is_plain { unsafe { name.bytes() } } else { None }
-}
-
-/// The length of the last name that a thread began by its text.
-///
-/// Reading a buffer that has just been written stalls. Hashing it at the length that the last one had, which a branch
-/// confirms, lets the processor do so while it is still measuring it.
-pub(super) struct LastLength(Cell<usize>);
-
-impl LastLength {
-    pub const fn new() -> Self {
-        Self(Cell::new(0))
-    }
-
-    #[inline(always)]
-    fn hash(&self, text: &[u8]) -> u64 {
-        let last = self.0.replace(text.len());
-        let guess = black_box(last);
-        // SAFETY: the guess is the text's length.
-        if last == text.len() { names::hash(unsafe { text.get_unchecked(..guess) }) } else { Self::hash_anew(text) }
-    }
-
-    #[inline(never)]
-    fn hash_anew(text: &[u8]) -> u64 {
-        names::hash(text)
-    }
 }
 
 /// Begins a call, and gives the token that ends it, or 0 for a null name.
@@ -212,7 +124,11 @@ unsafe fn begin_by_text(site: Option<&Site>, name: Text, host: &Host, hot: &Hot)
         return unsafe { begin_slowly(site, name, host, hot) };
     };
     let hash = hot.last_length.hash(text);
-    hot.stack.begin(hash, || hot.enter_by_id(hash).unwrap_or_else(|| enter_text(text, hot::enter))).0
+    hot.stack
+        .begin(hash, || {
+            hot.enter_by_id(hash).unwrap_or_else(|| hot::enter_slowly(hot, &super::Site::passing(text, hash)))
+        })
+        .0
 }
 
 /// As [`begin`], for another stretch of a call that began earlier.
@@ -227,7 +143,7 @@ pub unsafe fn resume(name: *const c_char, host: &Host) -> u64 {
 
 #[inline(never)]
 unsafe fn begin_slowly(site: Option<&Site>, name: Text, host: &Host, hot: &Hot) -> u64 {
-    if name.start.is_null() {
+    if name.is_null() {
         (host.complain)(Problem::NoName, None);
         return 0;
     }
@@ -246,7 +162,8 @@ unsafe fn begin_slowly(site: Option<&Site>, name: Text, host: &Host, hot: &Hot) 
             Some(literal) => hot.stack.begin(literal.hash, || enter(&literal.site)).0,
             None => {
                 let name = name();
-                hot.stack.begin(site.key(name), || enter_text(name, enter)).0
+                let key = site.key(name);
+                hot.stack.begin(key, || enter(&super::Site::passing(name, key))).0
             }
         }
     })
@@ -291,7 +208,7 @@ pub extern "C" fn end_token(token: u64, host: &Host) -> c_int {
 /// Goes by `token` if there is no name.
 #[inline(never)]
 unsafe fn end_slowly(site: Option<&Site>, name: Text, host: &Host, hot: &Hot, token: u64) -> c_int {
-    if name.start.addr() as u64 | token == 0 {
+    if name.is_null() & (token == 0) {
         return (host.complain)(Problem::NoName, None);
     }
     hot.excluding(|| {
@@ -351,20 +268,5 @@ impl Host {
             process::count_unmatched();
         }
         (self.complain)(Problem::Misfit(misfit), name)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_constant;
-
-    #[test]
-    fn only_literals_are_constant() {
-        for constant in [r#""a""#, r#""a" "b""#, r#"("a\"b\\")"#, "__func__"] {
-            assert!(is_constant(constant.as_bytes()), "{constant}");
-        }
-        for changing in ["name", r#""ab" + i"#, r#""a" == p ? "b" : "c""#, r#"get("a")"#, r#""a"_name"#] {
-            assert!(!is_constant(changing.as_bytes()), "{changing}");
-        }
     }
 }

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::names::Name;
 use super::{ENABLED, Region, Site};
 
 /// Makes a future a region that counts only while it is polled.
@@ -28,7 +29,7 @@ pub trait InRegion: Future + Sized {
     /// Counts it as the region `name`. That may be made at run time, and falls under [the cap](crate::set_max_names).
     fn in_region(self, name: &str) -> RegionFuture<Self> {
         static UNUSED: Site = Site::new("");
-        self.in_region_at(if ENABLED { &Site::passing(name).interned().site } else { &UNUSED })
+        self.in_region_at(if ENABLED { &Name::capped(name.as_bytes()).site } else { &UNUSED })
     }
 
     /// The same without looking the name up.

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::keeper::with_recorder;
 use super::recorder::Recorder;
 use super::view::{Call, View};
-use super::{Site, controls, process};
+use super::{Site, controls, names, process};
 use crate::arena::{Offset, add};
 
 /// The current node while the fast path is closed. No call and no key matches it.
@@ -71,7 +71,7 @@ pub(super) fn enter(site: &Site) -> Call {
 
 #[inline(never)]
 fn enter_by_name(hot: &Hot, site: &Site) -> Call {
-    hot.enter_by_id(site.hash()).unwrap_or_else(|| enter_recorder(hot, site))
+    hot.enter_by_id(names::hash(site.name)).unwrap_or_else(|| enter_recorder(hot, site))
 }
 
 #[inline(never)]
@@ -119,10 +119,10 @@ impl Hot {
 }
 
 #[inline(never)]
-fn enter_slowly(hot: &Hot, site: &Site) -> Call {
+pub(super) fn enter_slowly(hot: &Hot, site: &Site) -> Call {
     match hot.duty.get() {
         Duty::Off if controls::is_known_to_be_off() => Call::OFF,
-        Duty::Plain if hot.current.get() != CLOSED && site.id.load(Relaxed) == Site::PASSING => {
+        Duty::Plain if hot.current.get() != CLOSED && site.id.load(Relaxed) == Site::UNHASHED => {
             enter_by_name(hot, site)
         }
         _ => enter_recorder(hot, site),

@@ -107,57 +107,58 @@ macro_rules! region {
 /// }
 /// assert_eq!(pmcount::report().regions()[1].calls, 2);
 /// ```
-#[derive(Debug)]
 pub struct Site<'a> {
     /// Given on first use. Unlike an address, it is never reused by a library that is loaded later.
     id: AtomicU64,
-    name: &'a str,
+    name: &'a [u8],
+    /// Its name was made at run time, and falls under the cap.
+    is_passing: bool,
 }
 
 impl<'a> Site<'a> {
     const UNUSED: u64 = 0;
-    /// The site of a name that was made at run time.
-    const PASSING: u64 = u64::MAX;
+    /// It goes by the hash of its name.
+    const UNHASHED: u64 = u64::MAX;
 
     /// A site for regions called `name`. Sites with the same name share their totals.
     pub const fn new(name: &'a str) -> Self {
-        Self { id: AtomicU64::new(Self::UNUSED), name }
+        Self { id: AtomicU64::new(Self::UNUSED), name: name.as_bytes(), is_passing: false }
     }
 
-    fn passing(name: &'a str) -> Self {
-        Self { id: AtomicU64::new(Self::PASSING), name }
+    /// A site that is used once. `id` is the name's hash, or `UNHASHED`.
+    #[inline(always)]
+    fn passing(name: &'a [u8], id: u64) -> Self {
+        Self { id: AtomicU64::new(id), name, is_passing: true }
     }
 
     /// What a tree knows it by.
     #[inline(always)]
     fn id(&self) -> u64 {
+        #[inline(never)]
+        fn hash(site: &Site) -> u64 {
+            names::hash(site.name)
+        }
         match self.id.load(Relaxed) {
-            Self::PASSING => self.hash_out_of_line(),
+            Self::UNHASHED => hash(self),
             id => id,
         }
     }
 
     fn give_id(&self) {
         if self.id.load(Relaxed) == Self::UNUSED {
-            let id = slots::new_id().unwrap_or(Self::PASSING);
+            let id = slots::new_id().unwrap_or(Self::UNHASHED);
             let _ = self.id.compare_exchange(Self::UNUSED, id, Relaxed, Relaxed);
         }
     }
 
-    #[inline(never)]
-    fn hash_out_of_line(&self) -> u64 {
-        self.hash()
-    }
-
-    #[inline(always)]
-    fn hash(&self) -> u64 {
-        names::hash(names::shortened(self.name).as_bytes())
-    }
-
     fn interned(&self) -> &'static names::Name {
-        let name = names::shortened(self.name).as_bytes();
-        let is_passing = self.id.load(Relaxed) == Self::PASSING;
-        if is_passing { names::Name::capped(name) } else { names::Name::literal(name) }
+        if self.is_passing { names::Name::capped(self.name) } else { names::Name::literal(self.name) }
+    }
+}
+
+impl std::fmt::Debug for Site<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Site({:?})", String::from_utf8_lossy(self.name))
     }
 }
 
@@ -188,7 +189,7 @@ impl Region {
     /// Begins a region whose name is known only at run time.
     #[inline(always)]
     pub fn begin(name: &str) -> Self {
-        Self::at(&Site::passing(name))
+        Self::at(&Site::passing(name.as_bytes(), Site::UNHASHED))
     }
 
     /// Begins the region of `site`.

@@ -19,15 +19,14 @@ const OTHER: &str = "(other)";
 pub(super) struct Name {
     pub site: Site<'static>,
     pub hash: u64,
-    bytes: &'static [u8],
+    text: &'static str,
     children: [Once<Name>; 4],
 }
 
 static ROOTS: [Once<Name>; 1024] = [const { Once::new() }; _];
 static MADE_AT_RUN_TIME: AtomicUsize = AtomicUsize::new(0);
 
-#[inline]
-pub(super) fn shortened(name: &str) -> &str {
+fn shortened(name: &str) -> &str {
     &name[..name.floor_char_boundary(LONGEST)]
 }
 
@@ -66,7 +65,7 @@ fn search(name: &[u8]) -> Result<&'static Name, &'static Once<Name>> {
     let (mut place, mut path) = (&ROOTS[hash as usize % ROOTS.len()], hash / ROOTS.len() as u64);
     loop {
         let known = place.get().ok_or(place)?;
-        if known.hash == hash && known.bytes == name {
+        if known.hash == hash && known.site.name == name {
             return Ok(known);
         }
         (place, path) = (&known.children[path as usize % 4], path / 4);
@@ -108,12 +107,13 @@ impl Name {
         let (text, bytes): (_, &[u8]) = (shortened(&text), cut(name).to_vec().leak());
         let same = str::from_utf8(bytes).ok().filter(|same| *same == text);
         let id = AtomicU64::new(slots::new_id().unwrap_or(hash(name)));
-        let site = Site { id, name: same.unwrap_or_else(|| text.to_owned().leak()) };
-        Self { site, hash: hash(name), bytes, children: [const { Once::new() }; 4] }
+        let (site, text) =
+            (Site { id, name: bytes, is_passing: false }, same.unwrap_or_else(|| text.to_owned().leak()));
+        Self { site, hash: hash(name), text, children: [const { Once::new() }; 4] }
     }
 
     pub fn text(&self) -> &'static str {
-        self.site.name
+        self.text
     }
 }
 
@@ -138,6 +138,18 @@ mod tests {
         assert!(names.iter().all(|name| Name::literal(name.as_bytes()).text() == name));
         let hashes: std::collections::HashSet<u64> = names.iter().map(|name| hash(name.as_bytes())).collect();
         assert_eq!(hashes.len(), names.len());
+    }
+
+    #[test]
+    fn each_half_of_the_hashes_of_similar_names_collides_no_more_than_by_chance() {
+        let names =
+            (0..50_000).flat_map(|n| [format!("{n}"), format!("job {n:07}"), format!("GET /users/{n}/orders/recent")]);
+        let hashes: Vec<u64> = names.map(|name| hash(name.as_bytes())).collect();
+        for shift in [0, 32] {
+            let halves: std::collections::HashSet<u32> = hashes.iter().map(|hash| (hash >> shift) as u32).collect();
+            // Chance gives 2.6.
+            assert!(hashes.len() - halves.len() < 12);
+        }
     }
 
     #[test]

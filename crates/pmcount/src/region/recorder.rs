@@ -157,6 +157,7 @@ impl Recorder {
         self.is_bare =
             still.is_some() && counters.is_empty() && self.production.measures_all() && !self.production.logs();
         self.ready_epoch = if self.production.measures_all() && self.is_sound() { self.epoch } else { NEVER };
+        self.lanes.drawn = !self.production.lottery.takes_all();
         self.duty = self.duty_now();
         self.make_room();
     }
@@ -260,8 +261,7 @@ impl Recorder {
         if self.is_open(call) {
             self.end_call(call);
         } else {
-            let held = self.lanes.held;
-            self.lanes.exclude(|overhead| if held { overhead.held[1] } else { overhead.own[1] });
+            self.lanes.exclude(false);
         }
         self.review();
     }

@@ -117,7 +117,7 @@ impl Tree {
         let name = site.interned();
         let slot = self.find(parent, &name.site).or_else(|| self.add_name(parent, name))?;
         site.give_id();
-        let is_past_cap = site.id.load(Relaxed) == Site::PASSING && site.id() != name.hash;
+        let is_past_cap = site.is_passing && site.id() != name.hash;
         if site.id() != name.site.id() && !is_past_cap && self.table.len() < 4 * MOST_NODES {
             self.table.insert(Slot { key: Key::new(parent, site.id()), ..slot });
         }
@@ -159,8 +159,7 @@ impl Tree {
         node.shortest.store(u64::MAX, Relaxed);
         self.nodes.push(Private { name, hidden: None });
         node.number.store(self.nodes.len() as u32, Relaxed);
-        let is_scratch =
-            parent == self.scratch_root || depth == 2 && self.node(parent).parent.load(Relaxed) == self.scratch_root;
+        let is_scratch = self.path(offset).any(|open| self.node(open).parent.load(Relaxed) == self.scratch_root);
         if self.hide_if_provisional(offset, parent, name) {
             node.clear();
             self.add_bucket(node, Bucket::of(Node::NO_DURATION));

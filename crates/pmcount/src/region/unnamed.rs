@@ -44,7 +44,7 @@ impl UnnamedRegion {
     /// Ends it as a call of the region `name`.
     #[inline]
     pub fn end(mut self, name: &str) {
-        leave_as(std::mem::replace(&mut self.call, Call::OFF), super::names::shortened(name).as_bytes());
+        leave_as(std::mem::replace(&mut self.call, Call::OFF), name.as_bytes());
     }
 }
 

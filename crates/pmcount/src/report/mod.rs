@@ -65,6 +65,7 @@ pub struct Report {
     more_runs: u64,
 }
 
+// Methods that few programs call are inline, so that only those programs compile them.
 impl Report {
     /// The records of one process, or of all.
     pub(crate) fn read(arena: &Arena, process: Option<u64>) -> Self {
@@ -119,6 +120,7 @@ impl Report {
     /// pmcount::Region::begin("frame").end();
     /// assert_eq!(pmcount::report().since(&earlier).regions()[0].calls, 1);
     /// ```
+    #[inline]
     pub fn since(&self, earlier: &Self) -> Self {
         let known: Map<_, _> = earlier.threads.iter().map(|thread| (thread.id, thread)).collect();
         let mut later = self.clone();
@@ -142,6 +144,7 @@ impl Report {
     }
 
     /// The tree of each thread.
+    #[inline]
     pub fn by_thread(&self) -> Vec<ThreadReport> {
         let mut order = Vec::new();
         let mut records = Map::<_, Vec<&ThreadTotals>>::default();
@@ -197,11 +200,13 @@ impl Report {
     }
 
     /// The tree as a JSON document.
+    #[inline]
     pub fn to_json(&self) -> String {
         Document::new(self.summary()).to_pretty().unwrap_or_default()
     }
 
     /// The tree as CSV: see [`RegionTable::csv`].
+    #[inline]
     pub fn to_csv(&self) -> String {
         RegionTable(&self.regions()).csv(&[])
     }

@@ -13,6 +13,7 @@ impl Report {
     /// assert!(pmcount::report().to_prometheus().contains(r#"pmcount_region_calls_total{region="load",path="load"} 1"#));
     /// # }
     /// ```
+    #[inline]
     pub fn to_prometheus(&self) -> String {
         let (regions, mut page, mut names) = (self.regions(), Exposition::default(), Vec::new());
         for (depth, region) in RegionReport::walk(&regions) {

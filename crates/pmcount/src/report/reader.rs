@@ -49,8 +49,8 @@ fn is_sound(layout: &Layout) -> bool {
 impl Reader<'_> {
     /// No two parts of a sound arena share a byte. Holding a damaged one to that keeps time and memory linear.
     fn spend(&mut self, bytes: usize) -> Option<()> {
-        self.bytes = self.bytes.saturating_add(bytes);
-        (self.bytes <= self.arena.used()).then_some(())
+        self.bytes = self.bytes.checked_add(bytes).filter(|&bytes| bytes <= self.arena.used())?;
+        Some(())
     }
 
     fn text(&mut self, text: &Text) -> Option<String> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RegionTable;
 use crate::text::Tone;
-use crate::{Count, find_count};
+use crate::{Absence, Count, find_count};
 
 /// One region: its totals over all calls and threads, children included.
 ///
@@ -127,9 +127,9 @@ impl RegionReport {
 
     /// Works out `per_call` and `ratios` from `counts`.
     pub(super) fn derive(&mut self) {
-        let per_call = |count: &Count| Count {
-            value: count.real().map(|total| (total / self.calls.max(1) as f64).into()),
-            ..count.clone()
+        let per_call = |count: &Count| match (count.real(), self.calls) {
+            (Some(_), 0) => count.clone().absent(Absence::not_counted("it only went on with calls that began earlier")),
+            (total, calls) => Count { value: total.map(|total| (total / calls as f64).into()), ..count.clone() },
         };
         self.per_call = self.counts.iter().map(per_call).collect();
         self.ratios = crate::ratios(&self.counts);

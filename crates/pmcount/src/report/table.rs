@@ -159,6 +159,7 @@ impl RegionTable<'_> {
     }
 
     /// A row for each count of each region, with the region's path, after a row for each of `totals`.
+    #[inline]
     pub fn csv(&self, totals: &[Count]) -> String {
         let extra_titles = ["region", "calls", "self", "per_call", "min", "median", "p99", "max"];
         let mut rows: Vec<Vec<String>> = vec![CSV_COLUMNS.into_iter().chain(extra_titles).map(Into::into).collect()];

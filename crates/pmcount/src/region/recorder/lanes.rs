@@ -16,10 +16,24 @@ use crate::reading::{Reading, Unreadable};
 pub(in crate::region) struct Overhead {
     /// To a call itself, and to the call around it.
     pub own: [u64; 2],
-    /// The same for calls that hold the counters.
+    /// The same for calls that sampling has drawn, and for those that hold the counters.
+    pub drawn: [u64; 2],
     pub held: [u64; 2],
     /// To the call around one that is not measured.
     pub skipped: u64,
+}
+
+impl Overhead {
+    #[inline(always)]
+    fn of_call(&self, held: bool, drawn: bool) -> [u64; 2] {
+        *if held {
+            &self.held
+        } else if drawn {
+            &self.drawn
+        } else {
+            &self.own
+        }
+    }
 }
 
 /// One counter, and what it read last.
@@ -190,6 +204,8 @@ pub(in crate::region) struct Lanes {
     pub(super) shared: List,
     /// The exact ones are paused until they are released.
     pub(super) held: bool,
+    /// Calls are being sampled.
+    pub(super) drawn: bool,
 }
 
 impl Lanes {
@@ -199,7 +215,7 @@ impl Lanes {
         };
         let (exact, all) = (probe.layout.exact_counters, probe.counters.len());
         let own = all - probe.layout.shared_counters;
-        Self { exact: list(0..exact), inexact: list(exact..own), shared: list(own..all), held: false }
+        Self { exact: list(0..exact), inexact: list(exact..own), shared: list(own..all), held: false, drawn: false }
     }
 
     pub fn exact(&self) -> impl Iterator<Item = &Lane> {
@@ -235,7 +251,9 @@ impl Lanes {
 
     /// Leaves out what a call adds to the one around it, for a call that [`finish`](Self::finish) has not seen.
     #[inline(always)]
-    pub(super) fn exclude(&mut self, overhead: impl Fn(&Overhead) -> u64) {
+    pub(super) fn exclude(&mut self, was_skipped: bool) {
+        let (held, drawn) = (self.held, self.drawn);
+        let overhead = |of: &Overhead| if was_skipped { of.skipped } else { of.of_call(held, drawn)[1] };
         each(&mut self.exact, |lane| lane.exclude(overhead(&lane.overhead), Turns::Maybe));
     }
 
@@ -265,12 +283,12 @@ impl Lanes {
     /// Adds a call whose counters have been stopped to its cells. False if a counter has failed.
     #[inline(always)]
     pub(super) fn finish(&mut self, cells: Cells, turns: Turns) -> bool {
-        let (held, mut sound) = (self.held, true);
+        let (held, drawn, mut sound) = (self.held, self.drawn, true);
         each(
             &mut self.exact,
             #[inline(always)]
             |lane| {
-                let [inner, outer] = *if held { &lane.overhead.held } else { &lane.overhead.own };
+                let [inner, outer] = lane.overhead.of_call(held, drawn);
                 sound &= lane.finish(cells.cell(lane), lane.program_count(), inner, turns);
                 lane.exclude(outer, turns);
             },

@@ -22,7 +22,7 @@ pub(in crate::region) struct Production {
     /// The controls must wait.
     calibrating: bool,
     enabled: bool,
-    lottery: Lottery,
+    pub(super) lottery: Lottery,
     log: Option<Log>,
     /// The name of the unnamed call that is ending.
     pub(super) late_name: Option<&'static Name>,
@@ -65,8 +65,8 @@ impl Recorder {
     }
 
     /// For calibration.
-    pub fn skip_all(&mut self) {
-        self.production.lottery.take_none();
+    pub fn rig_lottery(&mut self, wins: bool) {
+        self.production.lottery.rig(wins);
         self.review();
     }
 
@@ -141,7 +141,7 @@ impl Recorder {
             node.add_skipped_call(self.tree.node(self.current));
             add(&node.extras.resumptions, call.is(Call::RESUMED).into());
         }
-        self.lanes.exclude(|overhead| overhead.skipped);
+        self.lanes.exclude(true);
     }
 
     pub fn note_folded_resumption(&mut self, site: &Site) {
