@@ -13,7 +13,7 @@ const MAX_SETS: u32 = 1 << 20;
 const MODEL_VERSION: u32 = 2;
 
 /// One cache or TLB: a power of two of sets, each of at most 16 lines or pages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Shape {
     pub(super) sets: u32,
     pub(super) ways: u32,
@@ -33,6 +33,7 @@ pub(super) struct Shape {
 /// # Ok::<(), pmcount_sim::model::GeometryError>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Geometry {
     pub(super) l1i: Shape,
     pub(super) l1d: Shape,
@@ -233,6 +234,21 @@ impl FromStr for Geometry {
     }
 }
 
+// A geometry is stored as its text, so that what is read back has been checked.
+impl TryFrom<String> for Geometry {
+    type Error = GeometryError;
+
+    fn try_from(text: String) -> Result<Self, GeometryError> {
+        text.parse()
+    }
+}
+
+impl From<Geometry> for String {
+    fn from(geometry: Geometry) -> Self {
+        geometry.to_string()
+    }
+}
+
 impl fmt::Display for Geometry {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut geometry = *self;
@@ -263,6 +279,7 @@ mod tests {
         assert!(error("llc=33M").ends_with("llc=32M:16"));
         assert!(error("l1d=32K:16").ends_with("l1d=32K:8"));
         assert!(error("l2=0").ends_with("l2=4K:1"));
+        assert!(serde_json::from_str::<Geometry>(r#""l2=0""#).unwrap_err().to_string().contains("l2=4K:1"));
         assert!(error("l4=1M").contains("l1i, l1d"));
         assert!(error("llc=99999999999999G").contains("not part of a geometry"));
     }
