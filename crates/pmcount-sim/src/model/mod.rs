@@ -19,8 +19,14 @@ mod vectors;
 
 pub use counter::{Counter, CounterSet, Counts};
 pub use event::{EVENTS, Event};
-pub(crate) use geometry::FilterDepths;
 pub use geometry::{Geometry, GeometryError};
-pub(crate) use record::{Kind, MAX_SITES, branch_key};
-pub(crate) use replay::Model;
 pub(crate) use vectors::Vectors;
+#[cfg_attr(
+    not(all(target_os = "linux", target_arch = "x86_64")),
+    allow(unused_imports, reason = "there is no engine")
+)]
+pub(crate) use {
+    geometry::FilterDepths,
+    record::{Kind, MAX_SITES, branch_key},
+    replay::Model,
+};
