@@ -1,11 +1,16 @@
-# Generates and compiles FILES small sources. Each takes five processes: sh, sed, gcc, cc1 and as.
-objects := $(patsubst %,part%.o,$(shell seq $(FILES)))
+# Generates, compiles and packs FILES small sources. Each takes ten processes, with the shell, cc1 and as.
+libraries := $(patsubst %,part%.a,$(shell seq $(FILES)))
 
-all: $(objects)
+all: $(libraries)
 	cksum $^
 
+part%.a: part%.o
+	strip -g $<
+	ar rcD $@ $<
+	chmod a-x $@
+
 part%.o: part%.c
-	gcc -O1 -c $< -o $@
+	gcc -c $< -o $@
 
 part%.c:
-	sed 's/main/main$*/' $(dir $(MAKEFILE_LIST))heap.c >$@
+	grep -v '^//' $(dir $(MAKEFILE_LIST))heap.c | sed 's/main/main$*/' | expand >$@
