@@ -33,11 +33,15 @@ pub fn overwrite_with_jump(at: u64, target: u64) {
     patch(at, &[0xe9, a, b, c, d]);
 }
 
+/// Whether one store can change all of a jump at this address.
+pub fn holds_patchable_jump(at: u64) -> bool {
+    at % CACHE_LINE + JUMP_SIZE <= CACHE_LINE
+}
+
 /// Turns the jump that ends at `end`, and goes there, into a `nop`, if one store can do that.
 pub fn skip_jump(end: u64) {
-    let start = end - JUMP_SIZE;
-    if start % CACHE_LINE + JUMP_SIZE <= CACHE_LINE {
-        patch(start, NOPS[JUMP_SIZE as usize]);
+    if holds_patchable_jump(end - JUMP_SIZE) {
+        patch(end - JUMP_SIZE, NOPS[JUMP_SIZE as usize]);
     }
 }
 

@@ -51,11 +51,25 @@ impl Cache {
         let (target, entry) = (block.target(), block.entry);
         self.unlist(index);
         self.prologues.remove(&entry);
+        let forwarder = self.patchable_jump_for(self.address(entry));
         // Older versions are cut loose too. Left to lead here, they would form an ever longer chain.
-        for at in self.forwarders.remove(&target).unwrap_or_default().into_iter().chain([self.address(entry)]) {
+        for at in self.forwarders.remove(&target).unwrap_or_default().into_iter().chain([forwarder]) {
             let stub = self.exit_towards(target, Exit::Forward { end: self.offset(at + JUMP_SIZE), target });
             assembler::overwrite_with_jump(at, stub);
         }
+    }
+
+    /// A forwarder is changed again while other threads run, so it must not straddle two lines. An entry does that only
+    /// in code that is not changeable, which is discarded with all threads stopped.
+    fn patchable_jump_for(&mut self, entry: u64) -> u64 {
+        if assembler::holds_patchable_jump(entry) {
+            return entry;
+        }
+        self.side.keep_patchable(&[(0, JUMP_SIZE)]);
+        let at = self.side.at;
+        self.side.nop(JUMP_SIZE);
+        assembler::overwrite_with_jump(entry, at);
+        at
     }
 
     /// Takes a block out of the versions of its address.
