@@ -2,14 +2,12 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 
-use super::assembler::{Condition, JUMP_SIZE, Mem, Reg, Width::*};
+use super::assembler::{Condition, JUMP_SIZE, Mem, Reg};
 use super::cache::{Block, Cache, Exit, Point, Site, Target};
 use super::classes::Weights;
 use super::decode::{Ending, GuestBlock, Step};
 use super::flags;
 use super::loans::{Loans, Needs, RESERVED};
-use crate::engine::context::{BLOCK_COUNTS, CLASS_COUNTS};
-use crate::engine::meter::PathRecord;
 
 const MAX_INSTRUCTION_SIZE: usize = 15;
 
@@ -97,66 +95,6 @@ impl<'a> BlockWriter<'a> {
         let stays_near = matches!(self.guest.ending, Ending::FallThrough | Ending::Jump | Ending::Conditional);
         let used = self.guest.target.returned | self.guest.steps[0].needs.later & RESERVED;
         if stays_near && !self.cache.plan.traces() { used } else { 0 }
-    }
-
-    /// A block needs no increment if it leaves what it owes, and its own weights, to its successors. But each amount
-    /// needs a translation of its own, so where paths join, the block pays the difference to the one that exists.
-    fn weights_to_pass_on(&self) -> Weights {
-        let [next, target] = [self.guest.end, self.guest.last().instruction.near_branch_target()];
-        let (first, second) = match self.guest.ending {
-            _ if !self.cache.plan.defers_counts() => return Weights::NONE,
-            Ending::FallThrough => (next, None),
-            Ending::Jump => (target, None),
-            Ending::Conditional => (target, Some(next)),
-            _ => return Weights::NONE,
-        };
-        let returned = self.returned_after();
-        let expected = |address| {
-            self.cache.versions(address).filter(move |block| block.returned == returned).map(|block| block.owed)
-        };
-        let (first, second) = (expected(first), second.map(expected).into_iter().flatten());
-        let everything = self.guest.target.owed + self.guest.weights;
-        let suits_both = first.clone().find(|&owed| second.clone().any(|other| other == owed));
-        let suits_one = || first.chain(second).min_by_key(|&owed| owed != everything);
-        suits_both.or_else(suits_one).unwrap_or(if everything.can_be_owed() { everything } else { Weights::NONE })
-    }
-
-    /// The counter may be bumped anywhere in the block, so it goes where the flags cost least.
-    fn place_for_counter(&self) -> usize {
-        let steps = &self.guest.steps;
-        // `inc` keeps the carry, but a comparison does not.
-        let in_the_way = if !self.lines_to_fetch().is_empty() { flags::ALL } else { flags::ALL & !flags::CARRY };
-        let free = steps.iter().position(|step| step.live_flags & in_the_way == 0);
-        let saved_anyway = || steps.iter().position(|step| !step.accesses.is_empty());
-        if self.guest.changeable { 0 } else { free.or_else(saved_anyway).unwrap_or(steps.len() - 1) }
-    }
-
-    fn count(&mut self, step: &Step) {
-        if !self.lines_to_fetch().is_empty() || !step.accesses.is_empty() {
-            self.free_flags(step.live_flags, step.needs);
-        }
-        let paid = self.guest.target.owed + self.guest.weights - self.owed_after;
-        if paid == Weights::NONE {
-            return;
-        }
-        let keeps_flags = !self.loans.flags && step.live_flags & !flags::CARRY != 0;
-        let scratch = keeps_flags.then(|| self.loans.scratch(&mut self.cache.hot, step.needs));
-        self.cache.blocks[self.index as usize].poll = self.loans;
-        let class = CLASS_COUNTS + 8 * u64::from(self.cache.classes.of(paid, self.index));
-        let block = self.cache.plan.block_counts.then_some(BLOCK_COUNTS + 8 * u64::from(self.index));
-        for counter in [class].into_iter().chain(block).map(|offset| Mem::slot(offset as i32)) {
-            let code = &mut self.cache.hot;
-            if let Some(scratch) = scratch {
-                code.load(Qword, scratch, counter);
-                code.lea(scratch, Mem::at(scratch, 1));
-                code.store(Qword, counter, scratch);
-            } else {
-                code.increment(counter);
-            }
-        }
-        if self.cache.plan.call_paths {
-            self.record_constant(PathRecord::Block.tag(0), self.index);
-        }
     }
 
     /// Leaves for the engine if the guest's bytes are no longer those that were translated.

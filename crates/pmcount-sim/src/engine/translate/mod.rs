@@ -1,4 +1,4 @@
-//! The translator. It copies each basic block of the guest into a cache that all threads share, adding a counter
+//! The translator. It copies each basic block of the guest into a cache that all threads share, adding counters
 //! and, for the models, code that writes a trace.
 
 mod access;
@@ -6,6 +6,7 @@ mod assembler;
 mod block;
 mod cache;
 mod classes;
+mod count;
 mod decode;
 mod ending;
 mod filter;

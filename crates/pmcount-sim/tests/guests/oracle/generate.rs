@@ -31,6 +31,8 @@ const PLAIN: &[&str] = &[
     "push 3; 1: S; dec qword ptr [rsp]; jnz 1b; lea rsp, [rsp + 8]",
     "call F", "lea A, [rip + F]; call A", "lea A, [rip + F]; push A; call [rsp]; pop A", "call 1f; 1: pop A",
     "lea A, [rip + 1f]; jmp A; ud2; 1:", "lea A, [rip + 1f]; mov [rip + target], A; jmp [rip + target]; ud2; 1:",
+    "lea A, [rip + F]; mov [rip + target], A; call 1f; jmp 2f; 1: jmp [rip + target]; 2:",
+    "lea A, [rip + F]; mov [rip + target], A; call 1f; jmp 2f; 1: endbr64; bnd jmp [rip + target]; 2:",
     "lea A, [rip + 1f]; push A; ret; 1:", "push A; call 1f; jmp 2f; 1: ret 8; 2:",
     "mov eax, 102; syscall; and r11d, 0x8d5",
 ];
