@@ -13,6 +13,11 @@ use clap::Parser;
 use pmcount::text::{Tone, printable};
 use pmcount_run::LaunchError;
 
+// Loading the unwinder as libgcc_s.so would take a twentieth of `stat true`, and of each simulated `exec`.
+#[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
+unsafe extern "C" {}
+
 /// The exit status of our own failures, apart from any that a command is likely to have.
 const OWN_FAILURE: u8 = 125;
 

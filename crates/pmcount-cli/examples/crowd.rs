@@ -1,0 +1,45 @@
+//! Large inputs for `benches/stat`: `crowd regions|depth|threads|processes NUMBER`.
+
+use std::process::Command;
+use std::sync::Barrier;
+
+use pmcount::Region;
+
+fn named_regions(number: usize) {
+    (0..number).for_each(|index| Region::begin(&format!("region {index}")).end());
+}
+
+fn nested(depth: usize) {
+    if depth > 0 {
+        let _region = Region::begin(&format!("level {depth}"));
+        nested(depth - 1);
+    }
+}
+
+fn threads(number: usize) {
+    let all_alive = Barrier::new(number);
+    std::thread::scope(|scope| {
+        for _ in 0..number {
+            scope.spawn(|| {
+                named_regions(20);
+                all_alive.wait();
+            });
+        }
+    });
+}
+
+fn main() -> anyhow::Result<()> {
+    let [own, kind, number] = &std::env::args().collect::<Vec<_>>()[..] else {
+        anyhow::bail!("give a kind and a number")
+    };
+    match (kind.as_str(), number.parse()?) {
+        ("regions", number) => named_regions(number),
+        ("depth", number) => nested(number),
+        ("threads", number) => threads(number),
+        ("processes", number) => {
+            (0..number).try_for_each(|_| Command::new(own).args(["regions", "20"]).status().map(drop))?
+        }
+        _ => anyhow::bail!("the kinds are regions, depth, threads and processes"),
+    }
+    Ok(())
+}
