@@ -43,7 +43,8 @@ impl Output {
         }
     }
 
-    fn has_colour(&self) -> bool {
+    /// Whether text goes out in colour.
+    pub fn has_colour(&self) -> bool {
         static STDOUT: LazyLock<ColorChoice> = LazyLock::new(|| AutoStream::auto(io::stdout()).current_choice());
         match self {
             Self::Stdout => *STDOUT != ColorChoice::Never,
@@ -85,12 +86,12 @@ impl Output {
 
     /// Writes `body`'s fields as an indented JSON document, after `"format": 1`.
     pub fn json(&mut self, body: &impl Serialize) -> Result<()> {
-        self.bytes((serde_json::to_string_pretty(&pmcount::Document::new(body))? + "\n").as_bytes())
+        self.bytes((pmcount::Document::new(body).to_pretty()? + "\n").as_bytes())
     }
 
     /// As [`json`](Self::json), on one line.
     pub fn json_line(&mut self, body: &impl Serialize) -> Result<()> {
-        self.bytes((serde_json::to_string(&pmcount::Document::new(body))? + "\n").as_bytes())
+        self.bytes((pmcount::Document::new(body).to_line()? + "\n").as_bytes())
     }
 }
 

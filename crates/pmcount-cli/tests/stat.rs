@@ -34,7 +34,10 @@ fn failure(arguments: &[&str]) -> (i32, String) {
 fn the_command_keeps_its_streams_environment_limits_and_status() {
     let script = "env | grep -v -e ^PMCOUNT_ -e ^_= | sort; ulimit -n; ls /proc/$$/fd; grep SigIgn /proc/$$/status; echo \"$1\"; exit 7";
     let lowered = |command: &str| {
-        shell(&format!("ulimit -Sn 100; exec {command} sh -c \"$0\" sh -e")).arg(script).output().unwrap()
+        shell(&format!("ulimit -Sn 100; trap '' PIPE XFSZ; exec {command} sh -c \"$0\" sh -e <&-"))
+            .arg(script)
+            .output()
+            .unwrap()
     };
     let (native, counted) = (lowered(""), lowered(&format!("'{}' stat", env!("CARGO_BIN_EXE_pmcount"))));
     assert_eq!(String::from_utf8_lossy(&counted.stdout), String::from_utf8_lossy(&native.stdout));
@@ -54,10 +57,59 @@ fn failures_have_their_own_statuses_and_name_the_cure() {
         (&["stat", "-o", "/no/such/folder", "true"], 125, "cannot write"),
         (&["stat", "-o", "/dev/full", "true"], 125, "No space"),
         (&["stat", "--nonsense"], 125, "--help"),
+        (&["stat", "-I", "\x1b[2J", "true"], 125, r"\u{1b}[2J"),
     ] {
         let (code, message) = failure(arguments);
         assert!(code == status && message.contains(cure), "{arguments:?}: {code}, {message}");
     }
+}
+
+#[test]
+fn a_script_with_carriage_returns_is_not_called_missing() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut script = shell(r#"printf '#!/bin/sh\r\n' >script; chmod +x script; exec "$0" stat ./script"#);
+    let output = script.arg(pmcount().get_program()).current_dir(&folder).output().unwrap();
+    assert!(output.status.code() == Some(127) && String::from_utf8_lossy(&output.stderr).contains("carriage return"));
+}
+
+#[test]
+fn a_reader_that_has_left_does_not_hide_the_commands_failure() {
+    for options in [&["stat"][..], &["stat", "-I", "1"]] {
+        let (mut stat, (_, writer)) = (pmcount(), std::io::pipe().unwrap());
+        let status = stat.args(options).args(["sh", "-c", "sleep 0.02; exit 3"]).stderr(writer).status().unwrap();
+        assert_eq!(status.code(), Some(3));
+    }
+}
+
+#[test]
+fn what_keeps_regions_away_is_named() {
+    let warnings = |program: &Command| Stat::new(&[], program).result()["warnings"].to_string();
+    assert!(warnings(&shell("cd /;/usr/bin/env -i true")).contains("`env -i`"));
+    assert!(!warnings(&shell("env true")).contains("regions"));
+    let changing_user = guest(drop_privileges);
+    assert_eq!(warnings(&changing_user).contains("changed its user"), is_root());
+}
+
+fn is_root() -> bool {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::geteuid() == 0 }
+}
+
+#[test]
+fn a_program_that_the_kernel_hides_from_counters_does_not_read_zero() {
+    if !is_root() || !perf_events_open() {
+        return eprintln!("skipped: it takes root to make a program of another user");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let install = "cp /bin/sh . && chown 65534 sh && chmod u+s sh";
+    assert!(shell(install).current_dir(&folder).status().unwrap().success());
+    let mut hidden = Command::new(folder.path().join("sh"));
+    let result = Stat::new(&["-e", "faults,migrations"], hidden.args(["-c", "true"])).result();
+    assert!(value(&result, "faults") > 20);
+    assert!(count(&result, "migrations")["reason"].as_str().unwrap().contains("set-user-ID"));
+
+    let busy = format!("{:?} -c 'i=0; while [ $i -lt 200000 ]; do i=$((i+1)); done'; true", hidden.get_program());
+    assert_eq!(count(&Stat::new(&[], &shell(&busy)).result(), "task-clock")["status"], "estimated");
 }
 
 #[test]
@@ -164,6 +216,24 @@ fn an_interrupt_reaches_the_command_and_the_result_is_still_written() {
 }
 
 #[test]
+fn an_interrupt_from_outside_a_container_is_passed_on() {
+    alone(|| {
+        // SAFETY: it takes no pointer.
+        if unsafe { libc::unshare(libc::CLONE_NEWPID) } != 0 {
+            return eprintln!("skipped: it takes root to make a PID namespace");
+        }
+        let mut stat = Stat::new(&[], &shell("echo; exec sleep 20"));
+        // SAFETY: `signal` may be called before exec.
+        unsafe { stat.command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
+        let mut child = stat.command.stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(child.stdout.take().unwrap()).lines().next();
+        // SAFETY: it takes no pointer.
+        unsafe { libc::kill(child.id() as i32, libc::SIGINT) };
+        assert_eq!(pmcount_run::exit_code(child.wait().unwrap()), 128 + libc::SIGINT);
+    });
+}
+
+#[test]
 fn repeats_run_exactly_that_often_and_give_means_with_their_spread() {
     let program = guest(|| {
         (0..5).for_each(|_| Region::begin("step").end());
@@ -213,6 +283,39 @@ fn a_running_process_is_watched_in_intervals_until_it_ends() {
     let total = value(&documents.pop().unwrap(), "task-clock");
     assert!(total > 1_000_000);
     assert_eq!(documents.iter().map(|interval| value(interval, "task-clock")).sum::<u64>(), total);
+}
+
+#[test]
+fn the_times_of_intervals_add_up_to_their_headings() {
+    let output = pmcount().args(["stat", "--json", "-I", "10", "sleep", "0.03"]).output().unwrap();
+    let documents = serde_json::Deserializer::from_slice(&output.stderr).into_iter::<Value>().map(Result::unwrap);
+    let total = documents.filter(|document| document["interval"].is_u64()).fold(0, |before, interval| {
+        assert_eq!(interval["elapsed"], before + value(&interval, "time"));
+        before + value(&interval, "time")
+    });
+    assert!(total >= 30_000_000);
+}
+
+#[test]
+fn a_process_that_may_not_be_counted_gives_its_accounting_and_keeps_that_of_ended_threads() {
+    alone(|| {
+        block_system_calls(&[libc::SYS_perf_event_open]);
+        let mut stat = Stat::new(&["-p", &std::process::id().to_string()], &shell("echo; read line; true"));
+        let mut child = stat.command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(child.stdout.take().unwrap()).lines().next();
+        let work = || {
+            FreshPages::new(500).touch(500);
+            (0..100).for_each(|_| std::thread::sleep(Duration::from_micros(100)));
+            // Long enough to be seen.
+            std::thread::sleep(Duration::from_secs(1));
+        };
+        std::thread::spawn(work).join().unwrap();
+        assert!(child.wait().unwrap().success());
+        let result = stat.stored();
+        assert!((100..200).contains(&value(&result, "context-switches")), "{result}");
+        assert!((500..600).contains(&value(&result, "page-faults")) && value(&result, "task-clock") > 0);
+        assert_eq!(count(&result, "context-switches")["status"], "estimated");
+    });
 }
 
 #[test]

@@ -32,6 +32,9 @@ pub enum LaunchError {
     /// Nothing has this process id.
     #[error("there is no process {0}; `ps -e` shows those that run")]
     NoProcess(u32),
+    /// The process exists, but its threads cannot be listed.
+    #[error("cannot list the threads of process {0}: {1}; check `ulimit -n`, and that /proc shows it")]
+    Unlisted(u32, io::Error),
     /// The system lost track of it.
     #[error("cannot wait for the command: {0}")]
     Wait(io::Error),
@@ -56,7 +59,7 @@ impl LaunchError {
         match self {
             Self::NotFound(_) | Self::NoInterpreter(_) => 127,
             Self::NotRunnable(..) => 126,
-            Self::Exhausted(..) | Self::NoProcess(_) | Self::Wait(_) => 125,
+            Self::Exhausted(..) | Self::NoProcess(_) | Self::Unlisted(..) | Self::Wait(_) => 125,
         }
     }
 }

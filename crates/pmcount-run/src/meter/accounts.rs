@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::Usage;
 
-/// Reading takes no more than this part of the time, however many threads there are.
+/// Reading takes no more than one part in so many of a core, however many threads there are.
 const SHARE_OF_TIME: u32 = 50;
 
 /// The accounts vanish with their thread or process, so the last that were seen are kept.
@@ -30,7 +30,7 @@ impl Accounts {
 
     /// All CPU time is given as `user`, since only the sum is exact.
     pub fn read(&mut self) -> Usage {
-        let start = Instant::now();
+        let (start, worked_before) = (Instant::now(), time_of(libc::CLOCK_THREAD_CPUTIME_ID));
         if let Some([minor, major]) = self.file("stat").as_deref().and_then(faults) {
             (self.usage.minor_faults, self.usage.major_faults) = (Some(minor), Some(major));
             self.usage.faults = minor.checked_add(major);
@@ -46,7 +46,8 @@ impl Accounts {
             *self.usage.switches.get_or_insert(0) += now.saturating_sub(before.unwrap_or(0));
             self.switches_by_thread.insert(thread, now);
         }
-        self.next_due = start + SHARE_OF_TIME * start.elapsed();
+        let worked = time_of(libc::CLOCK_THREAD_CPUTIME_ID).zip(worked_before).map(|(now, before)| now - before);
+        self.next_due = start + SHARE_OF_TIME * worked.unwrap_or_default();
         self.usage
     }
 
@@ -56,13 +57,17 @@ impl Accounts {
     }
 
     fn cpu_time(&self) -> Option<Duration> {
-        // SAFETY: all zeros is a valid `timespec`, and both pointers are to live values.
-        unsafe {
-            let (mut clock, mut time) = (0, std::mem::zeroed());
-            let is_read = libc::clock_getcpuclockid(self.process as i32, &mut clock) == 0
-                && libc::clock_gettime(clock, &mut time) == 0;
-            is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-        }
+        let mut clock = 0;
+        // SAFETY: the pointer is to a live value.
+        (unsafe { libc::clock_getcpuclockid(self.process as i32, &mut clock) } == 0).then(|| time_of(clock))?
+    }
+}
+
+fn time_of(clock: libc::clockid_t) -> Option<Duration> {
+    // SAFETY: all zeros is a valid `timespec`, and the pointer is to it.
+    unsafe {
+        let mut time = std::mem::zeroed();
+        (libc::clock_gettime(clock, &mut time) == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
 }
 
@@ -87,5 +92,29 @@ mod tests {
         let status = "Name:\tvoluntary_ctxt_switches: 9\nvoluntary_ctxt_switches:\t4\nnonvoluntary_ctxt_switches:\t1\n";
         assert_eq!(switches(status), Some(5));
         assert_eq!((faults("7 (a) R"), switches("")), (None, None));
+    }
+
+    #[test]
+    fn a_damaged_file_changes_nothing_before_the_damage() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let text = std::fs::read_to_string("/proc/self/stat").unwrap();
+        let pieces = [
+            ")",
+            " ",
+            "\n",
+            "-1",
+            "é",
+            "18446744073709551615",
+            "\nvoluntary_ctxt_switches:",
+            "\nnonvoluntary_ctxt_switches:",
+        ];
+        for _ in 0..20_000 {
+            let (cut, length) = (random.usize(..text.len()), random.usize(..12));
+            let tail: String = (0..length).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let damaged = [&text[..cut], &tail].concat();
+            let is_whole = text[..cut].matches(' ').count() >= 12 && !tail.contains(')');
+            assert!(faults(&damaged) == faults(&text) || !is_whole, "{damaged}");
+            assert!(switches(&damaged).is_none() || tail.contains("nonvoluntary"), "{damaged}");
+        }
     }
 }

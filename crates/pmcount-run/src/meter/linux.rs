@@ -35,7 +35,10 @@ impl Counters {
             }
             Subject::Process(id) => {
                 let watch = Watch::of_process(&opened, id, Following::Children, Mode::All);
-                let watch = watch.ok_or(LaunchError::NoProcess(id))?;
+                let watch = watch.ok_or_else(|| match std::fs::read_dir(format!("/proc/{id}/task")) {
+                    Err(error) if crate::is_running(id) => LaunchError::Unlisted(id, error),
+                    _ => LaunchError::NoProcess(id),
+                })?;
                 let is_wanting = |(blank, event): (&Count, &Event)| {
                     let accounted =
                         || complete(event, blank.clone(), Duration::ZERO, Some(&crate::system::usage_of_nothing()));

@@ -25,8 +25,11 @@ fn handle_unless_ignored(signal: i32, handler: Handler) {
 extern "C" fn note_signal(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
     INTERRUPTION.store(signal, Relaxed);
     // SAFETY: the kernel passes a valid `siginfo_t` to an SA_SIGINFO handler.
-    let from_terminal = unsafe { (*info).si_pid() } == 0 && matches!(signal, libc::SIGINT | libc::SIGQUIT);
-    if !from_terminal {
+    let (sender, code) = unsafe { ((*info).si_pid(), (*info).si_code) };
+    // On Linux a sender outside our PID namespace has the id 0 too, but only the kernel's codes are positive.
+    let from_kernel = sender == 0 && (code > 0 || !cfg!(target_os = "linux"));
+    // The terminal has sent these to the command as well.
+    if !(from_kernel && matches!(signal, libc::SIGINT | libc::SIGQUIT)) {
         TO_PASS_ON.store(signal, Relaxed);
     }
 }

@@ -73,8 +73,8 @@ pub(crate) fn wait(child: &mut Child, timeout: Option<Duration>) -> io::Result<O
     }
 }
 
-/// `wait4` gives this child's usage alone, where `RUSAGE_CHILDREN` would carry earlier runs over. Only `waitid` tells
-/// its user.
+/// `wait4` gives this child's usage alone, where `RUSAGE_CHILDREN` would carry earlier runs over. Only Linux's
+/// `waitid` tells its user.
 fn reap(child: &Child, options: i32) -> io::Result<Option<(ExitStatus, Usage)>> {
     let mut status = 0;
     // SAFETY: all zeros is a valid `siginfo_t` and `rusage`, and the pointers are to live values.
@@ -86,7 +86,8 @@ fn reap(child: &Child, options: i32) -> io::Result<Option<(ExitStatus, Usage)>> 
             let error = io::Error::last_os_error();
             return if error.kind() == io::ErrorKind::Interrupted { Ok(None) } else { Err(error) };
         }
-        let usage = Usage { changed_user: ended.si_uid() != libc::getuid(), ..usage(&used) };
+        let changed_user = cfg!(target_os = "linux") && ended.si_uid() != libc::getuid();
+        let usage = Usage { changed_user, ..usage(&used) };
         Ok((ended.si_pid() != 0).then(|| (ExitStatus::from_raw(status), usage)))
     }
 }

@@ -33,7 +33,8 @@ impl Figures {
             }
             let asked = job.events.len();
             let metrics = Planner::new().plan(&crate::commands::joined(metrics), &mut job.events)?;
-            let needs_cpu_time = [FREQUENCY, BUSY, AVERAGE].iter().any(|name| metrics.has(name));
+            let needs_cpu_time =
+                [FREQUENCY, BUSY, AVERAGE].iter().any(|name| metrics.has(name) && !metrics.defines(name));
             let of_cpus = matches!(job.subject, Subject::Cpus(_));
             ensure!(!(needs_cpu_time && of_cpus), "`pmcount monitor` gives the load and frequency of whole CPUs");
             let named = job.named.take().unwrap_or_else(|| "time".into());

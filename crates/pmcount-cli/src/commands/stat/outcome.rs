@@ -110,7 +110,7 @@ impl Outcome {
         if let Some(Ok(simulated)) = simulated.map(|run| run.regions) {
             join_regions(&mut regions, arranged(&simulated));
         }
-        let missing = match failure.filter(|_| !job.command.is_empty()) {
+        let missing = match failure {
             Some(cause) => Some(format!("Regions cannot be gathered: {cause}")),
             None => regions.is_empty().then(|| missing_regions(job, changed_user)).flatten(),
         };

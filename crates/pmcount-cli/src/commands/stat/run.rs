@@ -40,6 +40,11 @@ pub struct Run {
     pub changed_user: bool,
 }
 
+/// The regions that have arrived, or why none could.
+pub fn regions_of(collector: std::io::Result<Collector>) -> Result<Report, String> {
+    collector.map(|collector| collector.report()).map_err(|error| error.to_string())
+}
+
 impl Job<'_> {
     /// The command, set up to give its regions to `collector`.
     pub fn command(&self, collector: Option<&Collector>) -> Option<Command> {
@@ -56,8 +61,8 @@ impl Job<'_> {
 
     /// Runs natively, and gives each interval's counts to `show` meanwhile.
     pub fn run(&self, show: impl FnMut(Interval) -> Result<()>) -> Result<Run> {
-        let collector = Collector::new();
-        let command = self.command(collector.as_ref().ok());
+        let collector = (!self.command.is_empty()).then(Collector::new);
+        let command = self.command(collector.as_ref().and_then(|collector| collector.as_ref().ok()));
         let meter = Meter::start(&self.events, &self.subject)?;
         let powercap = self.events.iter().any(Event::is_machine_wide).then(|| powercap_for(&meter));
         let finished = self.watch(&meter, command.map(launch).transpose()?, show)?;
@@ -71,7 +76,7 @@ impl Job<'_> {
             peak_memory: finished
                 .filter(|_| self.subject == Subject::Command)
                 .and_then(|finished| finished.usage.peak_memory),
-            regions: collector.map(|collector| collector.report()).map_err(|error| error.to_string()),
+            regions: collector.map_or_else(|| Ok(Report::default()), regions_of),
             is_simulated: false,
             changed_user: finished.is_some_and(|finished| finished.usage.changed_user),
         })

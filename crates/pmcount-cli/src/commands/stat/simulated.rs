@@ -6,7 +6,7 @@ use pmcount::{Collector, Count, RegionReport, Source};
 use pmcount_run::{Meter, Subject, launch};
 use pmcount_sim::Simulation;
 
-use super::run::{Job, Run};
+use super::run::{Job, Run, regions_of};
 use crate::simulation::{self, Options};
 
 const DEFAULT_EVENTS: &str = "instructions,branches,branch-misses,L1-dcache-loads,L1-dcache-load-misses,\
@@ -62,7 +62,7 @@ impl Plan {
             status: finished.status,
             counts: job.events.iter().map(|event| outcome.count(event)).collect(),
             peak_memory: None,
-            regions: collector.map(|collector| collector.report()).map_err(|error| error.to_string()),
+            regions: regions_of(collector),
             is_simulated: true,
             changed_user: finished.usage.changed_user,
         })
