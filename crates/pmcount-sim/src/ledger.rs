@@ -3,6 +3,8 @@
 //! A thread adds its counts before it ends and before it sleeps, so they survive even `SIGKILL` at such a time. That
 //! takes no descriptor, which the guest could close, and no right to open files, which it could give up.
 //!
+//! A process that is between two programs holds a shared lock on the file. The kernel frees that if it is killed there.
+//!
 //! Profiles follow in a sparse tail. Each starts with two words: its length, and whether it is complete.
 
 use std::fs::File;

@@ -1,6 +1,7 @@
 //! Collects the results of a simulation.
 
 use std::ffi::OsString;
+use std::fs::TryLockError;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use crate::{Error, Gap, Outcome, Profile};
 
 /// How long processes that outlive the command have to end or fall asleep.
 const GRACE: Duration = Duration::from_secs(1);
-/// How long they must stay asleep. One that is being woken, or is starting another program, looks the same.
+/// How long they must stay asleep. One that is being woken looks the same.
 const QUIET: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -64,7 +65,7 @@ impl Run {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn finish_streaming(self) -> Result<(Outcome, impl Iterator<Item = io::Result<Profile>>), Error> {
-        let ledger = self.settled_ledger()?;
+        let (ledger, is_settled) = self.settled_ledger()?;
         match (ledger.word(Word::Started), ledger.word(Word::StartError)) {
             (0, _) => return Err(Error::NoEngine),
             (_, 0) => {}
@@ -75,9 +76,9 @@ impl Run {
                 });
             }
         }
-        let gap = match (ledger.word(Word::Unfollowed), ledger.word(Word::Unsettled)) {
-            (0, 0) => None,
-            (0, _) => Some(Gap::Unfinished),
+        let gap = match (ledger.word(Word::Unfollowed), is_settled) {
+            (0, true) => None,
+            (0, false) => Some(Gap::Unfinished),
             _ => Some(Gap::Unfollowed(ledger.reason())),
         };
         let Settings { counters, geometry, .. } = self.settings;
@@ -86,18 +87,27 @@ impl Run {
         Ok((Outcome { totals: ledger.totals(), counters, geometry, gap, profiles: Vec::new() }, profiles))
     }
 
-    fn settled_ledger(&self) -> io::Result<Snapshot> {
+    /// The ledger, and whether no process is at work.
+    fn look(&self) -> io::Result<(Snapshot, bool)> {
+        let file = self.ledger.as_file();
+        let is_between_programs = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        let ledger = Snapshot::of(file)?;
+        let _ = file.unlock();
+        let is_settled = !is_between_programs && ledger.word(Word::Unsettled) == 0;
+        Ok((ledger, is_settled))
+    }
+
+    fn settled_ledger(&self) -> io::Result<(Snapshot, bool)> {
         let start = Instant::now();
         let (mut before, mut last_work) = (None, start);
         loop {
-            let ledger = Snapshot::of(self.ledger.as_file())?;
-            let is_settled = ledger.word(Word::Unsettled) == 0;
+            let (ledger, is_settled) = self.look()?;
             if !is_settled || before.replace(ledger.totals()) != Some(ledger.totals()) {
                 last_work = Instant::now();
             }
             let is_final = is_settled && (ledger.word(Word::Processes) == 0 || last_work.elapsed() > QUIET);
             if is_final || ledger.word(Word::Unfollowed) != 0 || start.elapsed() > GRACE {
-                return Ok(ledger);
+                return Ok((ledger, is_settled));
             }
             std::thread::sleep(POLL_INTERVAL);
         }

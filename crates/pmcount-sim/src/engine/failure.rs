@@ -38,13 +38,21 @@ impl Shortage {
     pub fn found() -> Option<Self> {
         Pages::zeroed(0, ROOM_TO_WORK, READ_WRITE).err().map(|_| Self)
     }
+
+    /// Whether another engine might fail before it could say why.
+    pub fn stops_loading() -> bool {
+        tightest_limit().0 < ROOM_TO_WORK
+    }
+}
+
+/// In bytes, with its option of `ulimit`.
+fn tightest_limit() -> (u64, char) {
+    (sys::limit(libc::RLIMIT_AS as i32), 'v').min((sys::limit(libc::RLIMIT_DATA as i32), 'd'))
 }
 
 impl Display for Shortage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let limits = [('v', libc::RLIMIT_AS), ('d', libc::RLIMIT_DATA)];
-        let [first, second] = limits.map(|(option, resource)| (sys::limit(resource as i32), option));
-        match first.min(second) {
+        match tightest_limit() {
             (libc::RLIM_INFINITY, _) => f.write_str(
                 "the kernel gives it no more memory or mappings; use fewer threads, or raise vm.max_map_count",
             ),

@@ -25,6 +25,12 @@ impl Ledger {
         File::options().read(true).write(true).open(path)
     }
 
+    /// Once the command has ended the path is free, and anybody may put another file there.
+    pub fn reopen(&self) -> io::Result<File> {
+        let file = Self::open(&self.path)?;
+        if self.is_behind(file.as_raw_fd()) { Ok(file) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
     pub fn map(file: &File, path: PathBuf) -> SysResult<Self> {
         let identity = FileId::behind(file.as_raw_fd())?;
         Ok(Self { pages: Pages::shared(file.as_raw_fd(), SIZE as u64)?, path, identity })

@@ -38,7 +38,7 @@ pub fn main() -> ! {
     }));
     // Once the ledger is mapped, other engines may send word of a kill.
     let inherited_mask = signal::block_all();
-    let (mut handoff, ledger, invocation) = receive().unwrap_or_else(|error| {
+    let (mut handoff, ledger, file, invocation) = receive().unwrap_or_else(|error| {
         complain(&format!("the simulator cannot start: {error}"));
         sys::exit(FAILURE)
     });
@@ -46,7 +46,7 @@ pub fn main() -> ! {
     ledger.add(Word::Started, 1);
     let name = load::path(&invocation.path).to_owned();
     let error = match if handoff.is_root() { load::search(&invocation) } else { load::resolve(&invocation) } {
-        Ok(Resolved::Followed(program)) => run(handoff, ledger, *program),
+        Ok(Resolved::Followed(program)) => run(handoff, ledger, file, *program),
         Ok(Resolved::Native { path, reason }) => {
             signal::restore_mask(blocked);
             let arguments = syscall::ExecArguments::new(Invocation { path: path.clone(), ..invocation.clone() });
@@ -58,7 +58,7 @@ pub fn main() -> ! {
                 && error.0 == libc::ENOEXEC
                 && let Ok(Resolved::Followed(shell)) = load::resolve(&invocation.through_shell(path))
             {
-                run(handoff, ledger, *shell);
+                run(handoff, ledger, file, *shell);
             }
             error
         }
@@ -82,7 +82,7 @@ fn become_embedded() -> io::Result<()> {
     Ok(())
 }
 
-fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {
+fn receive() -> io::Result<(Handoff, Ledger, File, Invocation)> {
     inherited::drop_file_capabilities()?;
     let text = |text: OsString| CString::new(text.into_vec()).expect("the kernel passes C strings");
     let mut arguments = std::env::args_os().skip(2).map(text);
@@ -97,7 +97,7 @@ fn receive() -> io::Result<(Handoff, Ledger, Invocation)> {
     };
     let ledger = Ledger::map(&file, handoff.ledger_path.clone())?;
     handoff.spare_ledger = syscall::spare_ledger(&ledger, &file);
-    Ok((handoff, ledger, Invocation { path, arguments: arguments.collect(), environment }))
+    Ok((handoff, ledger, file, Invocation { path, arguments: arguments.collect(), environment }))
 }
 
 fn fail_to_start(ledger: &Ledger, program: &Path, error: io::Error) -> ! {
@@ -110,7 +110,7 @@ fn fail_to_start(ledger: &Ledger, program: &Path, error: io::Error) -> ! {
     }
 }
 
-fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
+fn run(handoff: Handoff, ledger: Ledger, file: File, program: Program) -> ! {
     let (settings, is_root) = (handoff.settings, handoff.is_root());
     let (executable, comm) = (program.executable(), program.comm());
     signal::block_all();
@@ -152,6 +152,12 @@ fn run(handoff: Handoff, ledger: Ledger, program: Program) -> ! {
     let process = Process { spare_ledger: handoff.spare_ledger.unwrap_or(-1).into(), ..process };
     let seat = Seat::new(engine, Arc::new(process))
         .unwrap_or_else(|errno| fail_to_start(&engine.ledger, &engine.executable, errno.into()));
+    // The seat now says that there is work, so the lock of the engine before can go.
+    let _ = file.unlock();
+    drop(file);
+    if is_root {
+        syscall::announce_inherited_writers(&engine.ledger);
+    }
     seat.context.set(Reg::RSP, start.stack.stack_pointer);
     seat.context.blocked.store(handoff.blocked.unwrap_or(0), std::sync::atomic::Ordering::Relaxed);
     Thread { late_words: start.stack.late_words, ..Thread::new(seat, start.entry) }.run();

@@ -64,6 +64,18 @@ fn code_is_rewritten_in_its_file_by_any_process() {
 }
 
 #[test]
+fn code_is_rewritten_through_an_inherited_descriptor_or_cut_short() {
+    let folder = env!("CARGO_TARGET_TMPDIR");
+    let (inherited, returns_one) = (tempfile::tempfile_in(folder), tempfile::NamedTempFile::new_in(folder).unwrap());
+    std::fs::write(&returns_one, b"\xb8\x01\0\0\0\xc3").unwrap();
+    let program = build("code.c", &[]);
+    let guest = program.guest(&["helper_code_is_rewritten_without_opening", returns_one.path().to_str().unwrap()]);
+    let (mut command, _run) = guest.prepared(simulation(CounterSet::EXACT));
+    let output = command.stdin(inherited.unwrap()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
 fn corners_of_the_kernel() {
     assert_every_case_same(&build("kernel.c", &[]));
 }

@@ -44,8 +44,28 @@ fn sigkill_loses_counts_only_of_a_process_that_cannot_answer() {
 
 #[test]
 fn a_child_that_is_just_starting_is_waited_for() {
-    let outcome = run("a_child_outlives_the_command", simulation(CounterSet::EXACT));
+    let program = build("hardship.c", &[]);
+    let (seen, outcome) = program.guest(&["a_child_outlives_the_command"]).simulated(simulation(CounterSet::EXACT));
+    // SAFETY: a plain system call, on the child that the guest has stopped.
+    unsafe { libc::kill(seen.output.parse().unwrap(), libc::SIGCONT) };
     assert!(outcome.totals[Counter::Instructions] > 10_000_000 || outcome.gap.is_some(), "{outcome:?}");
+}
+
+#[test]
+fn another_file_at_the_ledgers_path_is_not_taken_for_it() {
+    assert!(matches!(run("the_ledger_is_replaced", simulation(CounterSet::EXACT)).gap, Some(Gap::Unfollowed(_))));
+}
+
+#[test]
+fn limits_that_only_the_simulator_meets_change_nothing_or_are_marked() {
+    for limit in ["-v 8000", "-d 1000", "-n 4", "-n 5", "-f 0", "-s 32"] {
+        for start in ["exec", ""] {
+            let script = format!("ulimit {limit}; {start} grep -q stack /proc/self/maps; exit");
+            let guest = Guest::new("/bin/sh", &["-c", &script]);
+            let (seen, outcome) = guest.simulated(simulation(CounterSet::EXACT));
+            assert!(seen == guest.native() || outcome.gap.is_some(), "{script}: {seen:?}");
+        }
+    }
 }
 
 #[test]

@@ -83,6 +83,19 @@ CASE(helper_code_is_rewritten_later) {
     }
 }
 
+static void leave(int number, siginfo_t *info, void *context) { _exit(0); }
+
+// Neither file is opened for writing by the program.
+CASE(helper_code_is_rewritten_without_opening) {
+    void *code = map_privately(0);
+    for (int value = 1; value < 3; value++) write_code(0, value), CHECK(run(code) == value);
+    code = map_privately(open(arguments[2], O_RDONLY));
+    CHECK(run(code) == 1 && truncate(arguments[2], 1) == 0);
+    // What is left of the page is zeroes, which store to address 0.
+    handle(SIGSEGV, leave, 0);
+    CHECK(run(code) < 0);
+}
+
 CASE(a_system_call_writes_code) {
     unsigned char *code = pages(1, ALL_ACCESS);
     int channel[2];

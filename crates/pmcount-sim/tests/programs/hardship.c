@@ -124,10 +124,20 @@ CASE(a_child_is_stopped_at_work_and_killed) {
 }
 
 CASE(helper_works) { spin(5000000); }
-// The parent ends at the moment when its child is between two programs.
+// The parent ends while its child is between two programs. A busy machine can hold it there as the signal does.
 CASE(a_child_outlives_the_command) {
-    if (vfork() == 0) execl(arguments[0], arguments[0], "helper_works", NULL), _exit(1);
-    _exit(0);
+    pid_t child = vfork();
+    if (child == 0) setsid(), execl(arguments[0], arguments[0], "helper_works", NULL), _exit(1);
+    kill(child, SIGSTOP), printf("%d", child);
+}
+
+CASE(the_ledger_is_replaced) {
+    char line[4200], *path = NULL;
+    FILE *mappings = fopen("/proc/self/smaps", "r");
+    while (!path && fgets(line, sizeof line, mappings)) path = strstr(line, "pmcount-ledger-") ? strchr(line, '/') : NULL;
+    CHECK(path), path[strlen(path) - 1] = 0;
+    CHECK(unlink(path) == 0 && ftruncate(creat(path, 0600), 1 << 20) == 0);
+    execl("/bin/true", "true", NULL);
 }
 
 CASE(memory_runs_out) {

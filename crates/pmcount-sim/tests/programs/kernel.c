@@ -146,6 +146,15 @@ static void *die_while_locking(void *unused) {
     syscall(SYS_set_robust_list, &head, sizeof head), syscall(SYS_exit, 0);
     return NULL;
 }
+CASE(the_first_fatal_signal_gives_the_status) {
+    int ready[2];
+    CHECK(pipe(ready) == 0);
+    pid_t child = fork();
+    if (child == 0) CHECK(write(ready[1], "", 1) == 1), spin(0);
+    CHECK(read(ready[0], ready, 1) == 1 && kill(child, SIGTERM) == 0 && kill(child, SIGKILL) == 0);
+    printf("%d\n", status_of(child));
+}
+
 CASE(a_pending_robust_lock_is_released) {
     pthread_t thread;
     pthread_create(&thread, NULL, die_while_locking, NULL), pthread_join(thread, NULL);

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::actions::{self, Action, DEFAULT, STOPS};
-use super::{FAULTS, KILL_PATIENCE, SignalInfo, UNBLOCKABLE, bit, deliverable};
+use super::{FAULTS, KILL_PATIENCE, SET_SIZE, SignalInfo, UNBLOCKABLE, bit, deliverable};
 use crate::Attribution;
 use crate::engine::context::Trap;
 use crate::engine::meter::PathRecord;
@@ -105,6 +105,7 @@ impl Thread {
             info.address = self.pc;
         }
         match self.action(signal) {
+            _ if signal == libc::SIGKILL => self.die_of(self.fatal_before_kill().unwrap_or(signal)),
             action if action.has_handler() => self.enter_handler(action, info, Trap::default()),
             action if action.is_fatal(signal) => self.die_of(signal),
             action if action.handler == DEFAULT && bit(signal) & STOPS != 0 => raise(signal),
@@ -112,6 +113,15 @@ impl Thread {
         }
         self.waiting_mask = None;
         super::apply_mask(self.context());
+    }
+
+    /// Linux ends a process as soon as a fatal signal is sent, so a later `SIGKILL` does not change its status.
+    fn fatal_before_kill(&self) -> Option<i32> {
+        let (context, mut pending) = (self.context(), 0u64);
+        // SAFETY: only `pending` is written.
+        let _ = unsafe { sys::syscall(libc::SYS_rt_sigpending, [sys::address_of_mut(&mut pending), SET_SIZE]) };
+        let sent = (pending | context.caught.load(SeqCst)) & !(context.blocked.load(SeqCst) | FAULTS | UNBLOCKABLE);
+        (1..=64).find(|&signal| sent & bit(signal) != 0 && self.action(signal).is_fatal(signal))
     }
 
     pub fn deliver_fault(&mut self, Fault { info, trap }: Fault) {

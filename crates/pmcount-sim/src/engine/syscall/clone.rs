@@ -10,6 +10,7 @@ use libc::{
 };
 
 use super::Call;
+use crate::engine::failure::Shortage;
 use crate::engine::process::Process;
 use crate::engine::sys::{self, Errno, Pages, READ_WRITE, SysResult, lock};
 use crate::engine::thread::Thread;
@@ -201,8 +202,9 @@ impl Thread {
             child.run();
             0
         }
-        let stack = Pages::zeroed(0, VFORK_STACK_SIZE, READ_WRITE)?;
-        let mut child = (self.twin(Arc::new(self.process().vfork_child()))?, request);
+        let stack = Pages::zeroed(0, VFORK_STACK_SIZE, READ_WRITE).unwrap_or_else(|_| self.engine.give_up(Shortage));
+        let twin = self.twin(Arc::new(self.process().vfork_child())).unwrap_or_else(|_| self.engine.give_up(Shortage));
+        let mut child = (twin, request);
         child.0.alt_stack = self.alt_stack;
         self.break_inherited_events();
         signal::block_all();

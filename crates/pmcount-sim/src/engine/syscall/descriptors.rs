@@ -24,6 +24,10 @@ pub type Descriptors = BTreeMap<i32, Special>;
 
 /// A new file in memory, to hand to the guest.
 pub fn memory_file(contents: &[u8], closes_on_exec: bool) -> SysResult<File> {
+    // Beyond the limit on a file's size comes a signal, not an error.
+    if contents.len() as u64 > sys::limit(libc::RLIMIT_FSIZE as i32) {
+        return Err(Errno(libc::EFBIG));
+    }
     let flags = if closes_on_exec { libc::MFD_CLOEXEC } else { 0 };
     // SAFETY: the name is a C string, and the new descriptor has no other owner.
     let file = unsafe {

@@ -1,12 +1,14 @@
 //! `execve` starts another engine, with the new program as its guest.
 
 use std::ffi::CString;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Call;
 use super::paths::names_own_executable;
+use crate::engine::failure::Shortage;
 use crate::engine::ledger::Ledger;
 use crate::engine::load::{self, Invocation, Resolved, c_string};
 use crate::engine::switch::{self, NOT_STARTED, RESTART};
@@ -18,6 +20,8 @@ use crate::ledger::Word;
 
 /// Asks only whether a file may be run.
 const AT_EXECVE_CHECK: i32 = 0x10000;
+/// With less, an engine may crash before it can say why.
+const ENGINE_STACK_SIZE: u64 = 64 << 10;
 
 /// An invocation in the form that the kernel takes.
 pub struct ExecArguments {
@@ -84,11 +88,16 @@ impl Thread {
         let (arguments, environment) = (guest::read_strings(arguments)?, guest::read_strings(environment)?);
         let invocation = Invocation { path, arguments, environment };
 
-        let mut native_because = match load::resolve(&invocation)? {
+        let mut native_because = match load::resolve(&invocation) {
             // The script's path would be gone by the time its interpreter opens it.
-            Resolved::Followed(program) if program.is_script && borrowed.is_some() => return Err(Errno(libc::ENOENT)),
-            Resolved::Followed(_) => None,
-            Resolved::Native { reason, .. } => Some(reason),
+            Ok(Resolved::Followed(program)) if program.is_script && borrowed.is_some() => {
+                return Err(Errno(libc::ENOENT));
+            }
+            Ok(Resolved::Followed(_)) => (sys::limit(libc::RLIMIT_STACK as i32) < ENGINE_STACK_SIZE)
+                .then_some("it leaves the simulator too little stack; raise `ulimit -s`"),
+            Ok(Resolved::Native { reason, .. }) => Some(reason),
+            Err(Errno(libc::EMFILE)) => Some("it leaves the simulator no descriptors; raise `ulimit -n`"),
+            Err(error) => return Err(error),
         };
         let ledger = native_because.is_none().then(|| self.ledger_for(&invocation.path)).flatten();
         if ledger.is_none() {
@@ -97,8 +106,14 @@ impl Thread {
         }
         if let Some(ledger) = ledger {
             let through_engine = self.through_engine(&invocation, &ledger, borrowed.as_ref())?;
-            match self.replace_program(through_engine, None) {
-                error @ (NOT_STARTED | RESTART) => return Err(error),
+            if Shortage::stops_loading() {
+                self.engine.give_up(Shortage);
+            }
+            let _ = ledger.lock_shared();
+            let error = self.replace_program(through_engine, None);
+            let _ = ledger.unlock();
+            match error {
+                NOT_STARTED | RESTART => return Err(error),
                 _ => native_because = Some("the simulator cannot be started from there, or with so many arguments"),
             }
         }
@@ -108,7 +123,7 @@ impl Thread {
     fn through_engine(
         &self,
         invocation: &Invocation,
-        ledger: &OwnedFd,
+        ledger: &File,
         borrowed: Option<&OwnedFd>,
     ) -> io::Result<Invocation> {
         let handoff = Handoff {

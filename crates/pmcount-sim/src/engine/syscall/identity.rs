@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Call;
@@ -35,7 +35,7 @@ impl Thread {
 
     pub(super) fn change_user(&self, call: Call) -> SysResult {
         let ledger = &self.engine.ledger;
-        let file = Ledger::open(ledger.path()).ok().filter(|_| self.spare_ledger().is_none());
+        let file = ledger.reopen().ok().filter(|_| self.spare_ledger().is_none());
         let result = self.pass_alone(call);
         if let Some(spare) = file.and_then(|file| spare_ledger(ledger, &file)) {
             self.process().spare_ledger.store(spare, SeqCst);
@@ -45,9 +45,9 @@ impl Thread {
 
     /// The ledger, for the engine of `program` to inherit. In another root there is none: that root's libraries may
     /// not do for the engine.
-    pub(super) fn ledger_for(&self, program: &CStr) -> Option<OwnedFd> {
+    pub(super) fn ledger_for(&self, program: &CStr) -> Option<File> {
         let ledger = &self.engine.ledger;
-        let file = Ledger::open(ledger.path());
+        let file = ledger.reopen();
         let descriptor = match &file {
             // `exec` would close `/proc/self` to the next engine.
             _ if !sys::has_one_identity() => return None,
@@ -57,6 +57,6 @@ impl Thread {
             }
             _ => return None,
         };
-        sys::duplicate(descriptor, libc::F_DUPFD, 3).ok()
+        sys::duplicate(descriptor, libc::F_DUPFD, 3).ok().map(File::from)
     }
 }

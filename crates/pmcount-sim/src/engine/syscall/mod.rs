@@ -17,6 +17,7 @@ pub use descriptors::{Descriptors, Special, memory_file};
 pub use exec::ExecArguments;
 pub use identity::spare_ledger;
 use libc::*;
+pub use rewrites::announce_inherited_writers;
 
 use super::switch::{self, ARCH_GET_FS, ARCH_GET_GS, ARCH_SET_FS, ARCH_SET_GS, NOT_STARTED, RESTART};
 use super::sys::{self, Errno, SysResult, lock};
@@ -124,7 +125,10 @@ impl Thread {
             SYS_fcntl if matches!(call.int(1), F_SETLKW | F_OFD_SETLKW) => self.sleep_in(call),
             SYS_close | SYS_close_range | SYS_dup | SYS_dup2 | SYS_dup3 | SYS_fcntl => self.change_descriptors(call),
             SYS_open | SYS_creat | SYS_openat | SYS_openat2 => self.open(call),
-            SYS_memfd_create => self.pass(call).inspect(|&file| self.announce_writes_through(file as i32)),
+            SYS_memfd_create => {
+                self.pass(call).inspect(|&file| rewrites::announce_writes_through(&self.engine.ledger, file as i32))
+            }
+            SYS_truncate => self.truncate(call),
             SYS_stat | SYS_newfstatat | SYS_statx => self.stat(call),
             SYS_readlink | SYS_readlinkat => self.read_link(call),
 

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString};
 use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
 
+use super::rewrites::announce_writes_through;
 use super::{Call, Special, memory_file};
 use crate::engine::sys::{self, Errno, FileId, SysResult, lock};
 use crate::engine::thread::Thread;
@@ -77,7 +78,9 @@ impl Thread {
         match own_file(call.start(), path, &["exe", "maps", "mem", "stat", "status", "task", "task/"]) {
             Some("exe") if writes => return Err(Errno(libc::ETXTBSY)),
             Some("exe") if flags & libc::O_NOFOLLOW == 0 => return self.pass_with_executable(call),
-            Some("maps") if !writes => return stand_in(&self.guest_mappings()?),
+            Some("maps") if !writes => {
+                return self.guest_mappings().and_then(|lines| stand_in(&lines)).or_else(|_| self.pass(call));
+            }
             Some("mem") if writes => return self.pass(call).inspect(|_| self.expect_writes_to_all_memory()),
             Some(_) => return self.pass_alone(call),
             None => {}
@@ -88,7 +91,7 @@ impl Thread {
         }
         let descriptor = self.pass(call)?;
         if writes {
-            self.announce_writes_through(descriptor as i32);
+            announce_writes_through(&self.engine.ledger, descriptor as i32);
         }
         if repeatable && matches!(path, b"/dev/urandom" | b"/dev/random") {
             lock(&self.process().descriptors).insert(descriptor as i32, Special::Random);

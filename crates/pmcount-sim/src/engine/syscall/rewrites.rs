@@ -5,17 +5,39 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::engine::sys::{self, FileId};
+use super::Call;
+use crate::engine::guest;
+use crate::engine::ledger::Ledger;
+use crate::engine::sys::{self, Errno, FileId, SysResult};
 use crate::engine::thread::Thread;
 use crate::ledger::Word;
 
-impl Thread {
-    pub(super) fn announce_writes_through(&self, descriptor: i32) {
-        if let Ok(status) = sys::status(descriptor)
-            && status.st_mode & libc::S_IFMT == libc::S_IFREG
-        {
-            self.engine.ledger.add_written(FileId::of(&status));
+pub(super) fn announce_writes_through(ledger: &Ledger, descriptor: i32) {
+    if let Ok(status) = sys::status(descriptor)
+        && status.st_mode & libc::S_IFMT == libc::S_IFREG
+    {
+        ledger.add_written(FileId::of(&status));
+    }
+}
+
+/// No engine has seen the command's first descriptors being opened.
+pub fn announce_inherited_writers(ledger: &Ledger) {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    for descriptor in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        // SAFETY: this only asks.
+        if unsafe { libc::fcntl(descriptor, libc::F_GETFL) } & libc::O_ACCMODE != libc::O_RDONLY {
+            announce_writes_through(ledger, descriptor);
         }
+    }
+}
+
+impl Thread {
+    pub(super) fn truncate(&self, call: Call) -> SysResult {
+        let path = guest::read_string(call.arguments[0], libc::PATH_MAX as usize, Errno(libc::ENAMETOOLONG));
+        if let Ok(file) = path.and_then(|path| FileId::at(libc::AT_FDCWD, &path)) {
+            self.engine.ledger.add_written(file);
+        }
+        self.pass(call)
     }
 
     /// Comes after every system call: it takes one to learn that another process has written something.
