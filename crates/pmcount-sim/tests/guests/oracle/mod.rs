@@ -38,6 +38,15 @@ fn generated_programs() {
     assert_generated_exact(0..8);
 }
 
+/// AMD's processors get landing pads of their own, unless plain code is asked for.
+#[test]
+fn plain_landing_pads() {
+    let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
+    let output =
+        tests.args(["--exact", "oracle::generated_programs"]).env("PMCOUNT_VECTORS", "scalar").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+}
+
 /// A signal stops translated code wherever it is, with registers borrowed and counts owed.
 #[test]
 fn signals_add_only_their_handlers() {
