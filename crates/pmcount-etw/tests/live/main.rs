@@ -136,6 +136,7 @@ fn a_loss_of_other_events_spares_the_spans_around_it() {
     let right = counts.iter().filter(|count| **count == Ok(1000 + MARKER_COST)).count();
     let lost = counts.iter().filter(|count| **count == Err(Error::Lost)).count();
     assert!(right >= 10 && right + lost == 40, "{counts:?}");
+    assert!(live::settle(LONG));
     assert_eq!(live::facts().unwrap().observed.vouched, right as u64);
 }
 
