@@ -31,9 +31,8 @@ fn succeed(command: &mut Command) {
 }
 
 fn compile(folder: &TempDir, source: &str, output: &str, link: Link, flags: &[&str]) -> PathBuf {
-    let (compiler, standard) = if source.ends_with(".cpp") { ("c++", "-std=c++17") } else { ("cc", "-std=c99") };
-    let (mut command, output) = (Command::new(compiler), folder.path().join(output));
-    command.current_dir(HERE).args([standard, "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-Iinclude"]);
+    let (mut command, output) = (Command::new("cc"), folder.path().join(output));
+    command.current_dir(HERE).args(["-std=c99", "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-Iinclude"]);
     command.args(flags).arg(Path::new("tests/programs").join(source)).arg("-o").arg(&output);
     match link {
         Link::Static => command.arg(BUILT.join("libpmcount.a")).arg("-Wl,--gc-sections,--strip-debug"),
@@ -87,10 +86,11 @@ fn examples() -> impl Iterator<Item = PathBuf> {
     std::fs::read_dir(Path::new(HERE).join("examples")).unwrap().map(|file| file.unwrap().path())
 }
 
+/// `.ci/checks/c` runs the one that needs a C++ compiler.
 #[test]
-fn each_example_runs() {
+fn each_example_in_c_runs() {
     let folder = TempDir::new().unwrap();
-    for example in examples() {
+    for example in examples().filter(|example| example.extension().is_some_and(|end| end == "c")) {
         let link = if example.ends_with("disabled.c") { Link::Not } else { Link::Shared };
         let program = compile(&folder, example.to_str().unwrap(), "example", link, &[]);
         succeed(Command::new(program).current_dir(folder.path()));
