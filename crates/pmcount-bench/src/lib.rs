@@ -51,9 +51,7 @@ pub use pmcount_bench_macros::bench_group;
 /// Call it first in `main`. The executable runs itself again for each simulated count.
 ///
 /// ```
-/// fn main() {
-///     pmcount_bench::main(); // without `--bench`, which `cargo bench` passes, it runs each benchmark once
-/// }
+/// pmcount_bench::main(); // without `--bench`, which `cargo bench` passes, it runs each benchmark once
 /// ```
 pub fn main() {
     main_with(Options::default());
@@ -62,9 +60,7 @@ pub fn main() {
 /// As [`main`], with `defaults` for what attributes and the command line leave open.
 ///
 /// ```
-/// fn main() {
-///     pmcount_bench::main_with(pmcount_bench::Options::default().sample_count(1000));
-/// }
+/// pmcount_bench::main_with(pmcount_bench::Options::default().sample_count(1000));
 /// ```
 pub fn main_with(defaults: Options) {
     harness::main(&defaults);
