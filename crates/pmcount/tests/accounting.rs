@@ -99,6 +99,24 @@ fn under_seccomp_default_regions_give_time_and_say_why_not_more() {
 }
 
 #[test]
+fn a_filter_is_blamed_for_a_refusal_only_if_it_blocks_the_call() {
+    use pmcount::perf::{Target, explain};
+
+    alone(|| {
+        let (event, denied) = (&pmcount::event::parse("page-faults").unwrap()[0], libc::EACCES);
+        let blames_filter = || {
+            let absence =
+                explain(&std::io::Error::from_raw_os_error(denied), event, pmcount::Mode::All, Target::cpu(0));
+            absence.reason.contains("seccomp")
+        };
+        filter_system_calls(&[libc::SYS_reboot], libc::SECCOMP_RET_ERRNO | denied as u32);
+        assert!(!perf_events_open() || !blames_filter());
+        filter_system_calls(&[libc::SYS_perf_event_open], libc::SECCOMP_RET_ERRNO | denied as u32);
+        assert!(blames_filter());
+    });
+}
+
+#[test]
 fn a_filter_that_kills_for_perf_event_open_leaves_the_program_running() {
     alone(|| {
         let release = pmcount::event::read_line("/proc/sys/kernel/osrelease").unwrap();

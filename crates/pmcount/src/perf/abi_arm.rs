@@ -103,6 +103,10 @@ pub mod bindings {
         pub fn exclude_guest(&self) -> u64 {
             self.flags >> 20 & 1
         }
+
+        pub fn inherit_thread(&self) -> u64 {
+            self.flags >> 35 & 1
+        }
     }
 
     #[repr(C)]

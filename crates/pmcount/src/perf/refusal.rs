@@ -2,9 +2,9 @@
 
 use std::io;
 
-use super::Target;
+use super::{Target, attributes, perf_event_attr};
 use crate::cpu::Cpu;
-use crate::event::{Encoding, Event, Reach, Resolver, TYPE_RAW, read_line};
+use crate::event::{Encoding, Event, Reach, Resolver, TYPE_RAW, TYPE_SOFTWARE, read_line};
 pub use crate::reading::never_scheduled;
 use crate::{Absence, Mode};
 
@@ -60,12 +60,13 @@ impl Access {
                 }
                 _ => self.no_pmu(),
             },
-            (libc::EACCES, Some(level)) if level > needed_level => Absence::denied(format!(
-                "kernel.perf_event_paranoid is {level}; `sudo sysctl kernel.perf_event_paranoid={needed_level}` allows it"
-            )),
+            _ if error.get_ref().is_some_and(|cause| cause.is::<Absence>()) => Absence::unsupported(error.to_string()),
             (libc::EPERM | libc::ENOSYS | libc::EACCES, _) if self.seccomp => Absence::denied(
                 "a seccomp filter blocks perf_event_open; give the container CAP_PERFMON or a profile that allows the call",
             ),
+            (libc::EACCES, Some(level)) if level > needed_level => Absence::denied(format!(
+                "kernel.perf_event_paranoid is {level}; `sudo sysctl kernel.perf_event_paranoid={needed_level}` allows it"
+            )),
             (libc::EACCES, _) if target.thread > 0 => {
                 Absence::denied("the process belongs to another user; run as that user, or with CAP_PERFMON")
             }
@@ -79,7 +80,12 @@ impl Access {
             _ if super::is_simulated() => {
                 Absence::unsupported("the simulator does not model it; `pmcount list` shows what it does")
             }
-            (libc::ENODEV, _) if target.cpu >= 0 => Absence::not_counted(format!("CPU {} is offline", target.cpu)),
+            (libc::E2BIG, _) if event.definition.encodings.iter().any(|encoding| encoding.config3 != 0) => {
+                Absence::unsupported("it sets config3, which needs Linux 6.3; leave that term out, or upgrade")
+            }
+            (libc::ENODEV, _) if is_gone(error, target) => {
+                Absence::not_counted(format!("CPU {} is offline", target.cpu))
+            }
             (libc::EINVAL, _) if mode != Mode::All && !event.needs_pmu() => {
                 Absence::unsupported("its PMU cannot tell user from kernel mode; leave out the modifier")
             }
@@ -112,6 +118,33 @@ fn is_part_of_slots(encoding: &Encoding) -> bool {
     is_raw_x86(encoding) && encoding.config & 0x80ff == 0x8000
 }
 
+/// Whether the thread has ended, or the CPU is offline. `ENODEV` also stands for a feature that a processor lacks.
+pub(super) fn is_gone(error: &io::Error, target: Target) -> bool {
+    let is_offline = |cpu| Resolver::new().online_cpus().is_none_or(|online| !online.contains(&cpu));
+    match error.raw_os_error() {
+        Some(libc::ENODEV) => u32::try_from(target.cpu).is_ok_and(is_offline),
+        errno => errno == Some(libc::ESRCH),
+    }
+}
+
+/// `error`, or its cause if the kernel does not know `inherit_thread`. Some distributions have added that to older
+/// kernels, so a plain event is tried with and without it, by `open`.
+pub(super) fn of_following_threads<T>(error: io::Error, open: impl Fn(&perf_event_attr) -> io::Result<T>) -> io::Error {
+    let is_invalid = |error: &io::Error| error.raw_os_error() == Some(libc::EINVAL);
+    let clock = |threads_only: bool| {
+        let mut attr = attributes(&Encoding { kind: TYPE_SOFTWARE, ..Encoding::default() }, Mode::User);
+        attr.set_inherit(1);
+        attr.set_inherit_thread(threads_only.into());
+        open(&attr)
+    };
+    if is_invalid(&error) && clock(true).as_ref().is_err_and(is_invalid) && clock(false).is_ok() {
+        let reason =
+            "counting all threads of a process needs Linux 5.13; upgrade, count on each thread, or use `pmcount stat`";
+        return io::Error::other(Absence::unsupported(reason));
+    }
+    error
+}
+
 fn descriptors_spent() -> Absence {
     Absence::denied("too many open files (inside a program pmcount keeps to a quarter of the limit); raise `ulimit -n`")
 }
@@ -125,8 +158,8 @@ pub fn explain(error: &io::Error, event: &Event, mode: Mode, target: Target) -> 
     if ACCESS.get().is_none() && std::fs::File::open("/").is_err_and(is_spent) {
         return descriptors_spent();
     }
-    // A program may install its filter at any time.
-    let access = Access { seccomp: super::seccomp::is_filtered(), ..*ACCESS.get_or_init(Access::here) };
+    // A program may install its filter at any time, and one that lets the call through is not to blame.
+    let access = Access { seccomp: super::seccomp::blocks_opening(), ..*ACCESS.get_or_init(Access::here) };
     access.explain(error, event, mode, target)
 }
 
@@ -160,6 +193,34 @@ mod tests {
             let (event, error) = (&crate::event::parse(code).unwrap()[0], io::Error::from_raw_os_error(errno));
             assert!(access.explain(&error, event, Mode::User, Target::THIS_THREAD).reason.contains(cure));
         }
+    }
+
+    #[test]
+    fn a_kernel_that_cannot_follow_threads_is_named_and_no_other() {
+        let invalid = || io::Error::from_raw_os_error(libc::EINVAL);
+        let reason = |refuses: fn(&perf_event_attr) -> bool| {
+            let error = of_following_threads(invalid(), |attr| if refuses(attr) { Err(invalid()) } else { Ok(()) });
+            let event = &crate::event::parse("minor-faults").unwrap()[0];
+            Access::default().explain(&error, event, Mode::User, Target::thread(7)).reason
+        };
+        assert!(
+            reason(|attr| attr.inherit_thread() == 1)
+                .starts_with("counting all threads of a process needs Linux 5.13;")
+        );
+        assert!(!reason(|_| false).contains("5.13") && !reason(|_| true).contains("5.13"));
+    }
+
+    #[test]
+    fn an_old_kernel_and_a_missing_feature_are_not_blamed_on_the_group_or_an_offline_cpu() {
+        let access = Access { core_pmu: true, ..Access::default() };
+        let event = &crate::event::parse("{cpu/config3=1/}").unwrap()[0];
+        let too_big = io::Error::from_raw_os_error(libc::E2BIG);
+        assert!(access.explain(&too_big, event, Mode::User, Target::THIS_THREAD).reason.contains("Linux 6.3"));
+
+        let online = Resolver::new().online_cpus().unwrap();
+        let reason = |cpu| refusal(&access, libc::ENODEV, Mode::All, Target::cpu(cpu)).reason;
+        assert!(reason(online[0]).contains("does not offer it"));
+        assert!(reason(online[online.len() - 1] + 1).contains("is offline"));
     }
 
     #[test]

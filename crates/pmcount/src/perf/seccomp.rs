@@ -18,13 +18,24 @@ pub fn opening_is_fatal() -> bool {
     is_filtered() && *KILLS.get_or_init(kills_a_child)
 }
 
+/// Whether a filter keeps the calling thread's `perf_event_open` from the kernel.
+pub(super) fn blocks_opening() -> bool {
+    opening_is_fatal()
+        || is_filtered() && matches!(make_invalid_call(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS))
+}
+
+/// Gives the error number. The kernel looks at the flags before any permission, and answers these with `EINVAL`.
+fn make_invalid_call() -> Option<i32> {
+    // SAFETY: the kernel refuses the null attributes too.
+    unsafe { libc::syscall(libc::SYS_perf_event_open, null::<c_void>(), 0, -1, -1, libc::c_ulong::MAX) };
+    std::io::Error::last_os_error().raw_os_error()
+}
+
 extern "C" fn try_the_call(_: *mut c_void) -> i32 {
-    // SAFETY: the limit is a live value, and the kernel refuses the null attributes.
-    unsafe {
-        // A limit of 0 would still send a core dump to a pipe.
-        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 1, rlim_max: 1 });
-        libc::syscall(libc::SYS_perf_event_open, null::<c_void>(), 0, -1, -1, 0);
-    }
+    // A limit of 0 would still send a core dump to a pipe.
+    // SAFETY: the limit is a live value.
+    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 1, rlim_max: 1 }) };
+    make_invalid_call();
     0
 }
 

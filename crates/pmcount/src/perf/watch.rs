@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 
-use super::{Descriptor, Target, attributes, open_in_allowed_mode};
+use super::{Descriptor, Target, attributes, open_in_allowed_mode, refusal};
 use crate::event::{Encoding, Event, Reach, folder_names};
 use crate::reading::{Reading, Sum, Unreadable};
 use crate::{Absence, Count, Mode};
@@ -13,7 +13,7 @@ use crate::{Absence, Count, Mode};
 pub enum Following {
     /// Nobody.
     Nobody,
-    /// The threads that they start from now on.
+    /// The threads that they start from now on. It needs Linux 5.13.
     Threads,
     /// The threads and processes that they start from now on.
     Children,
@@ -210,9 +210,10 @@ impl Watch {
                         }
                         self.descriptors.push(descriptor);
                     }
-                    // The thread has ended, or the CPU has gone offline.
-                    Err(error)
-                        if placements.len() > 1 && matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV)) => {
+                    Err(error) if placements.len() > 1 && refusal::is_gone(&error, *target) => {}
+                    Err(error) if following == Following::Threads => {
+                        let open = |attr: &_| Descriptor::open_briefly(attr, Target::THIS_THREAD);
+                        return Err(refusal::of_following_threads(error, open));
                     }
                     Err(error) => return Err(error),
                 }
