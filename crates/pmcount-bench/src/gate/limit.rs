@@ -80,11 +80,11 @@ pub struct Limits {
 
 type List = Vec<Limit>;
 
-/// A comma between a PMU's slashes belongs to the event.
+/// A comma between a PMU's slashes belongs to the event. An amount shows that a slash was a metric's, as in `a/b=1%`.
 fn list(text: &str) -> Result<List, String> {
     let mut is_in_terms = false;
     let is_separator = |letter| {
-        is_in_terms ^= letter == '/';
+        is_in_terms = (is_in_terms ^ (letter == '/')) && !matches!(letter, '%' | '+');
         letter == ',' && !is_in_terms
     };
     text.split(is_separator).map(str::parse).collect()
@@ -123,6 +123,13 @@ mod tests {
         for bad in ["instructions", "a=", "=1%", "a=1", "a=-1%", "a=nan%", "a=inf%", "a=1%2", "a=1%+"] {
             assert_eq!(read(bad), None, "{bad}");
         }
+    }
+
+    #[test]
+    fn a_lone_slash_joins_no_limits() {
+        let limits = list("cycles/instructions=1%,cpu/event=0,umask=1/u=+2,faults/s=+3,time=4%").unwrap();
+        let events = ["cycles/instructions", "cpu/event=0,umask=1/u", "faults/s", "time"];
+        assert_eq!(limits.iter().map(|limit| &limit.event).collect::<Vec<_>>(), events);
     }
 
     #[test]
