@@ -207,6 +207,21 @@ fn fetched_tables_of_each_publisher_are_found_by_list() {
 }
 
 #[test]
+fn tables_at_every_limit_are_listed_in_a_gigabyte() {
+    let folder = tempfile::tempdir().unwrap();
+    let description = "d".repeat(770);
+    let event = |number| format!(r#"{{"EventName":"E.{number}","EventCode":"1","BriefDescription":"{description}"}}"#);
+    let table = format!("[{}]", (0..20_000).map(event).collect::<Vec<_>>().join(","));
+    assert!(table.len() > 15 << 20);
+    fs::write(folder.path().join("full.json"), table).unwrap();
+    fs::write(folder.path().join("mapfile.csv"), "GenuineIntel-6-5E,V1,/full.json,core\n".repeat(8)).unwrap();
+
+    let script = r#"ulimit -v 1000000; "$0" list --tables . --cpu GenuineIntel-6-5E-3 | grep -c '^e\.19999 '"#;
+    let mut shell = Command::new("sh");
+    assert_eq!(ended(shell.args(["-c", script]).arg(pmcount().get_program()).current_dir(&folder), 0).0, "8\n");
+}
+
+#[test]
 #[ignore = "needs curl"]
 fn a_download_without_end_is_cut_off() {
     let (listener, folder) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());

@@ -105,7 +105,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let resolver = Resolver::at(sysfs).with_names(tables.clone());
     match &arguments.encode {
         Some(list) => show_encodings(&resolver.parse(list)?, arguments.json, &mut output)?,
-        None => output.whole(|output| show_matches(&resolver, &tables, &arguments, output))?,
+        None => show_matches(&resolver, &tables, &arguments, &mut output)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -139,10 +139,14 @@ fn show_matches(resolver: &Resolver, tables: &Tables, arguments: &Arguments, out
         entries.append(&mut vendor.entries(resolver));
         return output.json(&Listing { events: entries, metrics });
     }
+    output.whole(|output| show_as_text(&entries, &metrics, &vendor, output))
+}
+
+fn show_as_text(entries: &[Entry], metrics: &[&Builtin], vendor: &VendorEvents, output: &mut Output) -> Result<()> {
     if entries.is_empty() && vendor.is_empty() && metrics.is_empty() {
         output.line("No event matches; `pmcount list` without a pattern shows them all.")?;
     }
-    show_entries(&entries, output)?;
+    show_entries(entries, output)?;
     let mut table = Table::new().left("metric (-M)").left("family").left("description");
     metrics.iter().for_each(|metric| table.row([metric.name, metric.family, metric.description].map(Into::into)));
     output.line("")?;
