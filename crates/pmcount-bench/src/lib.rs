@@ -53,6 +53,7 @@ pub use pmcount_bench_macros::bench_group;
 /// ```
 /// pmcount_bench::main(); // without `--bench`, which `cargo bench` passes, it runs each benchmark once
 /// ```
+#[allow(clippy::needless_doctest_main, reason = "it must be called from `main`")]
 pub fn main() {
     main_with(Options::default());
 }
@@ -62,6 +63,7 @@ pub fn main() {
 /// ```
 /// pmcount_bench::main_with(pmcount_bench::Options::default().sample_count(1000));
 /// ```
+#[allow(clippy::needless_doctest_main, reason = "it must be called from `main`")]
 pub fn main_with(defaults: Options) {
     harness::main(&defaults);
 }

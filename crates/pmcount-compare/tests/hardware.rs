@@ -8,7 +8,7 @@ use pmcount_compare::{Contender, Counters, Plan, Script, Verdict};
 #[test]
 #[ignore = "needs a PMU"]
 fn more_events_than_counters_are_taken_in_passes_and_explain_the_gap() {
-    let count_to = |end: u32| Script::in_shell(&format!("i=0; while [ $i -lt {end} ]; do i=$((i+1)); done"), "sh");
+    let count_to = |end: u32| Script::in_shell(format!("i=0; while [ $i -lt {end} ]; do i=$((i+1)); done"), "sh");
     let mut plan = Plan::new([100, 1000].map(|end| Contender::new(count_to(end).unwrap())).into()).unwrap();
     let copies = (0..9).map(|copy| format!("armv8_pmuv3/event=8,name=copy{copy}/u")).collect::<Vec<_>>().join(",");
     plan.events = pmcount::event::parse(&format!("instructions:u,cycles:u,{copies}")).unwrap();
