@@ -268,6 +268,20 @@ fn a_forked_child_starts_at_zero_and_leaves_its_parent_alone() {
 }
 
 #[test]
+fn a_childs_totals_are_never_set_against_its_parents() {
+    alone(|| {
+        let counters = Counters::open_process("time,task-clock,page-faults,context-switches").unwrap();
+        let mut across = Some(counters.begin());
+        in_fork(|| {
+            let counts = across.take().unwrap().end().all();
+            assert!(counts[0].value.is_some());
+            assert!(counts[1..].iter().all(|count| count.status == Status::Lost), "{counts:?}");
+        });
+        assert!(across.unwrap().end().all().iter().all(|count| count.value.is_some()));
+    });
+}
+
+#[test]
 fn closing_every_descriptor_loses_the_open_call_and_touches_no_file() {
     alone(|| {
         if !perf_events_open() {

@@ -67,7 +67,8 @@ pub(crate) enum Accounting {
     Withheld,
     Clock,
     Tripwire(Rc<Tripwire>),
-    SystemCalls(Scope, Moves),
+    /// With the id of the process that opened it: a forked child's totals start again from zero.
+    SystemCalls(Scope, Moves, u32),
 }
 
 impl Accounting {
@@ -80,7 +81,7 @@ impl Accounting {
                 let reason = format!("{absence}; or name it in PMCOUNT_EVENTS, at the price of system calls");
                 (Self::Clock, Some(Absence::denied(reason)))
             }
-            _ => (Self::SystemCalls(scope, Moves::default()), None),
+            _ => (Self::SystemCalls(scope, Moves::default(), std::process::id()), None),
         }
     }
 
@@ -88,8 +89,8 @@ impl Accounting {
     pub fn mode_of(&self, feed: Feed) -> Option<Mode> {
         match (self, feed) {
             (Self::Tripwire(tripwire), Feed::Faults) => Some(tripwire.mode()),
-            (Self::SystemCalls(scope, _), Feed::Faults) => os::usage(*scope).faults.map(|_| Mode::All),
-            (Self::SystemCalls(scope, _), Feed::Switches) => os::usage(*scope).switches.map(|_| Mode::All),
+            (Self::SystemCalls(scope, ..), Feed::Faults) => os::usage(*scope).faults.map(|_| Mode::All),
+            (Self::SystemCalls(scope, ..), Feed::Switches) => os::usage(*scope).switches.map(|_| Mode::All),
             _ => Some(Mode::All),
         }
     }
@@ -114,7 +115,8 @@ impl Accounting {
             Self::Tripwire(tripwire) => {
                 tripwire.read().map_or_else(|cause| (clock_only(), Some(cause)), |now| (now, None))
             }
-            Self::SystemCalls(scope, moves) => (ask_system(*scope, moves), None),
+            Self::SystemCalls(.., opener) if *opener != std::process::id() => (clock_only(), Some(Unreadable::Forked)),
+            Self::SystemCalls(scope, moves, _) => (ask_system(*scope, moves), None),
         }
     }
 }
