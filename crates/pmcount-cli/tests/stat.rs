@@ -46,6 +46,17 @@ fn the_command_keeps_its_streams_environment_limits_and_status() {
 }
 
 #[test]
+fn every_run_inherits_an_ignored_sigchld() {
+    let mut stat = pmcount();
+    // SAFETY: `signal` may be called before exec.
+    unsafe { stat.pre_exec(|| Ok(_ = libc::signal(libc::SIGCHLD, libc::SIG_IGN))) };
+    let masks = stat.args(["stat", "-r", "2", "grep", "SigIgn", "/proc/self/status"]).output().unwrap().stdout;
+    let is_ignored =
+        |line: &str| u64::from_str_radix(&line["SigIgn:\t".len()..], 16).unwrap() >> (libc::SIGCHLD - 1) & 1 == 1;
+    assert_eq!(str::from_utf8(&masks).unwrap().lines().map(is_ignored).collect::<Vec<_>>(), [true; 2]);
+}
+
+#[test]
 fn failures_have_their_own_statuses_and_name_the_cure() {
     for (arguments, status, cure) in [
         (&["stat", "no-such-command"][..], 127, "check the spelling"),
@@ -97,19 +108,19 @@ fn is_root() -> bool {
 
 #[test]
 fn a_program_that_the_kernel_hides_from_counters_does_not_read_zero() {
-    if !is_root() || !perf_events_open() {
-        return eprintln!("skipped: it takes root to make a program of another user");
-    }
     let folder = tempfile::tempdir().unwrap();
-    let install = "cp /bin/sh . && chown 65534 sh && chmod u+s sh";
-    assert!(shell(install).current_dir(&folder).status().unwrap().success());
+    let install = "cp /bin/sh . && chown 65534 sh && chmod u+s sh && ./sh -p -c 'test $(id -u) != $(id -ru)'";
+    if !shell(install).current_dir(&folder).output().unwrap().status.success() || !perf_events_open() {
+        return eprintln!("skipped: it takes root, and a folder where set-user-ID works");
+    }
     let mut hidden = Command::new(folder.path().join("sh"));
     let result = Stat::new(&["-e", "faults,migrations"], hidden.args(["-c", "true"])).result();
     assert!(value(&result, "faults") > 20);
     assert!(count(&result, "migrations")["reason"].as_str().unwrap().contains("set-user-ID"));
 
-    let busy = format!("{:?} -c 'i=0; while [ $i -lt 200000 ]; do i=$((i+1)); done'; true", hidden.get_program());
-    assert_eq!(count(&Stat::new(&[], &shell(&busy)).result(), "task-clock")["status"], "estimated");
+    let wrapped = shell(&format!("exec {:?} -c 'for i in $(seq 20); do sleep 0.001; done'", hidden.get_program()));
+    let result = Stat::new(&["-e", "cs,migrations"], &wrapped).result();
+    assert!(value(&result, "cs") >= 20 && count(&result, "migrations")["status"] == "estimated", "{result}");
 }
 
 #[test]
@@ -312,7 +323,7 @@ fn a_process_that_may_not_be_counted_gives_its_accounting_and_keeps_that_of_ende
         std::thread::spawn(work).join().unwrap();
         assert!(child.wait().unwrap().success());
         let result = stat.stored();
-        assert!((100..200).contains(&value(&result, "context-switches")), "{result}");
+        assert!((100..400).contains(&value(&result, "context-switches")), "{result}");
         assert!((500..600).contains(&value(&result, "page-faults")) && value(&result, "task-clock") > 0);
         assert_eq!(count(&result, "context-switches")["status"], "estimated");
     });

@@ -4,8 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
 /// A file, device or pipe that the user named for a result.
 ///
 /// It is opened at once, so that a bad path shows before any work is done. What a file holds is replaced only when
@@ -46,7 +44,7 @@ impl OutputFile {
         if let Some(file) = pmcount::report::redirected_stream(path) {
             return Ok(Self { file, path: path.into(), state: State::Appending });
         }
-        let existed = path.symlink_metadata().is_ok();
+        let existed = path.exists();
         let file = appending(path)?;
         let state = match file.metadata().is_ok_and(|about| about.is_file()) {
             true if existed => State::Earlier,
@@ -77,39 +75,13 @@ impl OutputFile {
         Ok(())
     }
 
-    fn replace(&mut self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let target = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
-        let mut drafts = tempfile::Builder::new();
-        drafts.prefix(".pmcount-");
+    /// Renaming a draft would cut off whoever has the file open, and would lose its links, owner and attributes.
+    fn replace(&self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         // A file may be writable in a folder that is not.
-        let mut draft = drafts.tempfile_in(target.parent().unwrap_or(&target)).or_else(|_| drafts.tempfile())?;
-        contents(draft.as_file_mut())?;
-        // Network file systems tell of a full disk only now.
-        draft.as_file().sync_data()?;
-        if self.can_be_stood_in_for(&draft) {
-            match draft.persist(&target) {
-                Ok(file) => {
-                    self.file = file;
-                    return Ok(());
-                }
-                // It is mounted there, as a container's files can be.
-                Err(refused) => draft = refused.file,
-            }
-        }
-        copy_over(draft.as_file_mut(), &mut File::options().write(true).open(&self.path)?)
-    }
-
-    /// Gives `draft` the file's owner and permissions. False if that fails, or if the file has other names too.
-    fn can_be_stood_in_for(&self, draft: &NamedTempFile) -> bool {
-        let Ok(earlier) = self.file.metadata() else { return false };
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            if earlier.nlink() != 1 || fchown(draft, Some(earlier.uid()), Some(earlier.gid())).is_err() {
-                return false;
-            }
-        }
-        draft.as_file().set_permissions(earlier.permissions()).is_ok()
+        let beside = fs::canonicalize(&self.path).and_then(|path| tempfile::tempfile_in(path.with_file_name(".")));
+        let mut draft = beside.or_else(|_| tempfile::tempfile())?;
+        contents(&mut draft)?;
+        copy_over(&mut draft, &mut File::options().write(true).open(&self.path)?)
     }
 }
 
@@ -121,7 +93,8 @@ fn appending(path: &Path) -> io::Result<File> {
 fn copy_over(draft: &mut File, file: &mut File) -> io::Result<()> {
     let earlier_length = file.seek(SeekFrom::End(0))?;
     draft.seek(SeekFrom::Start(earlier_length))?;
-    io::copy(draft, file).inspect_err(|_| _ = file.set_len(earlier_length))?;
+    // Network file systems tell of a full disk only when asked.
+    io::copy(draft, file).and_then(|_| file.sync_data()).inspect_err(|_| _ = file.set_len(earlier_length))?;
     draft.rewind()?;
     file.rewind()?;
     io::copy(&mut draft.take(earlier_length), file)?;
@@ -131,7 +104,8 @@ fn copy_over(draft: &mut File, file: &mut File) -> io::Result<()> {
 impl Drop for OutputFile {
     fn drop(&mut self) {
         if self.state == State::Created && fs::metadata(&self.path).is_ok_and(|about| about.len() == 0) {
-            let _ = fs::remove_file(&self.path);
+            // A link to it was there before.
+            let _ = fs::canonicalize(&self.path).and_then(fs::remove_file);
         }
     }
 }
@@ -154,12 +128,23 @@ mod tests {
             [text, "."].iter().for_each(|part| output.write(|to| to.write_all(part.as_bytes())).unwrap());
             assert_eq!(fs::read_to_string(&file).unwrap(), format!("{text}."));
         };
+        let held_open = File::open(&file).unwrap();
         write(&soft, "by a link");
+        assert_eq!(io::read_to_string(held_open).unwrap(), "by a link.");
         fs::hard_link(&file, &hard).unwrap();
         write(&hard, "longer than what it holds");
         write(&hard, "short");
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o604);
         assert!(soft.is_symlink() && folder.path().read_dir().unwrap().count() == 3);
+    }
+
+    #[test]
+    fn without_a_result_a_link_still_leads_nowhere() {
+        let folder = tempfile::tempdir().unwrap();
+        let link = folder.path().join("link");
+        symlink("target", &link).unwrap();
+        drop(OutputFile::open(&link).unwrap());
+        assert!(link.is_symlink() && !link.exists());
     }
 
     #[test]

@@ -82,8 +82,23 @@ impl Counters {
 
     /// No program gets anywhere without a page fault. If none was seen, the kernel took the counters away in `exec`.
     fn is_detached(&self, now: &perf::Snapshot) -> bool {
-        let faults = |witness: usize| self.watch.between(&Default::default(), now)[witness].whole();
-        now.time_enabled() > Some(Duration::ZERO) && self.witness.and_then(faults) == Some(0)
+        now.time_enabled() > Some(Duration::ZERO) && self.faults(now) == Some(0)
+    }
+
+    fn faults(&self, now: &perf::Snapshot) -> Option<u64> {
+        self.witness.and_then(|witness| self.watch.between(&Default::default(), now)[witness].whole())
+    }
+
+    /// Whether they were taken from a later program, which only the accounting then covers. Counters always miss
+    /// some time (a process's start and end) and some faults (`MAP_POPULATE`), but never most of both.
+    pub fn were_cut_off(&self, now: &Snapshot, usage: &Usage) -> bool {
+        let judge = || {
+            let (twice_seen, user) = (2 * now.0.time_enabled()?, usage.user?);
+            let lacks_time = user + usage.system? > twice_seen + Duration::from_millis(1);
+            let lacks_faults = usage.faults? > 2 * self.faults(&now.0)? + 50;
+            Some(lacks_time && lacks_faults || user > twice_seen + Duration::from_millis(50))
+        };
+        judge() == Some(true)
     }
 }
 

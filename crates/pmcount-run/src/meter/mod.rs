@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use pmcount::event::Event;
 use pmcount::{Absence, Count, Status};
-use usage::{complete, exceeds_counters, leaves_processes_out};
+use usage::{complete, leaves_processes_out};
 
 use crate::{Finished, LaunchError, Usage};
 
@@ -65,6 +65,9 @@ pub fn default_events(subject: &Subject) -> Vec<Event> {
 /// let meter = Meter::start(&pmcount::event::parse("page-faults")?, &Subject::Command)?;
 /// assert_eq!(meter.prospects()[0].reason, None);
 /// let finished = pmcount_run::launch(std::process::Command::new("true"))?.wait()?;
+/// meter.keep_up();
+/// let so_far = meter.between(meter.start_moment(), &meter.now());
+/// assert_eq!(so_far[0].event, "page-faults");
 /// assert!(meter.total(Some(&finished))[0].whole() > Some(0));
 /// # }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -153,10 +156,15 @@ impl Meter {
     fn counts(&self, earlier: &Moment, later: &Moment, elapsed: Duration, usage: Option<&Usage>) -> Vec<Count> {
         let counted = self.counters.between(&earlier.snapshot, &later.snapshot);
         let is_partial = usage.is_some_and(|usage| leaves_processes_out(usage, &self.events, &counted));
-        let is_cut_off = usage.is_some_and(|usage| exceeds_counters(usage, &self.events, &counted));
+        #[cfg(target_os = "linux")]
+        let is_cut_off = usage.is_some_and(|usage| self.counters.were_cut_off(&later.snapshot, usage));
+        #[cfg(not(target_os = "linux"))]
+        let is_cut_off = false;
         let completed = |(event, count): (&Event, Count)| {
-            let is_counted = count.value.is_some();
-            let count = complete(event, count, elapsed, usage);
+            let accounted = is_cut_off.then(|| complete(event, event.blank(count.mode), elapsed, usage));
+            let accounted = accounted.filter(|accounted| accounted.value.is_some());
+            let is_counted = count.value.is_some() && accounted.is_none();
+            let count = accounted.unwrap_or_else(|| complete(event, count, elapsed, usage));
             let note = match is_counted {
                 _ if count.value.is_none() || event.is("time") || event.is("wall-time") => return count,
                 true if is_cut_off && !event.is_machine_wide() => "too low: the kernel hides set-user-ID programs",

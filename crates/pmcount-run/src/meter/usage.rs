@@ -24,12 +24,6 @@ pub fn leaves_processes_out(usage: &Usage, events: &[Event], counted: &[Count]) 
     exceeds("page-faults", usage.faults) == Some(true) && exceeds("task-clock", on_cpu) != Some(false)
 }
 
-/// Linux takes counters away from a set-user-ID program. They also miss each process's start and end, hence the slack.
-pub fn exceeds_counters(usage: &Usage, events: &[Event], counted: &[Count]) -> bool {
-    let on_cpu = counted_value("task-clock", events, counted).map(Duration::from_nanos);
-    usage.user.zip(on_cpu).is_some_and(|(user, on_cpu)| user > 2 * on_cpu + Duration::from_millis(50))
-}
-
 /// Fills in the times, and takes from `usage` what no counter gave.
 pub fn complete(event: &Event, counted: Count, elapsed: Duration, usage: Option<&Usage>) -> Count {
     let is_time = is_time(event);

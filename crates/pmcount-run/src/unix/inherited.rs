@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static DESCRIPTOR_LIMIT: OnceLock<libc::rlimit> = OnceLock::new();
 static IGNORED_BROKEN_PIPES: AtomicBool = AtomicBool::new(false);
+static IGNORED_CHILDREN: AtomicBool = AtomicBool::new(false);
 static CLOSED_STREAMS: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
 /// By the time of `main`, Rust's runtime has ignored SIGPIPE and has opened /dev/null for each closed stream.
@@ -70,15 +71,16 @@ pub fn raise_descriptor_limit() {
 
 pub(crate) fn prepare(command: &mut Command) {
     let limit = DESCRIPTOR_LIMIT.get().copied();
-    let broken_pipes = if IGNORED_BROKEN_PIPES.load(Relaxed) { libc::SIG_IGN } else { libc::SIG_DFL };
+    let action = |ignored: &AtomicBool| if ignored.load(Relaxed) { libc::SIG_IGN } else { libc::SIG_DFL };
     // SAFETY: `signal` and `setrlimit` may be called between fork and exec. The hook also makes the child a real
     // fork: one that shared our memory would start with our size as its peak.
     unsafe {
         // A parent that ignores SIGCHLD leaves nothing to wait for.
-        let children = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        if children != libc::SIG_IGN {
-            libc::signal(libc::SIGCHLD, children);
+        match libc::signal(libc::SIGCHLD, libc::SIG_DFL) {
+            libc::SIG_IGN => IGNORED_CHILDREN.store(true, Relaxed),
+            other => _ = libc::signal(libc::SIGCHLD, other),
         }
+        let [children, broken_pipes] = [&IGNORED_CHILDREN, &IGNORED_BROKEN_PIPES].map(action);
         command.pre_exec(move || {
             libc::signal(libc::SIGCHLD, children);
             libc::signal(libc::SIGPIPE, broken_pipes);

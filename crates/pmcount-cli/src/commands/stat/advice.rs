@@ -1,7 +1,6 @@
 //! What is missing from a result, and how to get it.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
 
 use pmcount_run::{Meter, Subject};
 
@@ -24,6 +23,10 @@ const WALLS: [&str; 14] = [
     "docker",
     "podman",
 ];
+
+const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
+/// Programs that run their arguments as they are.
+const WRAPPERS: [&str; 7] = ["env", "exec", "nice", "nohup", "taskset", "time", "timeout"];
 
 /// Why the defaults have no hardware event, if that is so.
 pub fn missing_hardware(job: &Job) -> Option<String> {
@@ -49,14 +52,40 @@ pub fn missing_regions(job: &Job, changed_user: bool) -> Option<String> {
     ))
 }
 
-/// The word of a command line, or of a script in it, that cuts what follows off from us.
+/// The program of a command line, or of a shell script in it, that cuts what follows off from us.
 fn wall(command: &[OsString]) -> Option<&'static str> {
     let line = command.join(OsStr::new(" "));
     let line = line.to_string_lossy();
-    let words: Vec<&str> = line.split(|c: char| c.is_whitespace() || ";&|(".contains(c)).collect();
-    words.windows(2).find_map(|pair| match (Path::new(pair[0]).file_name()?.to_str()?, pair[1]) {
-        ("env", "-i" | "-" | "--ignore-environment") => Some("env -i"),
-        ("exec", "-c") => Some("exec -c"),
-        (program, _) => WALLS.into_iter().find(|&wall| wall == program),
+    let is_script = SHELLS.contains(&program_name(line.split(' ').next()?));
+    line.split(|c| is_script && ";&|(\n".contains(c)).find_map(|simple_command| {
+        let mut wrapper = "";
+        for word in simple_command.split_whitespace() {
+            match (wrapper, program_name(word)) {
+                ("env", "-i" | "-" | "--ignore-environment") => return Some("env -i"),
+                ("exec", "-c") => return Some("exec -c"),
+                (_, name) if SHELLS.contains(&name) || WRAPPERS.contains(&name) => wrapper = name,
+                _ if word.contains('=') || word.starts_with(|c: char| c == '-' || c.is_ascii_digit()) => {}
+                (_, name) => return WALLS.into_iter().find(|&wall| wall == name),
+            }
+        }
+        None
     })
+}
+
+fn program_name(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or(word)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_program_is_a_wall() {
+        let wall = |line: &str| super::wall(&Vec::from_iter(line.split(' ').map(Into::into)));
+        assert_eq!(wall("nice -n 5 env A=/b /usr/bin/sudo ./app"), Some("sudo"));
+        assert_eq!(wall("sh -c make && docker run app"), Some("docker"));
+        assert_eq!(
+            ["grep -c docker file", "grep a|sudo file", "ls /var/lib/docker", "env ls -i", ""].map(wall),
+            [None; 5]
+        );
+    }
 }
