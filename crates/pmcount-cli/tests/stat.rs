@@ -308,6 +308,14 @@ fn the_times_of_intervals_add_up_to_their_headings() {
 }
 
 #[test]
+fn an_interval_that_ends_during_exec_is_counted() {
+    for _ in 0..20 {
+        let said = pmcount().args(["stat", "--json", "-I", "1", "true"]).output().unwrap().stderr;
+        assert!(!String::from_utf8_lossy(&said).contains("set-user-ID"));
+    }
+}
+
+#[test]
 fn a_process_that_may_not_be_counted_gives_its_accounting_and_keeps_that_of_ended_threads() {
     alone(|| {
         block_system_calls(&[libc::SYS_perf_event_open]);

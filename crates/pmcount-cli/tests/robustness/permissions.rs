@@ -25,7 +25,7 @@ fn an_ordinary_user_gets_results() {
 
 #[test]
 fn seccomp_may_refuse_perf_event_open_or_kill_for_it() {
-    let refusals = [libc::EPERM, libc::ENOSYS].map(|error| libc::SECCOMP_RET_ERRNO | error as u32);
+    let refusals = [libc::EPERM, libc::EACCES, libc::ENOSYS].map(|error| libc::SECCOMP_RET_ERRNO | error as u32);
     for action in refusals.into_iter().chain([libc::SECCOMP_RET_KILL_PROCESS]) {
         eprintln!("with the action {action:#x}");
         let filtered = changed(move || filter_system_calls(&[libc::SYS_perf_event_open], action));

@@ -68,21 +68,26 @@ impl Counters {
     }
 
     pub fn between(&self, earlier: &Snapshot, later: &Snapshot) -> Vec<Count> {
-        let is_detached = self.is_detached(&later.0);
         let usage = earlier.1.zip(later.1).map(|(earlier, later)| later.since(&earlier));
         let mend = |(event, count): (&Event, Count)| match usage {
-            _ if is_detached && count.value.is_some() && !event.is_machine_wide() => count.absent(Absence::denied(
-                "the kernel stops counting when a set-user-ID or unreadable program starts; run pmcount as its owner",
-            )),
             Some(usage) if count.value.is_none() && !is_time(event) => from_accounts(event, count, &usage),
             _ => count,
         };
         self.events.iter().zip(self.watch.between(&earlier.0, &later.0)).map(mend).collect()
     }
 
-    /// No program gets anywhere without a page fault. If none was seen, the kernel took the counters away in `exec`.
-    fn is_detached(&self, now: &perf::Snapshot) -> bool {
-        now.time_enabled() > Some(Duration::ZERO) && self.faults(now) == Some(0)
+    /// No program gets anywhere without a page fault. If none was seen, the kernel took the counters away in `exec`,
+    /// and `counts` become absent. The caller must know that `exec` is over.
+    pub fn withdraw_if_detached(&self, now: &Snapshot, counts: &mut [Count]) {
+        const REASON: &str =
+            "the kernel stops counting when a set-user-ID or unreadable program starts; run pmcount as its owner";
+        if now.0.time_enabled() > Some(Duration::ZERO) && self.faults(&now.0) == Some(0) {
+            let own = counts
+                .iter_mut()
+                .zip(&self.events)
+                .filter(|(count, event)| count.value.is_some() && !event.is_machine_wide());
+            own.for_each(|(count, _)| *count = count.clone().absent(Absence::denied(REASON)));
+        }
     }
 
     fn faults(&self, now: &perf::Snapshot) -> Option<u64> {

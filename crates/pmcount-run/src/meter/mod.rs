@@ -155,6 +155,15 @@ impl Meter {
 
     fn counts(&self, earlier: &Moment, later: &Moment, elapsed: Duration, usage: Option<&Usage>) -> Vec<Count> {
         let counted = self.counters.between(&earlier.snapshot, &later.snapshot);
+        #[cfg(target_os = "linux")]
+        let counted = {
+            const LONGEST_EXEC: Duration = Duration::from_millis(500);
+            let mut counted = counted;
+            if usage.is_some() || later.at - self.start.at > LONGEST_EXEC {
+                self.counters.withdraw_if_detached(&later.snapshot, &mut counted);
+            }
+            counted
+        };
         let is_partial = usage.is_some_and(|usage| leaves_processes_out(usage, &self.events, &counted));
         #[cfg(target_os = "linux")]
         let is_cut_off = usage.is_some_and(|usage| self.counters.were_cut_off(&later.snapshot, usage));
