@@ -53,13 +53,24 @@ fn endless_input_and_huge_tables_are_refused() {
 fn compression_bombs_are_stopped() {
     const FULL_RUN: [u8; 4] = [2, 0, 0x10, 1];
     let folder = Folder::new();
-    for (window, wanted) in [(0x38, "over 4,096-fold"), (0xf8, "a window over 128 MiB")] {
+    for (window, wanted) in [(0x38, "over 16,384-fold"), (0xf8, "a window over 128 MiB")] {
         let mut recording = Recording::new(&["cycles"]);
         recording.framed(81, 0, &[0x28, 0xb5, 0x2f, 0xfd, 0, window]);
         (0..10_000).for_each(|_| _ = recording.framed(81, 0, &FULL_RUN.repeat(100)));
         folder.write("bomb", recording.bytes);
         folder.assert_says("$P report -i bomb", wanted);
     }
+}
+
+#[test]
+fn data_that_shrinks_as_much_as_copies_of_an_idle_stack_is_read() {
+    const QUARTER_RUN: [u8; 4] = [2, 0, 4, 1];
+    let (folder, mut recording) = (Folder::new(), Recording::new(&["cycles"]));
+    recording.framed(81, 0, &[0x28, 0xb5, 0x2f, 0xfd, 0, 0x38]);
+    recording.framed(81, 0, &QUARTER_RUN.repeat(4 * 257));
+    folder.write("perf.data", recording.bytes);
+    let text = folder.capped("$P report");
+    assert!(text.contains("records of unknown types") && !text.contains("-fold"), "{text}");
 }
 
 #[test]

@@ -25,8 +25,9 @@ use record::{BadSize, Splitter};
 use session::Session;
 use zstd::Inflater;
 
-/// How many times its size compressed data may grow to. Copies of a stack that never changes come nearest.
-const GREATEST_EXPANSION: u64 = 4096;
+/// How many times its size compressed data may grow to. That leaves four bytes for the largest sample, and one whose
+/// stack never changes still takes about fifteen.
+const GREATEST_EXPANSION: u64 = 16_384;
 
 pub(crate) fn read_file(file: &mut (impl Read + Seek), collector: &mut Collector) -> Result<()> {
     let mut session = Session::new(collector);
@@ -119,7 +120,7 @@ impl Compressed {
 
     fn drain(&mut self, session: &mut Session) -> std::result::Result<(), Damage> {
         const UNDECODABLE: Damage = Damage("its compressed data cannot be decoded, or needs a window over 128 MiB");
-        const BOMB: Damage = Damage("its compressed data grows over 4,096-fold; record without -z");
+        const BOMB: Damage = Damage("its compressed data grows over 16,384-fold; record without -z");
         while session.compressed
             && let count @ 1.. = self.records.fill(&mut self.inflater).map_err(|_| UNDECODABLE)?
         {

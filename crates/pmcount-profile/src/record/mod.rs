@@ -8,6 +8,8 @@ mod live;
 #[cfg(target_os = "linux")]
 pub mod simulated;
 
+#[cfg(target_os = "linux")]
+pub use crate::symbols::save_kernel_symbols;
 pub use destination::Destination;
 #[cfg(target_os = "linux")]
 pub use file::Written;
@@ -104,26 +106,4 @@ pub enum Subject {
     Processes(Vec<u32>),
     /// Whatever runs on these CPUs.
     Cpus(Vec<u32>),
-}
-
-/// Starts to save the kernel's symbols for reports, once in a boot, with CPU time that nothing else wants. Nothing need
-/// wait for it: if the program ends first, the first report does the work.
-///
-/// ```
-/// use pmcount_profile::record::{Sampler, Settings, Subject, save_kernel_symbols};
-///
-/// let sampler = Sampler::open(&pmcount::event::parse("cpu-clock:u")?, Settings::default(), &Subject::Command)?;
-/// assert!(!sampler.samples_kernel());
-/// if sampler.samples_kernel() {
-///     save_kernel_symbols();
-/// }
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[cfg(target_os = "linux")]
-pub fn save_kernel_symbols() {
-    let _ = std::thread::Builder::new().spawn(|| {
-        // SAFETY: neither call takes a pointer. On Linux the priority is that of this thread alone.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, libc::gettid() as libc::id_t, 19) };
-        crate::symbols::warm();
-    });
 }

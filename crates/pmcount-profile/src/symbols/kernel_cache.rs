@@ -45,9 +45,20 @@ pub(super) fn read_core() -> io::Result<Image> {
     read_through(&path, &boot, fresh)
 }
 
-/// Fills the cache, unless this user cannot see the kernel's addresses or has nowhere to keep them.
+/// Saves the kernel's symbols for reports, unless this user cannot see its addresses or has nowhere to keep them. That
+/// takes tens of milliseconds, once in a boot.
+///
+/// ```
+/// let cache = tempfile::tempdir()?;
+/// // SAFETY: there is no other thread.
+/// unsafe { std::env::set_var("XDG_CACHE_HOME", cache.path()) };
+/// pmcount_profile::record::save_kernel_symbols();
+/// let sees_addresses = std::fs::read_to_string("/proc/kallsyms").is_ok_and(|listing| listing.contains("\nffff"));
+/// assert_eq!(cache.path().join("pmcount/kallsyms").exists(), sees_addresses);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[cfg(target_os = "linux")]
-pub(crate) fn warm() {
+pub fn save_kernel_symbols() {
     let mut start = Vec::new();
     let is_read = File::open(LISTING).and_then(|file| file.take(READ_SIZE).read_to_end(&mut start)).is_ok();
     if is_read && shows_addresses(&start) && cache_path().is_some_and(|path| make_folder(&path).is_some()) {

@@ -29,7 +29,9 @@ pub(crate) use identity::{Identity, Inode, PeStamp};
 pub(crate) use image::{Image, open_regular};
 use table::TextTable;
 #[cfg(target_os = "linux")]
-pub(crate) use {kernel::running_build_id, kernel_cache::warm};
+pub(crate) use kernel::running_build_id;
+#[cfg(target_os = "linux")]
+pub use kernel_cache::save_kernel_symbols;
 
 /// A function at an address, which may be inlined in the next, and the line of it that is running.
 #[derive(Debug, Clone)]

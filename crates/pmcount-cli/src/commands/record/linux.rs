@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use pmcount::event::{self, Event, Resolver};
@@ -17,6 +17,8 @@ use super::{Arguments, cause, warn};
 use crate::simulation;
 
 const LOOK_UP_EVERY: Duration = Duration::from_millis(50);
+/// Beside a shorter recording, the time to save the kernel's symbols would be felt.
+const WORTH_SAVING_SYMBOLS: Duration = Duration::from_millis(200);
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let list = if arguments.events.is_empty() { "cycles".into() } else { arguments.events.join(",") };
@@ -146,8 +148,7 @@ fn is_shut_out(absence: &Absence) -> bool {
 
 fn sample(arguments: &Arguments, sampler: Sampler) -> Result<(Written, Option<ExitStatus>)> {
     let (destination, file) = arguments.destination()?;
-    // With -a or -C, that work would be in the recording.
-    let mut saves_symbols = sampler.samples_kernel() && !arguments.all_cpus && arguments.cpus.is_none();
+    let (samples_kernel, start) = (sampler.samples_kernel(), Instant::now());
     let work = |progress: &Progress| -> Result<_> {
         let child = arguments.command().map(pmcount_run::launch).transpose()?;
         let claimed = destination.claim().with_context(|| arguments.cannot_write());
@@ -164,12 +165,12 @@ fn sample(arguments: &Arguments, sampler: Sampler) -> Result<(Written, Option<Ex
             if let Some(finished) = child.wait_for(Some(LOOK_UP_EVERY))? {
                 return claimed.map(|()| Some(finished.status));
             }
-            if std::mem::take(&mut saves_symbols) {
-                pmcount_profile::record::save_kernel_symbols();
-            }
         }
     };
     let (status, written) = sampler.record(file, work).with_context(|| arguments.cannot_write())?;
+    if samples_kernel && start.elapsed() > WORTH_SAVING_SYMBOLS {
+        pmcount_profile::record::save_kernel_symbols();
+    }
     Ok((written, status?))
 }
 
