@@ -64,6 +64,12 @@ impl Output {
         self.bytes(if self.has_colour() { format!("{text:#}") } else { format!("{text}") }.as_bytes())
     }
 
+    /// As [`text`](Self::text), without putting it together in memory first.
+    pub fn long_text(&mut self, text: impl Display) -> Result<()> {
+        let colour = self.has_colour();
+        self.stream(|out| if colour { write!(out, "{text:#}") } else { write!(out, "{text}") })
+    }
+
     /// Writes text as [`text`](Self::text) does, and ends the line.
     pub fn line(&mut self, text: impl Display) -> Result<()> {
         self.text(std::fmt::from_fn(|f| text.fmt(f).and_then(|()| writeln!(f))))

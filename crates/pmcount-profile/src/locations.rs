@@ -7,10 +7,10 @@ use foldhash::HashMap;
 
 use crate::profile::Location;
 use crate::symbols::Module;
-use crate::{Function, FunctionId, Profile, UNKNOWN, parallel};
+use crate::{Function, FunctionId, Profile, UNKNOWN};
 
-/// So many names take a few milliseconds to demangle.
-const NAMES_FOR_A_THREAD: usize = 2000;
+/// So many names are still in the cache when they are stored.
+const NAMED_AT_ONCE: usize = 8192;
 
 impl Profile {
     /// Turns each `(module, offset)` that the stacks name into a location.
@@ -54,15 +54,18 @@ impl Profile {
         }
     }
 
-    /// Names the functions from `first` on. Demangling is most of the work of a flat report on a large program.
+    /// Names the functions from `first` on.
     fn name_functions(&mut self, index: u32, first: usize) {
         let module = &self.modules[index as usize];
-        let functions: Vec<_> = self.functions[first..].iter_mut().filter(|it| !it.range.is_empty()).collect();
-        let aliases = |function: &&mut Function| module.binary(&self.host)?.aliases(function.range.start);
-        let aliases: Vec<_> = functions.iter().map(aliases).collect();
-        let names = parallel::map(&aliases, aliases.len() / NAMES_FOR_A_THREAD, |aliases| aliases.as_ref()?.best());
-        for (function, name) in functions.into_iter().zip(names) {
-            function.name = name.map_or_else(|| module.function_name(&function.range, &self.host), Rc::from);
+        let mut functions: Vec<_> = self.functions[first..].iter_mut().filter(|it| !it.range.is_empty()).collect();
+        for functions in functions.chunks_mut(NAMED_AT_ONCE) {
+            let starts: Vec<_> = functions.iter().map(|function| function.range.start).collect();
+            let names = module.binary(&self.host).and_then(|binary| binary.symbol_names(&starts));
+            let mut names = names.into_iter().flatten();
+            for function in functions {
+                let otherwise = || module.function_name(&function.range, &self.host);
+                function.name = names.next().flatten().map_or_else(otherwise, Rc::from);
+            }
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Own cost, summed by any combination of keys.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::rc::Rc;
 use std::str::FromStr;
 
 use crate::intern::Interner;
-use crate::profile::Site;
 use crate::symbols::Frame;
 use crate::{Cost, FunctionId, Profile, SourceLine, UNKNOWN};
 
@@ -146,6 +146,16 @@ pub struct Row {
     pub costs: Vec<Cost>,
 }
 
+/// All that decides the row of a sample.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Code {
+    task: u32,
+    /// The sampled location, or its function if no key needs more.
+    place: u32,
+    /// The location of the user's line.
+    own: u32,
+}
+
 /// The innermost location of a stack that is the user's.
 #[derive(Clone, Copy)]
 enum Own {
@@ -167,30 +177,39 @@ impl Own {
 impl Profile {
     /// Own cost by `keys`. The rows that cost most of `event` come first.
     pub fn rows(&self, keys: &[SortKey], event: usize) -> Vec<Row> {
-        let (mut known, mut costs) = (Interner::default(), Vec::new());
+        self.rows_in_turn(keys, event).collect()
+    }
+
+    /// As [`rows`](Self::rows), without the memory for all of them.
+    pub(crate) fn rows_in_turn(&self, keys: &[SortKey], event: usize) -> impl Iterator<Item = Row> {
+        let (mut known, width) = (Interner::default(), self.events.len().max(1));
         // Far fewer instructions were sampled than stacks, and only a user's line depends on the callers. Without keys
         // from debug information, a whole function has one row.
-        let mut by_code = foldhash::HashMap::default();
+        let mut by_code = Interner::default();
         let by_line = keys.iter().any(|key| matches!(key, SortKey::Inlined | SortKey::File | SortKey::Line));
         let own_locations = if keys.contains(&SortKey::UserLine) { self.own_locations() } else { Vec::new() };
         if by_line {
             self.find_sampled_frames();
         }
-        for (site, &cost) in self.sites.iter().zip(&self.costs) {
+        // Each step has a loop of its own, so that its cache misses overlap.
+        let codes = self.sites.iter().map(|site| {
             let leaf = self.stacks[site.stack as usize].item;
             let own = own_locations.get(site.stack as usize).map_or(0, |own| own.location(leaf));
-            let code = if by_line { leaf } else { self.locations[leaf as usize].function.0 };
-            let find = || known.intern(self.row_key(site, own, keys)) as usize;
-            let row = *by_code.entry((site.task, code, own)).or_insert_with(find);
-            if row == costs.len() {
-                costs.push(vec![Cost::default(); self.events.len()]);
-            }
-            costs[row][site.event as usize] += cost;
+            Code { task: site.task, place: if by_line { leaf } else { self.locations[leaf as usize].function.0 }, own }
+        });
+        let codes: Vec<_> = codes.collect();
+        let codes: Vec<_> = codes.into_iter().map(|code| by_code.intern(code)).collect();
+        let rows: Vec<_> = by_code.iter().map(|code| known.intern(self.row_key(code, by_line, keys))).collect();
+        let mut costs = vec![Cost::default(); known.len() * width];
+        for ((site, &cost), code) in self.sites.iter().zip(&self.costs).zip(codes) {
+            costs[rows[code as usize] as usize * width + site.event as usize] += cost;
         }
-        let mut rows: Vec<_> =
-            known.into_values().into_iter().zip(costs).map(|(key, costs)| Row { key, costs }).collect();
-        sort_by_cost(&mut rows, event, |row| &row.costs);
-        rows
+        let mut order: Vec<_> = costs.chunks(width).enumerate().collect();
+        sort_by_cost(&mut order, event, |(_, costs)| costs);
+        let (order, mut known): (Vec<_>, _) = (order.into_iter().map(|(row, _)| row).collect(), known.into_values());
+        order
+            .into_iter()
+            .map(move |row| Row { key: std::mem::take(&mut known[row]), costs: costs[row * width..][..width].into() })
     }
 
     /// Debug information is read several times faster in order of address than in that of the samples.
@@ -204,17 +223,18 @@ impl Profile {
             .for_each(|(it, _)| _ = self.frames(it));
     }
 
-    fn row_key(&self, site: &Site, own: u32, keys: &[SortKey]) -> RowKey {
-        let (task, leaf) = (&self.tasks[site.task as usize], self.leaf(site.stack));
-        let innermost = || &self.frames(leaf)[0];
+    fn row_key(&self, &Code { task, place, own }: &Code, by_line: bool, keys: &[SortKey]) -> RowKey {
+        let (task, leaf) = (&self.tasks[task as usize], || &self.locations[place as usize]);
+        let function = if by_line { leaf().function } else { FunctionId(place) };
+        let innermost = || &self.frames(leaf())[0];
         let mut row = RowKey::default();
         for key in keys {
             match key {
                 SortKey::Command => row.command = Some(task.command.clone()),
                 SortKey::Process => row.pid = Some(task.pid),
                 SortKey::Thread => row.tid = Some(task.tid),
-                SortKey::Library => row.library = Some(self.function(leaf.function).library.clone()),
-                SortKey::Function => row.function = Some(leaf.function),
+                SortKey::Library => row.library = Some(self.function(function).library.clone()),
+                SortKey::Function => row.function = Some(function),
                 SortKey::Inlined => row.inlined = Some(innermost().function.clone()),
                 SortKey::File => row.file = innermost().line.as_ref().map(|line| line.file.clone()),
                 SortKey::Line => row.line = innermost().line.clone(),
@@ -253,22 +273,26 @@ impl Profile {
 
     /// How `row` reads in the column of `key`.
     pub fn label(&self, row: &RowKey, key: SortKey) -> String {
-        let text = |text: &Option<Rc<str>>| text.as_deref().map(String::from);
+        self.borrowed_label(row, key).into()
+    }
+
+    pub(crate) fn borrowed_label<'a>(&'a self, row: &'a RowKey, key: SortKey) -> Cow<'a, str> {
+        let text = |text: &'a Option<Rc<str>>| text.as_deref().map(Cow::from);
         let label = match key {
             SortKey::Command => text(&row.command),
-            SortKey::Process => row.pid.map(|pid| pid.to_string()),
-            SortKey::Thread => row.tid.map(|tid| tid.to_string()),
+            SortKey::Process => row.pid.map(|pid| pid.to_string().into()),
+            SortKey::Thread => row.tid.map(|tid| tid.to_string().into()),
             SortKey::Library => text(&row.library),
-            SortKey::Function => row.function.map(|id| self.function(id).name.to_string()),
+            SortKey::Function => row.function.map(|id| Cow::from(&*self.function(id).name)),
             SortKey::Inlined => text(&row.inlined),
             SortKey::File => text(&row.file),
-            SortKey::Line => row.line.as_ref().map(SourceLine::to_string),
+            SortKey::Line => row.line.as_ref().map(|line| line.to_string().into()),
             SortKey::UserLine => row.user_line.as_ref().map(|UserLine { function, line, .. }| match line {
-                Some(line) => format!("{line} in {function}"),
-                None => function.to_string(),
+                Some(line) => format!("{line} in {function}").into(),
+                None => Cow::from(&**function),
             }),
         };
-        label.unwrap_or_else(|| UNKNOWN.into())
+        label.unwrap_or(UNKNOWN.into())
     }
 }
 

@@ -116,7 +116,8 @@ impl Arguments {
             Format::Browser if has_samples => browser::run(Subject { profile, keys, event, inline }, None),
             Format::Browser | Format::Text => {
                 let tree = (profile.has_stacks && self.shows_calls()).then(|| CallTree::new(profile, event, inline));
-                output.text(text::Report { profile, keys, event, tree: tree.as_ref(), smallest: self.percent_limit })
+                let (tree, smallest) = (tree.as_ref(), self.percent_limit);
+                output.long_text(text::Report { profile, keys, event, tree, smallest })
             }
             Format::Json => output.json(&json::report(profile, keys)),
             Format::Html => output.text(html::Report { profile, keys, event, inline, source: !self.no_source }),

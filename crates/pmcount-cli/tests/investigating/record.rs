@@ -121,6 +121,17 @@ fn a_fixed_period_samples_that_share_of_the_events() {
 }
 
 #[test]
+fn kernel_symbols_are_saved_after_the_command_and_not_beside_it() {
+    let folder = Folder::with(&[]);
+    if !folder.can_sample("cpu-clock:k") {
+        return;
+    }
+    folder.ok("mkdir cache; XDG_CACHE_HOME=$PWD/cache pmcount record -e cpu-clock:k sh -c 'sleep 0.3; ! ls cache/*'");
+    let sees_addresses = fs::read_to_string("/proc/kallsyms").is_ok_and(|listing| listing.contains("\nffff"));
+    assert_eq!(folder.run("ls -A cache/pmcount").out, if sees_addresses { "kallsyms\n" } else { "" });
+}
+
+#[test]
 fn both_kinds_of_stack_reach_main() {
     let folder = Folder::with(&["branch"]);
     if !folder.can_sample("cpu-clock") {
@@ -145,6 +156,19 @@ fn a_running_process_is_recorded_until_it_ends() {
     assert_eq!(first_event(&folder)["rows"][0]["symbol"], "sum_large");
     folder.ok("./branch unsorted 1000000 10000 & trap \"kill $!\" EXIT; pmcount record -e cpu-clock:u -p $! sleep 0.5");
     assert!(items(&first_event(&folder)["rows"]).iter().any(|row| row["symbol"] == "sum_large"));
+}
+
+#[test]
+fn a_lack_of_descriptors_is_not_taken_for_a_missing_process() {
+    let folder = Folder::with(&[]);
+    if !folder.can_sample("cpu-clock:u") {
+        return;
+    }
+    let cpus = pmcount::event::Resolver::new().online_cpus().unwrap().len();
+    for limit in cpus + 3..cpus + 8 {
+        let ran = folder.run(&format!("(ulimit -n {limit}; pmcount record -e cpu-clock:u -p $$ true)"));
+        assert!(ran.err.contains("ulimit -n"), "{limit}: {}", ran.err);
+    }
 }
 
 #[test]

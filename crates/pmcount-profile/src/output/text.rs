@@ -85,18 +85,26 @@ impl Report<'_> {
         let shows_samples = events.clone().count() == 1 && events.clone().all(|(_, it)| it.source != Source::Simulated);
         let table = events.clone().fold(Table::new(), |table, (_, event)| table.right(&event.name).right(""));
         let mut table = keys.iter().fold(table.right("Samples"), |table, key| table.left(key.heading()));
-        for row in profile.rows(keys, self.event) {
+        // In a long report, most rows cost the same as the one before.
+        let (mut previous, mut figures) = (Vec::new(), Vec::new());
+        for row in profile.rows_in_turn(keys, self.event) {
             let costs = events.clone().map(|(index, event)| (event, row.costs[index]));
             if costs.clone().all(|(event, cost)| event.share(cost.period) < self.smallest.unwrap_or(0.0)) {
                 continue;
             }
-            let figures = costs.clone().flat_map(|(event, Cost { period, .. })| {
-                [heat(event.share(period)).of(percent(event.share(period))), Tone::Dim.of(event.amount(period))]
-            });
-            let samples = costs.map(|(_, cost)| grouped(cost.samples)).find(|_| shows_samples).unwrap_or_default();
-            table.row(
-                figures.chain([samples.into()]).chain(keys.iter().map(|&key| profile.label(&row.key, key).into())),
-            );
+            if row.costs != previous {
+                let shares = costs.clone().flat_map(|(event, Cost { period, .. })| {
+                    [(heat(event.share(period)), percent(event.share(period))), (Tone::Dim, event.amount(period))]
+                });
+                let samples = costs.map(|(_, cost)| grouped(cost.samples)).find(|_| shows_samples).unwrap_or_default();
+                figures = shares.chain([(Tone::Plain, samples)]).collect();
+            }
+            figures.iter().for_each(|(tone, figure)| table.cell(*tone, |text| text.push_str(figure)));
+            for &key in keys {
+                table.cell(Tone::Plain, |text| text.push_str(&profile.borrowed_label(&row.key, key)));
+            }
+            table.end_row();
+            previous = row.costs;
         }
         table
     }

@@ -8,7 +8,6 @@ use object::{Architecture, Object};
 
 use super::contents::Contents;
 use super::dwarf::Dwarf;
-use super::functions::Aliases;
 use super::image::Image;
 use super::pdb::Pdb;
 use super::{Frame, Host, Module, locate};
@@ -79,9 +78,9 @@ impl Binary {
         }
     }
 
-    /// The names in the binary's own symbols, unless it has a PDB.
-    pub fn aliases(&self, start: u64) -> Option<Aliases<'_>> {
-        self.pdb.is_none().then(|| self.with(|contents| contents.aliases(start)))
+    /// The names that the binary's own symbols give the functions at `starts`, unless it has a PDB.
+    pub fn symbol_names(&self, starts: &[u64]) -> Option<Vec<Option<String>>> {
+        self.pdb.is_none().then(|| self.with(|contents| contents.symbol_names(starts)))
     }
 
     /// The function whose address the loader stores at `slot`.

@@ -8,9 +8,13 @@ use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use object::{BinaryFormat, Object, ObjectSection, ObjectSegment};
 
 use super::demangle::demangle;
-use super::functions::{Aliases, Files, Functions};
+use super::functions::{Files, Functions};
 use super::plt::{self, Target};
 use super::{Host, dwarf};
+use crate::parallel;
+
+/// So many names take a millisecond or two to demangle.
+const NAMES_FOR_A_THREAD: usize = 512;
 
 pub(super) struct Contents<'a> {
     pub file: object::File<'a>,
@@ -67,11 +71,15 @@ impl<'a> Contents<'a> {
     }
 
     fn symbol_name(&self, start: u64) -> Option<String> {
-        self.aliases(start).best()
+        self.functions().name(start, self.files())
     }
 
-    pub fn aliases(&self, start: u64) -> Aliases<'a> {
-        self.functions().aliases(start, self.files())
+    /// The symbols at `starts`. Demangling is most of the work of a flat report on a large program.
+    pub fn symbol_names(&self, starts: &[u64]) -> Vec<Option<String>> {
+        let (functions, files) = (self.functions(), self.files());
+        let name_all = |starts: &&[u64]| starts.iter().map(|&start| functions.name(start, files)).collect::<Vec<_>>();
+        let parts: Vec<_> = starts.chunks(NAMES_FOR_A_THREAD / 8).collect();
+        parallel::map(&parts, starts.len() / NAMES_FOR_A_THREAD, name_all).into_iter().flatten().collect()
     }
 
     fn files(&self) -> Files<'_, 'a> {

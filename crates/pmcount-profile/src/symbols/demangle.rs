@@ -90,9 +90,14 @@ fn msvc(symbol: &str) -> Option<String> {
     if !symbol.starts_with('?') || symbol.len() > LONGEST_SYMBOL || symbol.matches(NESTING).count() > MOST_LEVELS {
         return None;
     }
-    // A digit can repeat a template or a function's type. Spread evenly over those, the digits copy the most.
-    let repeatable = symbol.matches("?$").count() + symbol.matches(['6', '8']).count();
-    let digits = symbol.bytes().filter(u8::is_ascii_digit).count();
+    // A digit can repeat a template or a function's type. Spread evenly over those, the digits copy the most. Those in
+    // the hash that names a lambda repeat nothing.
+    let mut parts = symbol.split("<lambda_");
+    let first = parts.next().into_iter();
+    let unhashed: String =
+        first.chain(parts.map(|part| part.trim_start_matches(|it| matches!(it, '0'..='9' | 'a'..='f')))).collect();
+    let repeatable = unhashed.matches("?$").count() + unhashed.matches(['6', '8']).count();
+    let digits = unhashed.bytes().filter(u8::is_ascii_digit).count();
     let copies = (1.0 + digits as f64 / repeatable.max(1) as f64).powi(repeatable as i32);
     let demangle = || msvc_demangler::demangle(symbol, msvc_demangler::DemangleFlags::NAME_ONLY).ok();
     (copies <= MOST_COPIES).then(|| super::contained::contained(demangle))??.filter(|name| name.len() <= LONGEST_NAME)
@@ -122,6 +127,14 @@ mod tests {
         ] {
             assert_eq!(super::demangle(symbol.as_bytes()), name);
         }
+    }
+
+    #[test]
+    fn the_hashes_of_lambdas_do_not_count_as_back_references() {
+        let [one, other] = ["68f1680d3c864a7e8b96285d06c81f68", "86a2986c1e8d674b8068f3961c58e826"];
+        let symbol = format!("??$run@V<lambda_{one}>@@V<lambda_{other}>@@@@YAXXZ");
+        let name = super::demangle(symbol.as_bytes());
+        assert!(name.starts_with("run<") && name.contains(other), "{name}");
     }
 
     #[test]

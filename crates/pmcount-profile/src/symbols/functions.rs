@@ -39,18 +39,6 @@ pub(super) struct Files<'f, 'a> {
     pub full: &'f object::File<'a>,
 }
 
-/// The mangled names of one function whose kinds of symbol are equally good.
-#[derive(Default)]
-pub(crate) struct Aliases<'a>(Vec<&'a [u8]>);
-
-impl Aliases<'_> {
-    /// The one that perf would choose, demangled.
-    pub fn best(&self) -> Option<String> {
-        let underscores = |name: &str| name.bytes().take_while(|&byte| byte == b'_').count();
-        self.0.iter().map(|name| demangle(name)).min_by_key(|name| (underscores(name), Reverse(name.len())))
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Functions<'a> {
     symbols: Vec<Symbol<Name>>,
@@ -74,14 +62,18 @@ impl<'a> Functions<'a> {
         covering(&self.symbols, address)
     }
 
-    pub fn aliases(&self, start: u64, files: Files<'_, 'a>) -> Aliases<'a> {
+    /// Of the names of the function at `start`, the one that perf would choose, demangled.
+    pub fn name(&self, start: u64, files: Files<'_, 'a>) -> Option<String> {
         let mut names: Vec<_> = starting_at(&self.symbols, start).iter().map(|symbol| &symbol.detail).collect();
         let rank = |name: &Name| (!name.has_size, name.is_weak, !name.is_global);
         names.sort_unstable_by_key(|name| (rank(name), name.table, name.index));
         let text = |name| Some((rank(name), self.text(name, files).filter(|text| !text.is_empty())?));
-        let mut named = names.into_iter().take(MOST_ALIASES).filter_map(text).peekable();
-        let best = named.peek().map(|&(rank, _)| rank);
-        Aliases(named.take_while(|&(rank, _)| Some(rank) == best).map(|(_, text)| text).collect())
+        let mut named = names.into_iter().take(MOST_ALIASES).filter_map(text);
+        let (best, first) = named.next()?;
+        let rivals = named.take_while(|&(rank, _)| rank == best).map(|(_, text)| text);
+        let underscores = |name: &str| name.bytes().take_while(|&byte| byte == b'_').count();
+        let names = [first].into_iter().chain(rivals.filter(|rival| !are_twins(first, rival))).map(demangle);
+        names.min_by_key(|name| (underscores(name), Reverse(name.len())))
     }
 
     fn text(&self, name: &Name, files: Files<'_, 'a>) -> Option<&'a [u8]> {
@@ -141,5 +133,25 @@ impl<'a> Functions<'a> {
                 self.exports.push(name);
             }
         }
+    }
+}
+
+/// Whether two symbols are the same, or variants of one C++ constructor or destructor. Only one is worth demangling.
+fn are_twins(one: &[u8], other: &[u8]) -> bool {
+    let shared = one.iter().zip(other).take_while(|(a, b)| a == b).count();
+    match (&one[..shared], &one[shared..], &other[shared..]) {
+        ([b'_', b'Z', .., b'C' | b'D'], [b'1' | b'2', rest @ ..], [b'1' | b'2', others @ ..]) => rest == others,
+        (_, rest, others) => rest == others,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::are_twins;
+
+    #[test]
+    fn only_variants_of_one_name_are_twins() {
+        assert!(are_twins(b"_ZN4GridC1Ev", b"_ZN4GridC2Ev") && are_twins(b"malloc", b"malloc"));
+        assert!(!are_twins(b"_ZN4GridC1Ev", b"_ZN4GridC2Ei") && !are_twins(b"malloc", b"malloc_usable"));
     }
 }

@@ -27,11 +27,11 @@ pub use demangle::demangle;
 pub(crate) use host::Host;
 pub(crate) use identity::{Identity, Inode, PeStamp};
 pub(crate) use image::{Image, open_regular};
-use table::TextTable;
 #[cfg(target_os = "linux")]
 pub(crate) use kernel::running_build_id;
 #[cfg(target_os = "linux")]
 pub use kernel_cache::save_kernel_symbols;
+use table::TextTable;
 
 /// A function at an address, which may be inlined in the next, and the line of it that is running.
 #[derive(Debug, Clone)]

@@ -108,6 +108,15 @@ fn targets(subject: &Subject) -> io::Result<Vec<Target>> {
     Ok(threads.iter().flat_map(|&thread| cpus.iter().map(move |&cpu| Target { cpu: cpu as i32, ..thread })).collect())
 }
 
+/// Without these, what is read from `/proc` would seem to be missing: threads, names and mappings.
+fn check_spare_descriptors() -> io::Result<()> {
+    const SPARE_PIPES: usize = 4;
+    let spare: io::Result<Vec<_>> = (0..SPARE_PIPES).map(|_| io::pipe()).collect();
+    let refusal =
+        |error| io::Error::other(format!("the events leave too few descriptors ({error}); raise `ulimit -n`"));
+    spare.map(drop).map_err(refusal)
+}
+
 impl Sampler {
     /// Opens those of `events` that can be sampled. See [`absent`](Self::absent) for the others.
     pub fn open(events: &[Event], settings: Settings, subject: &Subject) -> io::Result<Self> {
@@ -131,6 +140,9 @@ impl Sampler {
             }
             if pages < wanted && settings.buffer_pages.is_some() {
                 sampler.notes.push(format!("buffers have {pages} pages, since no more may be locked; see `ulimit -l`"));
+            }
+            if !sampler.is_empty() {
+                check_spare_descriptors()?;
             }
             let known: std::collections::HashSet<i32> = before.iter().map(|target| target.thread).collect();
             if targets(subject)?.iter().all(|target| known.contains(&target.thread)) {
