@@ -201,7 +201,8 @@ fn annotation_has_objdumps_instructions_and_the_hot_line() {
 #[ignore = "needs perf"]
 fn a_file_without_its_end_still_names_functions() {
     let project = Project::new();
-    project.run(&format!("{BUILD}; {RECORD} -g ./work"));
+    // On one CPU, so that the mappings come before the samples in the file.
+    project.run(&format!("{BUILD}; taskset -c $(cut -d' ' -f39 /proc/self/stat) {RECORD} -g ./work"));
     let (whole, bytes) = (project.open(&with_stacks()), fs::read(project.path("perf.data")).unwrap());
     let data_end =
         [40, 48].map(|at| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap())).iter().sum::<u64>() as usize;
