@@ -283,7 +283,7 @@ typedef struct pmcount_site {
 PMCOUNT_API uint64_t pmcount_begin_at(pmcount_site *site, const char *name) PMCOUNT_OR_(0)
 PMCOUNT_API pmcount_status pmcount_end_at(pmcount_site *site, const char *name) PMCOUNT_OR_(PMCOUNT_OK)
 PMCOUNT_API pmcount_status pmcount_end_token(uint64_t token) PMCOUNT_OR_(PMCOUNT_OK)
-/* For a name that is a part of a longer text. */
+/* For a name that is a part of a longer text. It ends early at a NUL. */
 PMCOUNT_API uint64_t pmcount_begin_view(const char *name, size_t length) PMCOUNT_OR_(0)
 PMCOUNT_API pmcount_status pmcount_end_view(const char *name, size_t length) PMCOUNT_OR_(PMCOUNT_OK)
 
@@ -316,6 +316,8 @@ static inline pmcount_status pmcount_print_report(FILE *stream) {
 #ifdef __cplusplus
 }
 
+#include <type_traits>
+
 namespace pmcount {
 
 #ifdef PMCOUNT_DISABLE
@@ -330,7 +332,8 @@ struct View {
 };
 inline const char *text(const char *name, int) noexcept { return name; }
 template <class Text> auto text(const Text &name, int) -> decltype(name.c_str()) { return name.c_str(); }
-template <class Text> auto text(const Text &name, long) -> decltype(View{name.data(), name.size()}) {
+template <class Text, class = typename std::enable_if<!std::is_convertible<const Text &, const char *>::value>::type>
+auto text(const Text &name, long) -> decltype(View{name.data(), name.size()}) {
     return {name.data(), name.size()};
 }
 

@@ -1,11 +1,18 @@
 // The scope guard. With PMCOUNT_DISABLE it must link without the library.
 #include <pmcount.h>
 
+#include <array>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 static int evaluated;
+
+struct Convertible {
+    operator const char *() const { return data(); }
+    const char *data() const { return "twice"; }
+    size_t size() const { return 5; }
+};
 
 static std::string level(int number) {
     evaluated++;
@@ -33,6 +40,9 @@ int main() {
             const std::vector<char> unterminated{'t', 'w', 'i', 'c', 'e'};
             PMCOUNT_BEGIN(unterminated);
             PMCOUNT_END("twice");
+            const std::array<char, 16> reused{"twice\0stale"};
+            PMCOUNT_BEGIN(reused);
+            PMCOUNT_END(Convertible());
             PMCOUNT_END(std::string("caught"));
         }
     }
@@ -47,7 +57,7 @@ int main() {
         shape += std::string(region->depth, '.') + region->name + ":" + std::to_string(region->calls) + " ";
     }
     pmcount_report_free(report);
-    const std::string inside = ":1 .fail:1 ..same line:1 .caught:1 ..twice:3 ";
+    const std::string inside = ":1 .fail:1 ..same line:1 .caught:1 ..twice:4 ";
     return pmcount_error() != PMCOUNT_OK || evaluated != 2 || shape != "level 0" + inside + "level 1" + inside + "last:0 ";
 #endif
 }

@@ -23,7 +23,8 @@ impl Text {
         Self { start, length: Self::TERMINATED }
     }
 
-    /// So many bytes. An empty view may have no address.
+    /// So many bytes, or those before a NUL among them, as in a buffer that is not full. An empty
+    /// view may have no address.
     #[inline(always)]
     pub const fn counted(start: *const c_char, length: usize) -> Self {
         Self { start: if length == 0 { c"".as_ptr() } else { start }, length }
@@ -38,11 +39,14 @@ impl Text {
     /// It is what its constructor says.
     #[inline(always)]
     pub(super) unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
+        unsafe extern "C" {
+            fn strnlen(text: *const c_char, most: usize) -> usize;
+        }
         // SAFETY: the caller's promise.
         (!self.is_null()).then(|| unsafe {
             match self.length {
                 Self::TERMINATED => CStr::from_ptr(self.start).to_bytes(),
-                length => std::slice::from_raw_parts(self.start.cast(), length),
+                most => std::slice::from_raw_parts(self.start.cast(), strnlen(self.start, most)),
             }
         })
     }
