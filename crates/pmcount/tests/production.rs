@@ -207,3 +207,17 @@ fn the_trace_at_exit_has_nested_slices_with_their_tags_and_says_what_was_dropped
     }
     assert!(nanoseconds(slices[3], "dur") >= 19_900_000);
 }
+
+#[test]
+fn a_call_that_sampling_passes_over_shows_as_open() {
+    alone(|| {
+        pmcount::set_sampling(u32::MAX);
+        let outer = Region::begin("walk");
+        Region::begin("walk").end();
+        let walk = support::region("walk");
+        assert_eq!((walk.calls, walk.open_calls, walk.uncounted_calls), (0, 1, 1));
+        outer.end();
+        let walk = support::region("walk");
+        assert_eq!((walk.calls, walk.open_calls, walk.uncounted_calls), (2, 0, 0));
+    });
+}

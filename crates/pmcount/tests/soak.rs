@@ -108,3 +108,32 @@ fn no_call_is_lost_and_memory_stays_flat() {
         assert!(late < early + (8 << 20) && open_descriptors() == descriptors);
     });
 }
+
+#[test]
+fn a_handler_may_enter_the_very_region_that_it_interrupts() {
+    let signal_every = |microseconds| {
+        let period = libc::timeval { tv_sec: 0, tv_usec: microseconds };
+        let timer = libc::itimerval { it_interval: period, it_value: period };
+        // SAFETY: the handler is a function of this program, and the pointer is to a live value.
+        unsafe {
+            libc::signal(libc::SIGALRM, on_signal as *const () as usize);
+            libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &timer, std::ptr::null_mut::<libc::itimerval>());
+        }
+    };
+    // The child has one thread, so that gets every signal.
+    support::alone(|| {
+        in_fork(|| {
+            let (start, mut calls) = (Instant::now(), 1);
+            Region::begin("signal").end();
+            signal_every(500);
+            while SIGNALS.load(Relaxed) < 1000 {
+                region!("signal");
+                calls += 1;
+            }
+            signal_every(0);
+            let (report, region) = (pmcount::report(), support::region("signal"));
+            assert_eq!(region.calls + report.unrecorded_calls(), calls + SIGNALS.load(Relaxed));
+            assert!(u128::from(region.durations.unwrap().max) < start.elapsed().as_nanos());
+        })
+    });
+}

@@ -84,7 +84,7 @@ pub(crate) struct Node {
     pub latest: AtomicU64,
     pub shortest: AtomicU64,
     pub longest: AtomicU64,
-    /// When the open call began, or 0. Recursion goes to other nodes, so there is at most one.
+    /// When the open call began, 1 if it is not timed, or 0. Recursion goes to other nodes, so there is at most one.
     pub start: AtomicU64,
     /// The tripwire's position at that time.
     pub position: AtomicU64,
@@ -169,6 +169,12 @@ impl Node {
         self.sequence.updates()
     }
 
+    /// Whether a call is open, or is being begun or added. A signal handler must not begin another one then.
+    #[inline(always)]
+    pub fn is_in_use(&self) -> bool {
+        (self.start.load(Relaxed) != 0) | self.sequence.is_updating()
+    }
+
     /// Adds a call. What `also` adds becomes visible together with it.
     #[inline(always)]
     pub fn add_call<T>(&self, duration: u64, parent: &Self, also: impl FnOnce() -> T) -> T {
@@ -199,6 +205,7 @@ impl Node {
         pour(&self.open_inside, &parent.open_inside);
         add(&self.extras.skipped_calls, 1);
         self.settle_folds();
+        self.start.store(0, Relaxed);
     }
 
     /// Gives up the open call. Its own cost stays in `parent`.

@@ -15,6 +15,12 @@ impl Sequence {
         self.0.load(Relaxed) / 2
     }
 
+    /// Whether the writer is in the middle of an update, for its signal handlers.
+    #[inline(always)]
+    pub fn is_updating(&self) -> bool {
+        !self.0.load(Relaxed).is_multiple_of(2)
+    }
+
     /// Only while no reader can see it.
     pub fn reset(&self) {
         self.0.store(0, Relaxed);

@@ -46,7 +46,7 @@ thread_local! {
             current: Cell::new(CLOSED),
             view: Cell::new(View::CLOSED),
             idle: Cell::new(None),
- is_vacant: Cell::new(true),
+            is_vacant: Cell::new(true),
             duty: Cell::new(Duty::Unknown),
             #[cfg(any(feature = "foreign", feature = "tracing"))]
             stack: super::keyed::Stack::new(),

@@ -279,11 +279,7 @@ impl Recorder {
             process::count_unrecorded();
             return Call::IGNORED;
         };
-        let node = self.tree.node(slot.node);
-        if slot.folded {
-            add(&node.open_folds, 1);
-            return Call::IGNORED;
-        }
+        let Some(node) = self.node_to_open(slot) else { return Call::IGNORED };
         self.lanes.start(self.cells(node), Turns::Maybe);
         let start = self.charge();
         node.start.store(start.max(1), Relaxed);
@@ -293,6 +289,21 @@ impl Recorder {
             late.begin(&self.tree, slot.node, self.production.logs());
         }
         Call(slot.node)
+    }
+
+    /// `None` for a call that is only counted: a recursive one, or a signal handler's that interrupts the begin or the
+    /// end of another call of its node.
+    #[inline(always)]
+    fn node_to_open(&self, slot: Slot) -> Option<&'static Node> {
+        let node = self.tree.node(slot.node);
+        if slot.folded {
+            add(&node.open_folds, 1);
+        } else if node.is_in_use() {
+            process::count_unrecorded();
+        } else {
+            return Some(node);
+        }
+        None
     }
 
     fn add_site(&mut self, parent: Offset, site: &Site) -> Option<Slot> {

@@ -110,6 +110,9 @@ impl View {
             add(&node.open_folds, 1);
             return Some(Call::IGNORED);
         }
+        if node.is_in_use() {
+            return None;
+        }
         start_counters(node);
         // The clock comes first, so that a switch before it cannot be missed.
         let start = self.clock();

@@ -124,10 +124,9 @@ impl Recorder {
         let parent = self.current;
         let slot =
             self.tree.find(parent, site).or_else(|| self.unmeasured(|recorder| recorder.add_site(parent, site)))?;
-        if slot.folded {
-            add(&self.tree.node(slot.node).open_folds, 1);
-            return Some(Call::IGNORED);
-        }
+        let Some(node) = self.node_to_open(slot) else { return Some(Call::IGNORED) };
+        // It has no time, but reports must see that it is open.
+        node.start.store(1, Ordering::Relaxed);
         self.current = slot.node;
         Some(Call(slot.node | Call::SKIPPED))
     }
