@@ -308,6 +308,12 @@ fn the_times_of_intervals_add_up_to_their_headings() {
 }
 
 #[test]
+fn a_long_command_line_is_not_taken_for_a_hidden_program() {
+    let result = Stat::new(&["-e", "faults:u"], Command::new("true").args(vec!["word"; 60_000])).result();
+    assert_ne!(count(&result, "faults:u")["status"], "estimated");
+}
+
+#[test]
 fn an_interval_that_ends_during_exec_is_counted() {
     for _ in 0..20 {
         let said = pmcount().args(["stat", "--json", "-I", "1", "true"]).output().unwrap().stderr;

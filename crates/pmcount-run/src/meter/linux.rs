@@ -100,11 +100,19 @@ impl Counters {
         let judge = || {
             let (twice_seen, user) = (2 * now.0.time_enabled()?, usage.user?);
             let lacks_time = user + usage.system? > twice_seen + Duration::from_millis(1);
-            let lacks_faults = usage.faults? > 2 * self.faults(&now.0)? + 50;
-            Some(lacks_time && lacks_faults || user > twice_seen + Duration::from_millis(50))
+            let unseen_faults = usage.faults?.saturating_sub(2 * self.faults(&now.0)?);
+            Some(
+                lacks_time && unseen_faults > faults_before_counting() || user > twice_seen + Duration::from_millis(50),
+            )
         };
         judge() == Some(true)
     }
+}
+
+/// `exec` copies the arguments and the environment, which come from ours, before it enables the counters.
+fn faults_before_counting() -> u64 {
+    let words = std::env::args_os().chain(std::env::vars_os().flat_map(|(name, value)| [name, value]));
+    50 + words.map(|word| word.len() as u64 + 1 + size_of::<usize>() as u64).sum::<u64>() / 4096
 }
 
 fn add_witness(events: &mut Vec<Event>) -> Option<usize> {
