@@ -93,6 +93,7 @@ impl Thread {
     /// Some of its events are missing.
     pub fn fault(&mut self) {
         self.tally.fault_if(true);
+        self.witness.forget();
         self.place = Place::Elsewhere;
     }
 

@@ -23,10 +23,17 @@ pub struct Witness {
     switches: Switches,
     before_entry: Switches,
     /// Of the last stamp: its number, and how many of its switches the trace lacks. That is too few if it is unsure.
-    last: (u32, u32),
+    last: Option<(u32, u32)>,
+    /// The trace has shown a switch that the thread's own count missed, so that count proves nothing.
+    has_lagged: bool,
 }
 
 impl Witness {
+    /// The thread's events may have come out of order, so the next stamp is compared with none.
+    pub fn forget(&mut self) {
+        self.last = None;
+    }
+
     #[inline]
     pub fn switch(&mut self, time: u64) {
         self.switches = Switches { count: self.switches.count.wrapping_add(1), last: time };
@@ -43,10 +50,32 @@ impl Witness {
         let way_in = self.entered.checked_sub(stamp.called);
         let seen = if way_in.is_some() { self.before_entry } else { self.switches };
         let unseen = stamp.switches.wrapping_sub(seen.count);
-        let last = std::mem::replace(&mut self.last, (stamp.serial, unseen));
-        (last == (stamp.serial.wrapping_sub(1), unseen))
-            & (self.returned <= stamp.returned)
-            & (seen.last < stamp.called)
-            & way_in.is_some_and(|ticks| ticks <= LONGEST_WAY_INTO_CALL)
+        let last = self.last.replace((stamp.serial, unseen)).filter(|last| last.0 == stamp.serial.wrapping_sub(1));
+        let missing = last.map(|(_, earlier)| unseen.wrapping_sub(earlier) as i32);
+        let is_sure = (seen.last < stamp.called) & way_in.is_some_and(|ticks| ticks <= LONGEST_WAY_INTO_CALL);
+        self.has_lagged = missing.is_some_and(|missing| self.has_lagged | is_sure & (missing < 0));
+        is_sure & !self.has_lagged & (missing == Some(0)) & (self.returned <= stamp.returned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_that_has_missed_a_traced_switch_vouches_no_more() {
+        for (counted, expected) in [(6, [true, true, true]), (5, [true, false, false])] {
+            let mut witness = Witness::default();
+            let mut marker = |serial: u32, switches| {
+                let called = 100 * u64::from(serial);
+                if serial == 3 {
+                    witness.switch(called - 50);
+                }
+                witness.enter(called + 1);
+                witness.vouches(Stamp { serial, switches, called, returned: 0 })
+            };
+            marker(1, 5);
+            assert_eq!([marker(2, 5), marker(3, counted), marker(4, counted)], expected);
+        }
     }
 }

@@ -20,7 +20,9 @@ pub fn write_stamped(session: u64, writer: u32, marker: Marker) -> u32 {
     thread_local!(static LAST: Cell<(u32, u64)> = const { Cell::new((0, 0)) });
     let (marker, (serial, returned)) = (marker.encode(writer), LAST.get());
     let (serial, called) = (serial.wrapping_add(1), ticks());
-    let stamp = thread_switches().map(|switches| Stamp { serial, switches: switches as u32, called, returned });
+    // A count that has never risen may not be kept at all.
+    let switches = thread_switches().filter(|&switches| switches > 0);
+    let stamp = switches.map(|switches| Stamp { serial, switches: switches as u32, called, returned });
     let status = write(session, [marker, stamp.unwrap_or_default().encode()]);
     LAST.set((serial, ticks()));
     status

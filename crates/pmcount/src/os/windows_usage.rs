@@ -68,7 +68,9 @@ fn process_faults() -> Option<u64> {
     static TOTAL: AtomicU64 = AtomicU64::new(0);
     let (earlier, mut memory) = (TOTAL.load(SeqCst), PROCESS_MEMORY_COUNTERS::default());
     // SAFETY: the pseudo-handle is always valid, and the size is that of the value.
-    unsafe { K32GetProcessMemoryInfo(GetCurrentProcess(), &mut memory, size_of_val(&memory) as u32) };
+    if unsafe { K32GetProcessMemoryInfo(GetCurrentProcess(), &mut memory, size_of_val(&memory) as u32) } == 0 {
+        return None;
+    }
     let total = earlier + u64::from(memory.PageFaultCount.wrapping_sub(earlier as u32));
     TOTAL.fetch_max(total, SeqCst);
     // Every process has faults, so zero means that they are not kept.
