@@ -94,9 +94,9 @@ fn overlaps(span: &Truth, times: &RangeInclusive<u64>) -> bool {
     span.began <= *times.end() && span.ended >= *times.start()
 }
 
-/// How many times as long as usual the random tests run: `FUZZ_EFFORT`.
+/// How many times as long as usual the random tests run: `PMCOUNT_FUZZ_EFFORT`.
 fn effort() -> u64 {
-    std::env::var("FUZZ_EFFORT").map_or(1, |effort| effort.parse().unwrap())
+    std::env::var("PMCOUNT_FUZZ_EFFORT").map_or(1, |effort| effort.parse().unwrap())
 }
 
 fn check_seeds(check: impl Fn(u64) -> (usize, usize)) -> (usize, usize) {
