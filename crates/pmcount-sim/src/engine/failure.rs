@@ -18,7 +18,12 @@ const ROOM_TO_WORK: u64 = 64 << 20;
 pub fn give_up(ledger: &Ledger, program: &Path, reason: impl Display) -> ! {
     let mut buffer = [0; REASON.end - REASON.start];
     let mut rest = &mut buffer[..];
-    let _ = write!(rest, "cannot simulate {}: {reason}", program.display());
+    // `text::printable` would allocate, and memory may be what has run out.
+    let name = std::fmt::from_fn(|f| {
+        let mut chunks = program.as_os_str().as_encoded_bytes().utf8_chunks();
+        chunks.try_for_each(|chunk| write!(f, "{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii()))
+    });
+    let _ = write!(rest, "cannot simulate {name}: {reason}");
     let unused = rest.len();
     let message = buffer[..buffer.len() - unused].utf8_chunks().next().map_or("", |chunk| chunk.valid());
     ledger.add_unfollowed(message);
