@@ -71,7 +71,16 @@ fn sampled_totals_are_scaled_to_all_calls_also_where_work_has_a_rhythm() {
         assert!((850..1150).contains(&outer.measured_calls.unwrap()));
         assert!((3000..5000).contains(&inner.value("page-faults").unwrap()), "{inner:?}");
         assert!((7000..9000).contains(&outer.value("page-faults").unwrap()), "{outer:?}");
-        assert!(outer.counts.iter().chain(&outer.self_counts).all(|count| count.status == pmcount::Status::Scaled));
+        assert!(outer.counts.iter().all(|count| count.status == pmcount::Status::Scaled));
+        let own = |event| pmcount::find_count(&outer.self_counts, event).unwrap();
+        assert_eq!(own("page-faults").status, pmcount::Status::Scaled);
+        assert_eq!(
+            own("page-faults").whole(),
+            Some(outer.value("page-faults").unwrap() - inner.value("page-faults").unwrap())
+        );
+        // A switch in a call that was drawn for `inner` alone can make that the larger estimate.
+        let is_swamped = inner.value("time") > outer.value("time");
+        assert_eq!(own("time").status, if is_swamped { pmcount::Status::NotCounted } else { pmcount::Status::Scaled });
         let rare = support::region("rare");
         assert_eq!((rare.calls, rare.value("time"), rare.counts[0].status), (1, None, pmcount::Status::NotCounted));
     });
