@@ -54,6 +54,17 @@ fn stat_ends_as_its_command_did_and_counts_or_says_why_not() {
 }
 
 #[test]
+fn scripts_and_shell_lines_are_run() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("npm.cmd"), "@if %1==test exit 4\r\n").unwrap();
+    let stat = pmcount(folder.path(), &["stat", "npm.cmd", "test"]).env("PATH", folder.path()).output().unwrap();
+    assert_eq!(stat.status.code(), Some(4), "{stat:?}");
+
+    let compare = pmcount(folder.path(), &["compare", "-r", "1", "--shell", "echo 1>a", "echo b >\"b c\""]).output();
+    assert!(folder.path().join("b c").exists(), "{compare:?}");
+}
+
+#[test]
 fn odd_arguments_reach_the_command_and_odd_names_stay_text() {
     const NAME: &str = "odd_arguments_reach_the_command_and_odd_names_stay_text";
     let odd = [r#"say "hi" \"#, r#"\\"& %PATH% ^|<"#, "", "tab\t\x1b[31m", "é日😀"].map(OsString::from);
