@@ -15,17 +15,25 @@ const NAME_BYTES_PER_VARIABLE: usize = 48;
 const SLOT: u64 = 33 * PAGE + 64;
 /// The variables that glibc looks for before its first system call.
 const EARLY_PREFIXES: [&str; 3] = ["GLIBC_", "LD_", "MALLOC_"];
+/// Those that runtimes and our own library look for later.
+const USUAL_PREFIXES: [&str; 8] = ["PMCOUNT_", "RUST_", "LANG", "LC_", "HOME", "PATH", "TMPDIR", "TZ"];
 
 fn name(entry: &CStr) -> &[u8] {
     entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
 }
 
+fn starts_with_any(entry: &CStr, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| name(entry).starts_with(prefix.as_bytes()))
+}
+
 /// Gives each variable a position by its name, and fills the others until neither the number of variables nor the
 /// total length of their names depends on the user's.
 fn padded(environment: &[CString]) -> Vec<CString> {
-    let mut real: Vec<_> =
-        environment.iter().filter(|entry| !name(entry).starts_with(PADDING_PREFIX.as_bytes())).collect();
-    real.sort_by_key(|entry| name(entry));
+    let mut real: Vec<_> = environment.iter().filter(|entry| !starts_with_any(entry, &[PADDING_PREFIX])).collect();
+    // Of two that want one position the first gets it, and moving one that is looked up changes the counts.
+    real.sort_by_key(|entry| {
+        (!starts_with_any(entry, &EARLY_PREFIXES), !starts_with_any(entry, &USUAL_PREFIXES), name(entry))
+    });
     real.dedup_by_key(|entry| name(entry));
     let total = (real.len() + VARIABLES_STEP / 8).next_multiple_of(VARIABLES_STEP);
     let mut places = vec![None; total];
@@ -73,7 +81,7 @@ impl Table {
         for (position, entry) in entries.iter().enumerate() {
             let address = stand_in + (position as u64 + 1) * SLOT;
             guest::write_bytes(address, entry.as_bytes())?;
-            let is_hidden = hides && !EARLY_PREFIXES.iter().any(|prefix| name(entry).starts_with(prefix.as_bytes()));
+            let is_hidden = hides && !starts_with_any(entry, &EARLY_PREFIXES);
             table.first.push(if is_hidden { stand_in } else { address });
             table.hidden.extend(is_hidden.then_some((position, address)));
         }
@@ -95,5 +103,16 @@ mod tests {
         assert_eq!(shape(&[]), shape(&large));
         assert_eq!(padded(&padded(&large)), padded(&large));
         assert!(large.iter().all(|entry| padded(&large).contains(entry)));
+    }
+
+    #[test]
+    fn other_variables_do_not_move_those_that_are_looked_up() {
+        let wanted = [c"LD_LIBRARY_PATH=/lib", c"PMCOUNT_ARENA=x", c"RUST_BACKTRACE=1", c"LANG=C"].map(CString::from);
+        let positions = |others: usize| {
+            let others = (0..others).map(|index| CString::new(format!("CI_{index}=x")).unwrap());
+            let padded = padded(&others.chain(wanted.clone()).collect::<Vec<_>>());
+            wanted.each_ref().map(|entry| padded.iter().position(|placed| placed == entry))
+        };
+        assert_eq!(positions(0), positions(200));
     }
 }
