@@ -100,7 +100,15 @@ fn a_spent_limit_on_processes_is_named() {
 fn a_label_stays_text_in_the_metrics() {
     use std::io::{BufRead, BufReader, Read, Write};
 
-    let Some(folder) = perf_events_open().then(|| SCENE.folder()) else { return };
+    // An event that may not be counted on every CPU has no series.
+    let trial = Command::new(env!("CARGO_BIN_EXE_pmcount"))
+        .args(["stat", "--json", "-a", "-e", "software/config=2/", "true"])
+        .output();
+    let trial = String::from_utf8(trial.unwrap().stderr).unwrap();
+    if !trial.contains(r#""status": "counted""#) {
+        return eprintln!("skipped: {trial}");
+    }
+    let folder = SCENE.folder();
     let mut monitor = SCENE.command("monitor -I 10 --prometheus 127.0.0.1:0 -e", folder.path(), None);
     monitor.arg(r#"software/config=2,name='a"} 1 <b>\'/"#).stderr(std::process::Stdio::piped());
     let mut monitor = monitor.spawn().unwrap();
